@@ -1,0 +1,24 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public models beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "graphs").is_dir():
+        pytest.skip("../shared, which holds the public test models, is absent")
+    return folder
+
+
+@pytest.fixture
+def s():
+    import tfnb
+
+    with tfnb.Session() as session:
+        yield session

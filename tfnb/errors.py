@@ -1,0 +1,33 @@
+"""tfnb's own errors and warnings. Each message names the cause and the remedy."""
+
+
+class Error(Exception):
+    """The base of every error that tfnb raises itself."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of a traceback: the message already says where to look.
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+
+
+class NotFoundError(Error, LookupError):
+    """A name or tensor is not in this graph. Check the spelling, or run the cell that makes it."""
+
+
+class FeedError(Error, ValueError):
+    """A feed is missing, or has the wrong shape or dtype. Correct ``feed_dict``."""
+
+
+class GraphError(Error, ValueError):
+    """The graph cannot be built, changed or run as asked. Nothing was changed."""
+
+
+class FileError(Error):
+    """A file cannot be read or written. The session and any older file are unchanged."""
+
+
+class Notice(UserWarning):
+    """Something worth knowing that did not stop the work."""
+
+
+class StaleWarning(Notice):
+    """A value comes from a definition that has since been edited. Re-run the cell named."""

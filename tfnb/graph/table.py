@@ -1,0 +1,59 @@
+"""The table that every tabular result is, or holds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from typing import Any
+
+_SHOWN_ROWS = 40
+
+
+class Table:
+    """Rows with named columns. `to_frame` gives all of them; the display shows the first few."""
+
+    def __init__(self, title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        self.title = title
+        self.columns = tuple(columns)
+        self.rows = [tuple(row) for row in rows]
+
+    def to_frame(self) -> Any:
+        """The rows as a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=list(self.columns))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
+
+    def __repr__(self) -> str:
+        return f"<{self.title}>"
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Iterable[Any]) -> str:
+            texts = (escape("" if cell is None else str(cell)) for cell in cells)
+            opening = f'<{tag} style="text-align:left">'
+            return "<tr>" + "".join(f"{opening}{text}</{tag}>" for text in texts) + "</tr>"
+
+        parts = [f"<div>{escape(self.title)}</div>"]
+        if self.rows:
+            body = "".join(line("td", row) for row in self.rows[:_SHOWN_ROWS])
+            head = line("th", self.columns)
+            parts.append(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")
+        if len(self) > _SHOWN_ROWS:
+            parts.append(f"<div>… and {len(self) - _SHOWN_ROWS:,} more: see .to_frame()</div>")
+        # The classes keep MathJax from typesetting a "$" in users' text.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def count(number: int, noun: str) -> str:
+    """``1 node``, ``1,200 nodes``."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(names: Iterable[str], most: int = 5) -> str:
+    """``a, b, c and 7 more``."""
+    items = list(names)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
