@@ -1,0 +1,92 @@
+"""Event files: the logs that TensorBoard opens."""
+
+import struct
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.protobuf.config_pb2 import RunMetadata
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.util.event_pb2 import Event
+
+from tfnb._tf import sources
+from tfnb.errors import FileError
+from tfnb.formats import atomic, limits
+
+
+class NoGraphError(FileError):
+    """An event file is sound, but no graph was logged in it."""
+
+
+def starts_log(head: bytes) -> bool:
+    """Whether these bytes begin a record file: a length, then the checksum of that length."""
+    return head[8:12] == struct.pack("<I", _masked_crc(head[:8]))
+
+
+def last_graph(path: Path) -> Any:
+    """The last GraphDef or MetaGraphDef logged. A log still being written may end midway."""
+    found, damaged = None, False
+    try:
+        for record in sources.records(str(path)):
+            found = _graph_in(Event.FromString(record)) or found
+    except (tf.errors.OpError, DecodeError):
+        damaged = True
+    if found is not None:
+        return found
+    if damaged:
+        raise FileError(f"{path} is a truncated or damaged event file, or holds other records.")
+    raise NoGraphError(
+        f"{path} is an event file with no graph of ops in it. Log one with tf.summary.graph."
+    )
+
+
+def write(folder: Path, *, graph_def: Any, summaries: Iterable[bytes], step: int) -> Path:
+    """Add one event file to a log folder."""
+    now = time.time()
+    logged = [Event(wall_time=now, file_version="brain.Event:2")]
+    if graph_def is not None:
+        limits.check_bytes(sum(node.ByteSize() for node in graph_def.node), "The graph")
+        logged.append(Event(wall_time=now, graph_def=graph_def.SerializeToString()))
+    for summary in summaries:
+        logged.append(Event(wall_time=now, step=step))
+        logged[-1].summary.ParseFromString(summary)
+    # TensorBoard reads a run's files in the order of their names.
+    path = folder / f"events.out.tfevents.{now:.6f}.tfnb"
+    with atomic.named_file(path) as draft:
+        try:
+            with tf.io.TFRecordWriter(str(draft)) as writer:
+                for event in logged:
+                    writer.write(event.SerializeToString())
+        except tf.errors.OpError as error:
+            raise FileError(f"Cannot write {path}: {error.message}") from error
+    return path
+
+
+def _graph_in(event: Any) -> Any:
+    if event.graph_def:
+        graph_def = GraphDef.FromString(event.graph_def)
+        return graph_def if graph_def.node else None
+    if event.meta_graph_def:
+        meta = MetaGraphDef.FromString(event.meta_graph_def)
+        return meta if meta.graph_def.node else None
+    for value in event.summary.value:  # as tf.summary.trace_export writes it
+        if value.metadata.plugin_data.plugin_name.startswith("graph_run_metadata"):
+            traced = RunMetadata.FromString(b"".join(value.tensor.string_val)).function_graphs
+            graphs = [one.pre_optimization_graph for one in traced]
+            largest = max(graphs, key=lambda graph: len(graph.node), default=GraphDef())
+            return largest if largest.node else None
+    return None
+
+
+def _masked_crc(data: bytes) -> int:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF

@@ -1,0 +1,91 @@
+"""From a path as people give it (a folder, a checkpoint prefix) to the file with the graph."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from tfnb.errors import FileError
+from tfnb.formats import checkpoint, events
+from tfnb.formats.parse import parse
+from tfnb.graph.table import listing
+
+_SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
+_GRAPH_SUFFIXES = (".meta", ".pb", ".pbtxt")
+
+
+def read_graph_file(path: Path) -> tuple[Path, Any]:
+    """The file that `path` stands for, and its parsed message."""
+    try:
+        if path.is_dir():
+            return _in_folder(path)
+        meta = Path(f"{checkpoint.prefix_of(path)}.meta")
+        if not path.is_file() or checkpoint.is_part(path):
+            if meta.is_file():
+                return meta, parse(meta)
+            if path.is_file() or checkpoint.exists(path):
+                raise FileError(
+                    f"{path} is a checkpoint, which holds weights but no graph. "
+                    "Give the graph's file, with this one as checkpoint=."
+                )
+            raise FileError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+        return path, parse(path)
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def saved_model_in(folder: Path) -> Path | None:
+    files = {file.name.lower(): file for file in folder.iterdir() if file.is_file()}
+    return next((files[name] for name in _SAVED_MODEL if name in files), None)
+
+
+def _in_folder(folder: Path) -> tuple[Path, Any]:
+    if file := saved_model_in(folder):
+        return file, parse(file)
+    latest = checkpoint.latest(folder)
+    if latest and (file := Path(f"{latest}.meta")).is_file():
+        return file, parse(file)
+    # TensorFlow Serving and Estimator keep one numbered folder for each version.
+    versions = [sub for sub in folder.iterdir() if re.fullmatch("[0-9]+", sub.name)]
+    for version in sorted(versions, key=lambda sub: -int(sub.name)):
+        if version.is_dir() and (file := saved_model_in(version)):
+            return file, parse(file)
+    if logged := _in_logs(folder):
+        return logged
+    files = sorted(
+        file
+        for file in folder.iterdir()
+        if file.suffix.lower() in _GRAPH_SUFFIXES and not file.name.startswith(".")
+    )
+    if len(files) == 1:
+        return files[0], parse(files[0])
+    if files:
+        raise FileError(
+            f"{folder} holds several graphs: {listing(f.name for f in files)}. Pick one."
+        )
+    raise FileError(
+        f"{folder} holds no saved_model.pb, no MetaGraph and no event file with a graph in it."
+    )
+
+
+def _in_logs(folder: Path) -> tuple[Path, Any] | None:
+    """The newest graph of the folder's own run, or the one graph that its sub-runs logged."""
+    runs: dict[Path, tuple[Path, Any]] = {}
+    damage = None
+    for pattern in ("*tfevents*", "*/*tfevents*", "*/*/*tfevents*"):
+        for file in sorted(folder.glob(pattern), reverse=True):
+            if file.parent not in runs and file.is_file():
+                try:
+                    runs[file.parent] = file, parse(file)
+                except events.NoGraphError:
+                    pass
+                except FileError as error:
+                    damage = error
+        if runs:
+            break
+    found = list(runs.values())
+    if any(parsed != found[0][1] for _, parsed in found[1:]):
+        names = listing(sorted(str(run.relative_to(folder)) for run in runs))
+        raise FileError(f"{folder} holds runs with different graphs: {names}. Pick one.")
+    if damage and not found:
+        raise damage
+    return found[0] if found else None
