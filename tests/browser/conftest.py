@@ -1,0 +1,35 @@
+import os
+import shutil
+
+import pytest
+
+from tests.browser.lab import Lab, chromium
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """One JupyterLab and one Chromium for all browser tests."""
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    with chromium(path) as browser, Lab(tmp_path_factory.mktemp("lab"), browser) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def warm_notebook(lab):
+    notebook = lab.create("warm.ipynb")
+    notebook.execute("%load_ext tfnb\nimport numpy as np, tensorflow as tf, tfnb")
+    yield notebook
+    notebook.close()
+
+
+@pytest.fixture
+def notebook(warm_notebook):
+    """An empty notebook with an empty tfnb session. Kernels start slowly, so this one is reused."""
+    warm_notebook.clear()
+    warm_notebook.edit(0, "s = tfnb.current()\ns.reset()")
+    warm_notebook.run(0)
+    warm_notebook.errors.clear()
+    yield warm_notebook
+    assert not warm_notebook.errors
