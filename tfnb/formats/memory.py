@@ -12,7 +12,9 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfnb._tf import sources
 from tfnb.errors import GraphError
-from tfnb.formats.model import Model
+from tfnb.formats.edit import copied, free_name
+from tfnb.formats.model import Model, Weights
+from tfnb.graph.library import called_by
 
 _TRAINABLE = tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES
 
@@ -40,7 +42,7 @@ def _from_graph(graph: Any) -> Model:
 
 
 def _from_session(session: Any) -> Model:
-    def values() -> dict[str, Any]:
+    def values() -> Weights:
         found = {}
         keys = tf.compat.v1.GraphKeys
         for key in (keys.GLOBAL_VARIABLES, keys.LOCAL_VARIABLES):
@@ -49,10 +51,10 @@ def _from_session(session: Any) -> Model:
                     found[variable.op.name] = session.run(variable)
                 except (tf.errors.FailedPreconditionError, tf.errors.NotFoundError):
                     continue  # not initialized yet, so its initializer will run
-        return found
+        return Weights(found, {})
 
     plain = _from_graph(session.graph)
-    return Model("The session", plain.graph_def, plain.meta, held_values=values)
+    return Model("The session", plain.graph_def, plain.meta, held=values)
 
 
 def _from_keras(model: Any) -> Model:
@@ -112,14 +114,17 @@ def _from_concrete(
     by_handle = {id(variable.handle): variable for variable in concrete.variables}
     outside = concrete.captured_inputs
     split = len(concrete.inputs) - len(outside)
-    variables, renamed = {}, {}
+    variables, tables, renamed = {}, {}, {}
     for tensor, inside in zip(outside, concrete.inputs[split:], strict=True):
         node = nodes[inside.op.name]
         if (variable := by_handle.get(id(tensor))) is not None:
-            name = _free(_plain(variable.name), nodes)
+            name = free_name(_plain(variable.name), nodes)
             renamed[node.name], nodes[name], variables[name] = name, node, variable
             node.name = name
             _make_variable(node, variable)
+        elif types := _table_types(inside, concrete.graph):
+            tables[node.name] = tensor, *types
+            _make_table(node, *types)
         elif tensor.dtype not in (tf.resource, tf.variant) and hasattr(tensor, "numpy"):
             node.op = "Const"
             node.attr.pop("shape", None)
@@ -138,16 +143,17 @@ def _from_concrete(
     )
     _write_signature(meta.signature_def["serving_default"], concrete, concrete.inputs[:split])
 
-    def values() -> dict[str, Any]:
+    def values() -> Weights:
         if not all(hasattr(variable.handle, "numpy") for variable in variables.values()):
             raise GraphError(
                 f"{label} has variables that were made in a graph, not eagerly, so it holds no "
                 "weights. If a cell made it, call it in a cell instead of loading it."
             )
         with sources.eagerly():
-            return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
+            arrays = {name: _array(variable) for name, variable in variables.items()}
+            return Weights(arrays, {name: _entries(*table) for name, table in tables.items()})
 
-    return Model(label, graph_def, meta, held_values=values)
+    return Model(label, graph_def, meta, held=values)
 
 
 def _make_variable(node: Any, variable: Any) -> None:
@@ -156,6 +162,47 @@ def _make_variable(node: Any, variable: Any) -> None:
     node.attr["dtype"].type = variable.dtype.as_datatype_enum
     node.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
     node.attr["shared_name"].s = node.name.encode()
+
+
+def _table_types(handle: Any, graph: Any) -> tuple[Any, Any] | None:
+    """The key and value dtypes, if a captured handle is looked up in, here or in a call."""
+    if handle.dtype != tf.resource:
+        return None
+    functions = {f.signature.name: f for f in graph.as_graph_def().library.function}
+    pending = [([op.node_def for op in handle.consumers()], handle.op.name)]
+    for nodes, name in pending:
+        for node in (node for node in nodes if name in node.input):
+            if node.op in ("LookupTableFindV2", "LookupTableInsertV2"):
+                return tf.as_dtype(node.attr["Tin"].type), tf.as_dtype(node.attr["Tout"].type)
+            # A conditional's first input chooses the branch, and is not passed on.
+            position = list(node.input).index(name) - node.op.endswith(("If", "Case"))
+            for called in (functions[f] for f in called_by(node) if f in functions):
+                pending.append((called.node_def, called.signature.input_arg[position].name))
+    return None
+
+
+def _make_table(node: Any, key_type: Any, value_type: Any) -> None:
+    node.op = "MutableHashTableV2"
+    node.ClearField("attr")
+    node.attr["key_dtype"].type = key_type.as_datatype_enum
+    node.attr["value_dtype"].type = value_type.as_datatype_enum
+    node.attr["shared_name"].s = node.name.encode()
+
+
+def _entries(handle: Any, key_type: Any, value_type: Any) -> tuple[Any, Any]:
+    keys, values = tf.raw_ops.LookupTableExportV2(
+        table_handle=handle, Tkeys=key_type, Tvalues=value_type
+    )
+    if keys.shape.rank != 1 or values.shape.rank != 1:
+        raise GraphError(
+            "The function uses a dense or vector-valued table, which cannot be copied from "
+            "memory. Save it with tf.saved_model.save, and load that."
+        )
+    return keys.numpy(), values.numpy()
+
+
+def _array(variable: Any) -> Any:
+    return np.asarray(variable.numpy(), variable.dtype.as_numpy_dtype)
 
 
 def _keep_side_effects(concrete: Any, nodes: dict[str, Any]) -> None:
@@ -181,14 +228,6 @@ def _plain(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_./-]", "_", name.removesuffix(":0")).lstrip("_/-") or "variable"
 
 
-def _free(name: str, taken: dict[str, Any]) -> str:
-    candidate, number = name, 0
-    while candidate in taken:
-        number += 1
-        candidate = f"{name}_{number}"
-    return candidate
-
-
 def _is_keras(source: Any) -> bool:
     return "keras" in sys.modules and isinstance(source, sys.modules["keras"].Layer)
 
@@ -198,8 +237,8 @@ def _is(kind: Any) -> Callable[[Any], bool]:
 
 
 _KINDS: list[tuple[Callable[[Any], bool], Callable[[Any], Model]]] = [
-    (_is(GraphDef), lambda graph_def: Model("The GraphDef", graph_def, MetaGraphDef())),
-    (_is(MetaGraphDef), lambda meta: Model("The MetaGraph", meta.graph_def, meta)),
+    (_is(GraphDef), lambda graph_def: Model("The GraphDef", copied(graph_def), MetaGraphDef())),
+    (_is(MetaGraphDef), lambda meta: Model("The MetaGraph", copied(meta.graph_def), meta)),
     (_is(tf.Graph), _from_graph),
     (_is(tf.compat.v1.Session), _from_session),
     (_is(tf.types.experimental.ConcreteFunction), _from_concrete),

@@ -23,11 +23,7 @@ Tags = str | Iterable[str] | None
 def snapshot(source: Any, *, tags: Tags = None) -> Snapshot:
     """The graph as it is written, even with unknown ops, cycles or dangling inputs."""
     found = model(source, tags=tags, any_tags=True)
-    graph_def = found.graph_def
-    if graph_def is source:  # the caller may edit it later
-        graph_def = type(source)()
-        graph_def.CopyFrom(source)
-    return outputs.with_inferred(snapshot_of(graph_def, found.label))
+    return outputs.with_inferred(snapshot_of(found.graph_def, found.label))
 
 
 def model(source: Any, *, tags: Tags = None, any_tags: bool = False) -> Model:

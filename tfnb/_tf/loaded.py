@@ -1,0 +1,90 @@
+"""Python's side of nodes that came from a file: variables, v1 contexts and call gradients."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.variable_pb2 import VariableDef
+from tensorflow.core.function.polymorphism import function_type
+from tensorflow.python.eager.polymorphic_function import concrete_function
+from tensorflow.python.framework import function_def_to_graph, ops
+from tensorflow.python.ops import (  # noqa: F401  (they register gradients)
+    cond_v2,
+    control_flow_ops,
+    control_flow_util,
+    handle_data_util,
+    ref_variable,
+    resource_variable_ops,
+    while_v2,
+)
+
+# Ops whose usual gradient fails once loaded, and the _gradient_op_type that serves instead.
+GRADIENTS = {
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), "LoadedCall"),
+    **{
+        f"TensorArray{verb}V3": "LoadedTensorArray"
+        for verb in ("Read", "Write", "Gather", "Scatter", "Concat", "Split")
+    },
+}
+
+
+def variable(graph: Any, name: str, read: str, initializer: str | None, trainable: bool) -> Any:
+    """A tf.Variable around existing nodes. With no initializer, initializing it does nothing."""
+    is_resource = graph.get_operation_by_name(name).type == "VarHandleOp"
+    first = graph.get_operation_by_name(initializer).inputs[1].name if initializer else f"{read}:0"
+    described = VariableDef(
+        variable_name=f"{name}:0",
+        snapshot_name=f"{read}:0",
+        initializer_name=initializer or read,
+        initial_value_name=first,
+        is_resource=is_resource,
+        trainable=trainable,
+    )
+    with graph.as_default():
+        if is_resource:
+            return resource_variable_ops.ResourceVariable(variable_def=described)
+        made = ref_variable.RefVariable(variable_def=described)
+    made._unique_id = made.name  # Keras optimizers file their slots under it
+    return made
+
+
+def adopt_contexts(graph: Any, contexts: Iterable[Any]) -> list[Any]:
+    """Tell the ops named by each ControlFlowContextDef which v1 cond or loop they are in."""
+    with graph.as_default():
+        return [control_flow_ops.from_control_flow_context_def(context) for context in contexts]
+
+
+@tf.RegisterGradient("LoadedTensorArray")
+def _tensor_array_gradient(op: Any, *gradients: Any) -> Any:
+    """The op's own gradient, which works only while v2 control flow is off."""
+    was_enabled = control_flow_util.ENABLE_CONTROL_FLOW_V2
+    control_flow_util.ENABLE_CONTROL_FLOW_V2 = False
+    try:
+        return ops.gradient_registry.lookup(op.type)(op, *gradients)
+    finally:
+        control_flow_util.ENABLE_CONTROL_FLOW_V2 = was_enabled
+
+
+@tf.RegisterGradient("LoadedCall")
+def _call_gradient(op: Any, *gradients: Any) -> Any:
+    """Differentiate a call as tf.function does, from its FunctionDef alone."""
+    outer, name = op.graph, op.get_attr("f").name
+    while (called := outer._get_function(name)) is None:
+        outer = outer.outer_graph
+    definition = type(called.cached_definition)()
+    definition.CopyFrom(called.cached_definition)
+    for argument, tensor in zip(definition.signature.input_arg, op.inputs, strict=True):
+        if tensor.dtype == tf.resource and not argument.handle_data:
+            for held in handle_data_util.get_resource_handle_data(tensor).shape_and_type:
+                argument.handle_data.add(dtype=held.dtype, shape=held.shape)
+    with op.graph.as_default():
+        body = function_def_to_graph.function_def_to_graph(
+            definition, input_shapes=[tensor.shape for tensor in op.inputs]
+        )
+        signature = function_type.from_structured_signature(
+            (tuple(tf.TensorSpec(t.shape, t.dtype) for t in body.inputs), {}),
+            [tf.TensorSpec(t.shape, t.dtype) for t in body.outputs],
+            body.function_captures.capture_types,
+        )
+        concrete = concrete_function.ConcreteFunction.from_func_graph(body, signature, attrs={})
+    return concrete._delayed_rewrite_functions._rewrite_forward_and_call_backward(op, *gradients)

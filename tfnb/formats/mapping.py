@@ -1,0 +1,122 @@
+"""An input map: checked entry by entry, then applied."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfnb.errors import GraphError, NotFoundError
+from tfnb.formats import edit, repair, surgery
+from tfnb.formats.edit import OUTSIDE
+from tfnb.formats.outputs import dims, dtype_name
+from tfnb.graph import order
+from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
+
+
+class Target(NamedTuple):
+    """Something in the session that a model's tensor or node may be mapped to."""
+
+    node: str
+    port: int = 0
+    output: Output | None = None  # None for an operation with no output
+    holds: Output | None = None  # for a resource variable's handle
+
+
+class Mapped(NamedTuple):
+    snapshot: Snapshot
+    tensors: dict[Ref, Ref]
+    nodes: dict[str, str]
+
+
+def apply(snapshot: Snapshot, input_map: Mapping[str, Any], label: str) -> Mapped:
+    """Keys are ``"x:0"``, ``"x"`` or ``"^x"``. A value is a Target, or data for a constant."""
+    if not input_map:
+        return Mapped(snapshot, {}, {})
+    tensors: dict[Ref, Ref] = {}
+    controls: dict[str, str] = {}
+    constants: dict[str, Node] = {}
+    for key, value in input_map.items():
+        ref = Ref.parse(key.removeprefix("^"))
+        wanted = _checked_key(snapshot, key, ref, label)
+        if key.startswith("^") or (wanted is None and ":" not in key and _is_silent(snapshot, ref)):
+            if not isinstance(value, Target):
+                raise GraphError(f"input_map[{key!r}] is a control edge, so it needs an operation.")
+            controls[ref.node] = OUTSIDE + value.node
+        elif ref in tensors:
+            raise GraphError(f"input_map names {str(ref)!r} twice.")
+        elif isinstance(value, Target):
+            _check_types(key, snapshot.nodes.get(ref.node), wanted, value)
+            tensors[ref] = Ref(OUTSIDE + value.node, value.port)
+        else:
+            name = edit.free_name(f"{ref.node}/mapped", snapshot.nodes, constants)
+            constants[name] = _constant(key, name, value, wanted)
+            tensors[ref] = Ref(name)
+
+    # A node is replaced once all its outputs are. A lone output leaves the node and its edges.
+    replaced = {
+        ref.node: tensors[Ref(ref.node)].node
+        for ref in tensors
+        if all(Ref(ref.node, port) in tensors for port in range(_ports(snapshot, ref.node) or 1))
+    }
+    nodes = replaced | controls
+    affected = order.descendants(snapshot, {ref.node for ref in tensors})
+    snapshot = repair.without_recorded_shapes(snapshot, affected)
+    snapshot = surgery.redirect(
+        edit.updated(snapshot, constants.values()), tensors, nodes, replaced
+    )
+    return Mapped(snapshot, tensors, nodes)
+
+
+def _ports(snapshot: Snapshot, name: str) -> int:
+    return len(snapshot.nodes[name].outputs or ()) if name in snapshot.nodes else 0
+
+
+def _is_silent(snapshot: Snapshot, ref: Ref) -> bool:
+    """Whether the graph takes no data from the node."""
+    users = (snapshot.nodes[name] for name in snapshot.consumers.get(ref.node, ()))
+    return not any(used.node == ref.node for user in users for used in user.inputs)
+
+
+def _checked_key(snapshot: Snapshot, key: str, ref: Ref, label: str) -> Output | None:
+    if ref.node not in snapshot.nodes and ref.node not in snapshot.consumers:
+        inputs = [node.name for node in snapshot if node.op.startswith("Placeholder")]
+        raise NotFoundError(
+            f"input_map[{key!r}]: {label} has no node {ref.node!r}. Keys are the model's own "
+            f"names, without the prefix; its placeholders include {inputs[:8]}."
+        )
+    ports = _ports(snapshot, ref.node)
+    if ":" in key and ref.port >= ports and (ports or _is_silent(snapshot, ref)):
+        raise NotFoundError(f"input_map[{key!r}]: {ref.node!r} has no output {ref.port}.")
+    return snapshot.output(ref)
+
+
+def _check_types(key: str, node: Node | None, wanted: Output | None, target: Target) -> None:
+    given = target.output
+    if given is None:
+        raise GraphError(
+            f"input_map[{key!r}] needs a tensor, but {target.node!r} has no output. "
+            f"To remap control edges, use the key '^{Ref.parse(key).node}'."
+        )
+    fits = wanted is None or wanted.dtype in ("?", given.dtype)
+    if fits and node and node.op == "VarHandleOp" and target.holds:
+        shape = dims(edit.attr(node, "shape").shape)
+        wanted, given = Output(dtype_name(edit.attr(node, "dtype").type), shape), target.holds
+        fits = wanted.dtype == given.dtype and tf.TensorShape(shape).is_compatible_with(given.shape)
+    if not fits:
+        raise GraphError(
+            f"input_map[{key!r}]: the model's tensor is {wanted}, but "
+            f"'{target.node}:{target.port}' is {given}. Map one of the same type."
+        )
+
+
+def _constant(key: str, name: str, value: Any, wanted: Output | None) -> Node:
+    try:
+        dtype = (
+            wanted.dtype if wanted and wanted.dtype != "?" else tf.make_tensor_proto(value).dtype
+        )
+        return edit.constant(name, value, tf.as_dtype(dtype))
+    except (TypeError, ValueError) as error:
+        given = getattr(value, "dtype", type(value).__name__)
+        raise GraphError(
+            f"input_map[{key!r}]: the model's tensor is {wanted}, but the value given is {given}."
+        ) from error
