@@ -1,0 +1,68 @@
+"""The lines of text in a box, and the room that they need."""
+
+from typing import NamedTuple
+
+from tfnb.render import text
+from tfnb.view.model import Box, Edge, Row
+
+LABEL_SIZE = 11
+HEADER_HEIGHT = 24
+STACK = 4  # how far the sheets behind a group stick out
+
+
+class Line(NamedTuple):
+    text: str
+    size: float
+    tone: str
+    bold: bool = False
+    row: Row | None = None
+
+    @property
+    def colour(self) -> str | None:
+        return self.row.colour if self.row else None
+
+    @property
+    def width(self) -> float:
+        return text.width(self.text, self.size, bold=self.bold) + (12 if self.colour else 0)
+
+    @property
+    def height(self) -> float:
+        return self.size + 3
+
+
+def lines(box: Box) -> list[Line]:
+    tone = "muted" if box.context else "ink"
+    most = 40 if " … " in box.title or " · " in box.title else 30
+    found = [Line(text.shorten(box.title, most), 13, tone, bold=True)]
+    state = box.state if box.state in ("stale", "retired") else ""
+    if subtitle := " · ".join(filter(None, [state, box.subtitle])):
+        found.append(Line(text.shorten(subtitle, 44), 11, "muted"))
+    for row in box.rows:
+        found.append(Line(text.shorten(row.text, 38), 11, tone, row=row))
+    return found + [Line(text.shorten(link, 34), 11, "link") for link in box.links]
+
+
+def size(box: Box) -> tuple[float, float]:
+    content = lines(box)
+    widths = [line.width for line in content]
+    widths[0] += 24 * (box.kind != "node")  # the sign that it opens, and as much on the left
+    width = max(*widths, 36) + (28 if box.role == "input" else 20)
+    height = sum(line.height for line in content) + 10 + 4 * bool(box.rows)
+    # A group keeps room for its bar under any colouring, so that recolouring moves nothing.
+    return round(width), round(height + 5 * (box.kind != "node"))
+
+
+def header(frame: Box) -> tuple[Line, Line]:
+    title = text.shorten(frame.title, 44)
+    note = " · ".join([frame.subtitle] * (frame.kind == "repeat") + frame.links)
+    tone = "muted" if frame.context else "ink"
+    return Line(title, 13, tone, bold=True), Line(note, 11, "muted")
+
+
+def header_width(frame: Box) -> float:
+    title, note = header(frame)
+    return round(26 + title.width + (note.width + 8 if note.text else 0))
+
+
+def label(edge: Edge) -> Line:
+    return Line(text.shorten(edge.label, 36), LABEL_SIZE, "muted")

@@ -1,0 +1,153 @@
+"""The words and colours of each box."""
+
+from collections.abc import Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from tfnb.graph import functions
+from tfnb.graph.snapshot import Ref
+from tfnb.graph.table import count
+from tfnb.view import colours
+from tfnb.view.constants import constant_text
+from tfnb.view.edges import type_text
+from tfnb.view.model import Box, Row, View
+from tfnb.view.outline import Outline
+from tfnb.view.parts import Part
+from tfnb.view.scopes import parameters
+from tfnb.view.wiring import codes, ints
+
+_MOST_ROWS = 4
+_ROLES = {"Placeholder": "input", "PlaceholderWithDefault": "input", "_Arg": "input",
+          "_Retval": "input", "Const": "constant", "": "missing"}  # fmt: skip
+_OP_WORDS = {"": "not in this graph", "_Arg": "argument", "_Retval": "result"}
+
+
+def describe(
+    outline: Outline, view: View, parts: list[Part], texts: Mapping[str, str], *, pending: bool
+) -> None:
+    wiring = outline.wiring
+    labelled = {str(e.tensor) for e in view.edges if e.count == 1 and not e.aside}
+    feeding = {edge.source for edge in view.edges if not edge.control and not edge.aside}
+    if "states" not in outline.memo:
+        outline.memo["states"] = codes([node.state for node in wiring.nodes])
+    state, states = outline.memo["states"]
+    for box, part in zip(view.boxes.values(), parts, strict=True):
+        heads = ints(part.heads)
+        box.size = 1 if part.id.startswith("m:") else int(outline.sizes[heads].sum())
+        box.context |= bool(wiring.is_context[heads].all())
+        inside = {states[code] for code in np.flatnonzero(np.bincount(state[heads]))}
+        box.state = "stale" if "stale" in inside else inside.pop() if len(inside) == 1 else ""
+        if box.state == "buffered" and not pending:
+            box.state = ""
+        if part.kind == "node" and not box.open:
+            _describe_node(outline, box, part, show_type=box.id not in feeding)
+            if f"{box.node}:0" in texts and f"{box.node}:0" not in labelled:
+                box.rows.append(Row("= " + texts[f"{box.node}:0"]))
+        else:
+            _describe_group(outline, box, part)
+
+
+def _describe_node(outline: Outline, box: Box, part: Part, *, show_type: bool) -> None:
+    wiring, head = outline.wiring, part.heads[0]
+    node = wiring.nodes[head]
+    whole = part.id.startswith("n:")
+    box.role = "variable" if outline.is_variable[head] else _ROLES.get(node.op, "")
+    box.calls = tuple(dict.fromkeys(functions.called(outline.snapshot, node).values()))
+    output = type_text(outline, Ref(node.name))
+    op = "variable" if box.role == "variable" and whole else _OP_WORDS.get(node.op, node.op)
+    words = [] if box.title.rpartition("/")[2].rstrip("_0123456789") == op else [op]
+    if node.op == "Const":
+        words = [constant_text(node)]
+    elif show_type:
+        words.append(output)
+    box.subtitle = "  ".join(filter(None, words))
+    lines = [node.describe(), output, node.device, *(f"also named {n}" for n in node.merged[:5])]
+    box.tooltip = "\n".join(filter(None, lines))
+    if whole and box.role != "variable":
+        constants = [wiring.nodes[i] for i in outline.guests(head) if wiring.nodes[i].op == "Const"]
+        shown = constants if len(constants) <= _MOST_ROWS else constants[: _MOST_ROWS - 1]
+        for constant in shown:
+            name = constant.name.rpartition("/")[2]
+            box.rows.append(Row(f"{name} = {constant_text(constant)}", constant.name))
+        if len(shown) < len(constants):
+            box.rows.append(Row(f"and {len(constants) - len(shown):,} more constants"))
+    box.rows.extend(Row(f"ƒ {name}", calls=name) for name in box.calls[: 3 * _MOST_ROWS])
+
+
+def _describe_group(outline: Outline, box: Box, part: Part) -> None:
+    words = [count(box.size, "node")]
+    if part.copies:
+        box.title = f"{part.label} ×{len(part.copies):,}"
+        words = ["in sequence" if part.chained else "side by side", *words]
+        if box.open:
+            words[1] = f"copy {box.copy + 1:,} drawn"
+    elif part.kind == "series":
+        words = [f"×{len(part.items):,}", *words] if box.size > len(part.items) else words
+    if (total := float(parameters(outline)[ints(part.heads)].sum())) and not part.copies:
+        words.append(f"{_rounded(total)} param{'s' * (total != 1)}")
+    box.subtitle = " · ".join(words)
+    box.tooltip = f"{part.prefix.rstrip('/') or box.title}\n{box.subtitle}"
+
+
+def _rounded(number: float) -> str:
+    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{unit}"
+    return f"{number:.0f}"
+
+
+def colour(outline: Outline, view: View, colouring: colours.Colouring, dimmed: Set[str]) -> None:
+    """Colour the closed boxes, and give the view a legend of the colours that it shows."""
+    boxes, placed = list(view.boxes.values()), view.owner >= 0
+    if colouring.amount is None:
+        _colour_by_category(outline, view, colouring)
+    else:
+        _colour_by_amount(view, colouring, placed & np.isfinite(colouring.amount))
+    if dimmed:
+        lit = np.bincount(view.owner[placed & ~outline.wiring.flags(dimmed)], minlength=len(boxes))
+        for box, any_lit in zip(boxes, lit, strict=True):
+            box.dimmed = not box.open and not any_lit
+        for edge in view.edges:
+            edge.dimmed = view.boxes[edge.source].dimmed or view.boxes[edge.target].dimmed
+
+
+def _colour_by_category(outline: Outline, view: View, colouring: colours.Colouring) -> None:
+    wiring, category, entries = outline.wiring, colouring.category, colouring.legend.entries
+    by_op = colouring.by == "op"
+    counted = view.owner >= 0
+    if by_op:  # a group's bar tells of its boxes, not of the constants in them
+        counted &= outline.sizes > 0
+    width = len(entries) + 1
+    cells = view.owner[counted] * width + category[counted] + 1
+    tally = np.bincount(cells, minlength=len(view.boxes) * width).reshape(-1, width)
+    used = set()
+    for box, counts in zip(view.boxes.values(), tally, strict=True):
+        if box.open or (box.context and by_op):
+            continue
+        present = np.flatnonzero(counts[1:]).tolist()
+        own = int(category[wiring.number[box.node]]) if box.node else -1
+        if by_op and box.node:
+            present = [own]
+        if present and (box.node or not by_op):
+            box.colour = entries[own if own >= 0 else max(present, key=counts[1:].__getitem__)][1]
+        if len(present) > 1 or (present and not box.node and (by_op or counts[0])):
+            box.mix = tuple((entries[i][1], counts[i + 1] / counts.sum()) for i in present)
+        used.update(present)
+        for index, row in enumerate(box.rows):
+            mark = int(category[wiring.number[row.node]]) if row.node and not by_op else -1
+            if mark >= 0 and mark != own:
+                box.rows[index] = row._replace(colour=entries[mark][1])
+    view.legend = colours.Legend(colouring.legend.title, tuple(entries[i] for i in sorted(used)))
+
+
+def _colour_by_amount(view: View, colouring: colours.Colouring, known: Any) -> None:
+    size = len(view.boxes)
+    totals = np.bincount(view.owner[known], colouring.amount[known], minlength=size)
+    measured = np.bincount(view.owner[known], minlength=size)
+    greatest = float(totals.max(initial=0)) or 1.0
+    for box, total, any_measured in zip(view.boxes.values(), totals, measured, strict=True):
+        if any_measured:
+            box.colour = colours.heat(max(total, 0) / greatest)
+            box.rows.append(Row(f"{colouring.legend.title} {colours.amount_text(total)}".strip()))
+    view.legend = colours.heat_legend(colouring.legend.title, greatest)

@@ -1,0 +1,127 @@
+"""The edges of a view: bundled, labelled, and set aside where they would bury the rest."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+
+import numpy as np
+
+from tfnb.graph.snapshot import Ref
+from tfnb.graph.table import count, listing
+from tfnb.view.model import Edge, View
+from tfnb.view.outline import Outline
+from tfnb.view.scopes import variable_types
+from tfnb.view.wiring import CONTROL, Ints
+
+_BUSY = 9  # a box with this many neighbours on one side goes aside
+_BUSY_WITH_CONTROL = 4
+_MOST_EDGES = 260  # layout time grows fast beyond this
+
+
+def bundle(
+    outline: Outline, view: View, copy: Ints, chains: Set[str], texts: Mapping[str, str]
+) -> list[Edge]:
+    """One edge for each pair of boxes. A control edge beside a data edge adds nothing."""
+    wiring, boxes = outline.wiring, list(view.boxes.values())
+    start, end = view.owner[wiring.source], view.owner[wiring.target]
+    source_copy, target_copy = copy[wiring.source], copy[wiring.target]
+    chain = np.full(len(boxes) + 1, -1)
+    position = {box.id: index for index, box in enumerate(boxes)}
+    for index, box in enumerate(boxes):
+        inherited = chain[position[box.parent]] if box.parent else -1
+        chain[index] = index if box.open and box.id in chains else inherited
+    carried = (chain[start] >= 0) & (chain[start] == chain[end]) & (source_copy != target_copy)
+    which = np.flatnonzero((start != end) & (start >= 0) & (end >= 0))
+    if not len(which):
+        return []
+    pair = (start[which] * len(boxes) + end[which]) * 2 + carried[which]
+    is_control = wiring.port[which] == CONTROL
+    hidden = (source_copy[which] != 0).astype(int) + (target_copy[which] != 0)
+    order = np.lexsort((hidden, is_control, pair))
+    which, pair = which[order], pair[order]
+    found = []
+    for group in np.split(which, np.flatnonzero(np.diff(pair)) + 1):
+        first = int(group[0])
+        source, target = boxes[start[first]].id, boxes[end[first]].id
+        edge = Edge(f"e{len(found)}", source, target, None, 0, carried=bool(carried[first]))
+        # Within a repeat, an edge tells of the copy that is drawn.
+        drawn = group[(source_copy[group] == 0) & (target_copy[group] == 0)]
+        inside_repeat = len(drawn) and (source_copy[group] != 0).any() and target_copy[group].any()
+        _fill(
+            outline, edge, drawn if inside_repeat else group[:1] if edge.carried else group, texts
+        )
+        found.append(edge)
+    return found
+
+
+def _fill(outline: Outline, edge: Edge, group: Ints, texts: Mapping[str, str]) -> None:
+    wiring = outline.wiring
+    data = group[wiring.port[group] != CONTROL]
+    if not len(data):
+        edge.count = len(group)
+        edge.label = f"×{edge.count:,}" if edge.count > 1 else ""
+        edge.tooltip = count(edge.count, "control edge")
+        return
+    _, firsts = np.unique((wiring.source[data] << 32) + wiring.port[data], return_index=True)
+    refs = [wiring.ref(each) for each in data[np.sort(firsts)[:6]].tolist()]
+    edge.tensor, edge.count = refs[0], len(firsts)
+    lines = [f"{ref}  {type_text(outline, ref)}".rstrip() for ref in refs[:5]]
+    edge.tooltip = "\n".join(lines + [f"and {edge.count - 5:,} more"] * (edge.count > 5))
+    if edge.count > 1:
+        edge.label = count(edge.count, "tensor")
+    else:
+        port = f":{refs[0].port} " if refs[0].port else ""
+        edge.label = port + (texts.get(str(refs[0])) or type_text(outline, refs[0]))
+    if edge.carried:
+        edge.label = "to the next copy"
+
+
+def type_text(outline: Outline, ref: Ref) -> str:
+    """``float32[?,4]``. A variable's handle shows the type of the variable."""
+    number = outline.wiring.number[ref.node]
+    held = variable_types(outline).get(number) if outline.is_variable[number] else None
+    return str(held or outline.snapshot.output(ref) or "").replace("resource[]", "resource")
+
+
+def set_aside(view: View, housekeeping: Set[str]) -> None:
+    """Replace the edges of savers, init groups and very busy boxes with words at their ends."""
+    into: dict[str, list[Edge]] = defaultdict(list)
+    out_of: dict[str, list[Edge]] = defaultdict(list)
+    for edge in view.edges:
+        into[edge.target].append(edge)
+        out_of[edge.source].append(edge)
+    hubs: dict[Edge, str] = {}
+    sides = [(key, side) for table in (into, out_of) for key, side in table.items()]
+    for box_id, side in sorted(sides, key=lambda each: -len(each[1])):
+        drawn = [edge for edge in side if edge not in hubs]
+        controls = [edge for edge in drawn if edge.control]
+        chore = box_id in housekeeping and len(into[box_id]) + len(out_of[box_id]) > 1
+        overfull = len(view.edges) - len(hubs) > _MOST_EDGES
+        if chore or overfull or (len(drawn) >= _BUSY and not _is_fan(drawn, into, out_of)):
+            hubs.update(dict.fromkeys(drawn, box_id))
+        elif len(controls) >= _BUSY_WITH_CONTROL:
+            hubs.update(dict.fromkeys(controls, box_id))
+    _put_in_words(view, hubs)
+    for box_id in set(hubs.values()):
+        view.boxes[box_id].aside = all(edge.aside for edge in into[box_id] + out_of[box_id])
+
+
+def _is_fan(
+    side: list[Edge], into: Mapping[str, list[Edge]], out_of: Mapping[str, list[Edge]]
+) -> bool:
+    """Whether these are the only way into, or out of, most of the boxes at their far ends."""
+    outward = side[0].source == side[1].source
+    only = sum(len(into[e.target] if outward else out_of[e.source]) == 1 for e in side)
+    return len(side) <= 2 * _BUSY and only > len(side) / 2 and not side[0].control
+
+
+def _put_in_words(view: View, hubs: Mapping[Edge, str]) -> None:
+    ends: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for edge in hubs:
+        edge.aside = True
+        ends[edge.target, "←"].append(view.boxes[edge.source].title)
+        ends[edge.source, "→"].append(view.boxes[edge.target].title)
+    for (box_id, arrow), titles in sorted(ends.items()):
+        text = listing(titles, 2) if len(titles) <= 3 else f"{len(titles):,} boxes"
+        view.boxes[box_id].links.append(
+            f"{arrow} {', '.join(titles) if len(titles) == 3 else text}"
+        )

@@ -1,0 +1,76 @@
+"""The tree of name scopes, with node and parameter counts."""
+
+from collections import defaultdict
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfnb.graph.functions import dtype_name, shape_of
+from tfnb.graph.snapshot import Node, Output
+from tfnb.view.outline import Outline
+from tfnb.view.wiring import CONTROL
+
+
+class Scope(NamedTuple):
+    path: str
+    name: str
+    nodes: int
+    parameters: int  # the elements of its variables, an optimizer's included
+    has_children: bool
+
+
+def children(outline: Outline, scope: str = "") -> list[Scope]:
+    """The scopes directly inside `scope`, in order of creation."""
+    prefix = scope + "/" if scope else ""
+    names, start = outline.wiring.names, len(prefix)
+    members: dict[str, list[int]] = defaultdict(list)
+    nested = set()
+    for number in range(len(outline.snapshot)):
+        name = names[number]
+        if name.startswith(prefix) and (end := name.find("/", start)) > start:
+            members[name[:end]].append(number)
+            if name.find("/", end + 1) > 0:
+                nested.add(name[:end])
+    sizes, found = parameters(outline), []
+    for path, numbers in members.items():
+        if path in outline.snapshot.nodes:  # as in a picture, a scope holds the node of its name
+            numbers.append(outline.wiring.number[path])
+        total = int(sizes[numbers].sum())
+        found.append(Scope(path, path[start:], len(numbers), total, path in nested))
+    return found
+
+
+def parameters(outline: Outline) -> Any:
+    """For each node, how many elements it holds as a variable."""
+    if "parameters" not in outline.memo:
+        sizes = np.zeros(len(outline.wiring))
+        for number, held in variable_types(outline).items():
+            if held.shape is not None:
+                sizes[number] = prod(size or 0 for size in held.shape)
+        outline.memo["parameters"] = sizes
+    return outline.memo["parameters"]
+
+
+def variable_types(outline: Outline) -> dict[int, Output]:
+    """The dtype and shape of each variable's value, where known."""
+    if "variable types" not in outline.memo:
+        wiring, found = outline.wiring, {}
+        reads = outline.is_variable[wiring.source] & (wiring.port != CONTROL)
+        reads &= wiring.has_op("ReadVariableOp")[wiring.target]
+        for variable, read in zip(wiring.source[reads], wiring.target[reads], strict=True):
+            if outputs := wiring.nodes[read].outputs:
+                found[int(variable)] = outputs[0]
+        for number in np.flatnonzero(outline.is_variable).tolist():
+            if declared := _declared(wiring.nodes[number]):
+                found[number] = declared
+        outline.memo["variable types"] = found
+    types: dict[int, Output] = outline.memo["variable types"]
+    return types
+
+
+def _declared(node: Node) -> Output | None:
+    attrs = node.attrs
+    if not node.op.startswith("Var") or "shape" not in attrs or "dtype" not in attrs:
+        return None
+    return Output(dtype_name(attrs["dtype"].type), shape_of(attrs["shape"].shape))
