@@ -3,6 +3,41 @@
 In a notebook, start with ``%load_ext tfnb``; elsewhere, with `tfnb.Session`.
 """
 
-from tfnb.errors import Error
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Error"]
+from tfnb.errors import Error, Notice, StaleWarning
+
+if TYPE_CHECKING:
+    from tfnb.session import Session, current
+    from tfnb.widgets import explore
+    from tfnb.workflows.show import diff, show
+
+# Imported on first use, since TensorFlow takes seconds to load.
+_LAZY = {
+    "Session": "tfnb.session",
+    "current": "tfnb.session",
+    "diff": "tfnb.workflows.show",
+    "explore": "tfnb.widgets",
+    "show": "tfnb.workflows.show",
+}
+
+__all__ = ["Error", "Notice", "Session", "StaleWarning", "current", "diff", "explore", "show"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tfnb' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module("tfnb.magics").register(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module("tfnb.magics").unregister(shell)

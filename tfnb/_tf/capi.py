@@ -1,0 +1,77 @@
+"""TensorFlow's C API: imports, callables and the op registry."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.framework import c_api_util, indexed_slices, op_def_registry
+
+COperation = Any
+
+
+@functools.cache
+def _registered(op: str) -> Any:
+    found = op_def_registry.get(op)
+    if found is None:
+        raise KeyError(op)  # not cached, since a library loaded later may register it
+    return found
+
+
+def op_def(op: str) -> Any | None:
+    try:
+        return _registered(op)
+    except KeyError:
+        return None
+
+
+def import_fragment(
+    graph: tf.Graph, fragment: Any, input_map: Mapping[tuple[str, int], COperation]
+) -> list[COperation]:
+    """Import all of `fragment` or none, and make no Python wrappers. Port -1 is a control edge."""
+    scoped_options = c_api_util.ScopedTFImportGraphDefOptions()
+    options = scoped_options.options
+    # The check refuses colocation with an existing node even when that node is mapped.
+    c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(options, False)
+    for (name, port), operation in input_map.items():
+        if port < 0:
+            c_api.TF_ImportGraphDefOptionsRemapControlDependency(options, name, operation)
+        else:
+            output = c_api_util.tf_output(operation, port)
+            c_api.TF_ImportGraphDefOptionsAddInputMapping(options, name, port, output)
+    for node in fragment.node:
+        c_api.TF_ImportGraphDefOptionsAddReturnOperation(options, node.name)
+    with c_api_util.tf_buffer(fragment.SerializeToString()) as buffer:
+        results = c_api.TF_GraphImportGraphDefWithResults(graph, buffer, options)
+    scoped_results = c_api_util.ScopedTFImportGraphDefResults(results)
+    return list(c_api.TF_ImportGraphDefResultsReturnOperations(scoped_results.results))
+
+
+def make_callable(
+    session: Any,
+    feeds: Iterable[str],
+    fetches: Iterable[str],
+    targets: Iterable[str],
+    options: Any | None,
+) -> Callable[..., list[Any]]:
+    """A function from feed arrays to fetched arrays. It takes ``run_metadata=`` too."""
+    request = config_pb2.CallableOptions(feed=feeds, fetch=fetches, target=targets)
+    if options is not None:
+        request.run_options.CopyFrom(options)
+    made: Callable[..., list[Any]] = session._make_callable_from_options(request)
+    return made
+
+
+def graph_element(thing: Any) -> Any:
+    """The tensor that `Session.run` reads for a variable; anything else as it is."""
+    if not isinstance(thing, tf.Variable) and isinstance(getattr(thing, "_value", 0), tf.Variable):
+        thing = thing._value  # a Keras variable
+    convert = getattr(thing, "_as_graph_element", None)
+    element = convert() if convert else None
+    return thing if element is None else element
+
+
+def indexed_slices_value(values: Any, indices: Any, dense_shape: Any = None) -> Any:
+    return indexed_slices.IndexedSlicesValue(values, indices, dense_shape)

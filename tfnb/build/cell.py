@@ -1,0 +1,33 @@
+"""One version of a cell, as the history keeps it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tfnb._tf.ambient import VariableStore
+from tfnb.build.claims import Claim
+from tfnb.graph.record import Record, Resource
+
+
+class Residue(NamedTuple):
+    """What a cell left in the draft besides ops."""
+
+    added: Mapping[Any, list[Any]] = {}  # to each collection
+    removed: Mapping[Any, list[Any]] = {}
+    store: VariableStore = VariableStore({}, {}, {}, None)
+    seed: tuple[int | None, ...] = ()  # the graph's seed, if the cell changed it
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    name: str
+    lines: Mapping[Record, int | None]  # its records in order, each with its source line
+    source: str | None = None
+    uses: frozenset[Record] = frozenset()  # other cells' records that it is built on
+    differentiates: frozenset[Record] = frozenset()
+    initializers: Mapping[Resource, Record] = field(default_factory=dict)
+    claims: tuple[Claim, ...] = ()
+    keras_seeds: tuple[tuple[str, int], ...] = ()  # each with the global seeds it was drawn under
+    residue: Residue = Residue()
+    outdated: bool = False  # a rewire changed what its gradients were built for
+    bindings: dict[str, Any] = field(default_factory=dict)  # notebook variables that it set

@@ -1,0 +1,80 @@
+"""Names and seeds that are handed out once, and handed back to a cell that runs again."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+Value = str | int
+
+
+class Claim(NamedTuple):
+    kind: str
+    requested: str
+    value: Value
+
+
+def _slot(kind: str, value: Value) -> tuple[str, Value]:
+    # TensorFlow tells names apart without regard to case.
+    return kind, value.lower() if isinstance(value, str) else value
+
+
+def numbered(name: str) -> Callable[[int], str]:
+    return lambda number: f"{name}_{number}" if number else name
+
+
+class Registry:
+    """Which of today's cells holds each value."""
+
+    def __init__(self) -> None:
+        self.holders: dict[tuple[str, Value], str] = {}
+        self.first_free: dict[tuple[str, str], int] = {}  # spares a scan of add_1 ... add_99999
+
+    def hold(self, cell: str, claims: Iterable[Claim]) -> None:
+        self.holders.update((_slot(kind, value), cell) for kind, _, value in claims)
+
+    def release(self, cell: str, claims: Iterable[Claim]) -> None:
+        self.first_free.clear()
+        for kind, _, value in claims:
+            if self.holders.get(slot := _slot(kind, value)) == cell:
+                del self.holders[slot]
+
+
+class Claims:
+    """What one run of a cell takes. Its n-th request gets what its n-th request got last time."""
+
+    def __init__(self, registry: Registry, cell: str | None, previous: Iterable[Claim]) -> None:
+        self.taken: list[Claim] = []
+        self._registry = registry
+        self._cell = cell
+        self._slots: set[tuple[str, Value]] = set()
+        self._previous: dict[tuple[str, str], deque[Value]] = {}
+        for kind, requested, value in previous:
+            self._previous.setdefault((kind, requested), deque()).append(value)
+        self.first_free = {} if self._previous else dict(registry.first_free)
+
+    def is_free(self, kind: str, value: Value) -> bool:
+        slot = _slot(kind, value)
+        holder = self._registry.holders.get(slot, self._cell)
+        return holder == self._cell and slot not in self._slots
+
+    def take(
+        self, kind: str, requested: str, candidate: Callable[[int], Value], keep: bool = True
+    ) -> Value:
+        earlier = self._previous.get((kind, requested))
+        while earlier and not self.is_free(kind, earlier[0]):
+            earlier.popleft()
+        if earlier:
+            value = earlier[0]
+        else:
+            number = self.first_free.get((kind, requested), 0)
+            while not self.is_free(kind, value := candidate(number)):
+                number += 1
+            if number:
+                self.first_free[kind, requested] = number
+        if keep:
+            self.keep(Claim(kind, requested, value))
+        return value
+
+    def keep(self, claim: Claim) -> None:
+        self._slots.add(_slot(claim.kind, claim.value))
+        self.taken.append(claim)

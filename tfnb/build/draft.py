@@ -1,0 +1,232 @@
+"""The draft graph, and the link between its ops and the session's records."""
+
+import difflib
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from tfnb._tf import draft as private
+from tfnb._tf.ambient import FlowContexts
+from tfnb.build.claims import Claims, numbered
+from tfnb.build.ledger import Ledger
+from tfnb.errors import NotFoundError
+from tfnb.graph.fragment import write_fragment
+from tfnb.graph.library import Library, rename_calls, renamed_function
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Record
+from tfnb.graph.snapshot import Output
+
+if TYPE_CHECKING:
+    from tfnb.build.open_cell import OpenCell
+
+_LARGE_CONSTANT_BYTES = 64 * 1024
+_MOST_NAMES_COMPARED = 2000
+
+
+class Draft:
+    def __init__(self, ledger: Ledger, lock: threading.RLock) -> None:
+        self.graph = private.DraftGraph(self)
+        self.ledger = ledger
+        self.library = Library()
+        self.lock = lock
+        self.flow_contexts = FlowContexts()
+        self.record_of: dict[str, Record] = {}  # by physical name
+        self.amended: set[Record] = set()  # whose ops a later cell has changed
+        self.imported: set[Record] = set()  # whose ops no cell code built
+        self.discarded: set[str] = set()  # constants whose values were freed
+        self.function_names: dict[str, str] = {}  # the draft's name to the library's
+        self.variables: dict[str, tuple[Any, list[Any]]] = {}  # by handle: object, collections
+        self.shared_resources: dict[tuple[bytes, str], Record] = {}  # by container and name
+        self.generated_seeds: dict[str | int, str] = {}  # ops and Keras seeds that no user chose
+        self._thread = threading.local()
+        self._loose = Claims(ledger.registry, None, ())
+
+    @property
+    def open_cell(self) -> "OpenCell | None":
+        """The cell that this thread is building."""
+        return getattr(self._thread, "cell", None)
+
+    @open_cell.setter
+    def open_cell(self, cell: "OpenCell | None") -> None:
+        self._thread.cell = cell
+
+    # What the draft graph asks and tells.
+
+    def claim_name(self, requested: str, keep: bool) -> str:
+        if cell := self.open_cell:
+            return cell.claim_name(requested, keep)
+        return str(self._loose.take("name", requested, numbered(requested), keep))
+
+    def name_imported(self, physical: str) -> str:
+        return self.open_cell.name_imported(physical) if self.open_cell else physical
+
+    def created(self, op: Any, physical: str) -> None:
+        if cell := self.open_cell:
+            cell.created(op, physical)
+
+    def differentiated(self, op: Any) -> None:
+        if cell := self.open_cell:
+            cell.differentiated.append(op)
+
+    def reading_collection(self, name: Any) -> None:
+        if (cell := self.open_cell) and isinstance(name, str):
+            cell.surroundings.before_read(name, cell.ops.values())
+
+    def find(self, name: str) -> Any:
+        cell = self.open_cell
+        if cell and name in cell.ops:
+            return cell.ops[name]
+        record = self.named(name)
+        if record is None:
+            raise KeyError(name)
+        return self.op(record)
+
+    def operations(self) -> list[Any]:
+        records = self.visible_records()
+        self.materialize(records)
+        return [self.op(record) for record in records]
+
+    def graph_def(self, add_shapes: bool) -> Any:
+        from tfnb.build.snapshots import snapshot
+
+        graph_def = snapshot(self, self.visible_records(), merge=False, outputs=add_shapes)
+        result = graph_def.to_graph_def()
+        for node, proto in zip(graph_def, result.node, strict=True):
+            if node.outputs:
+                shapes = proto.attr["_output_shapes"].list.shape
+                del shapes[:]
+                shapes.extend(tf.TensorShape(output.shape).as_proto() for output in node.outputs)
+        return result
+
+    # Records and their ops.
+
+    def visible_records(self) -> list[Record]:
+        """Today's records, with the open cell's in place of its earlier version's."""
+        with self.lock:
+            cell = self.open_cell
+            if cell is None:
+                return list(self.ledger.records())
+            cell.settle()
+            others = (r for r in self.ledger.records() if r.cell != cell.replaces)
+            return [*others, *cell.lines]
+
+    def named(self, name: str) -> Record | None:
+        cell = self.open_cell
+        if cell and name in cell.ops:
+            return self.record(cell.ops[name])
+        if cell and name in cell.by_name:
+            return cell.by_name[name]
+        record = self.ledger.by_name.get(name)
+        return None if record and cell and record.cell == cell.replaces else record
+
+    def require(self, name: str) -> Record:
+        record = self.named(name)
+        if record is not None:
+            return record
+        names = list(self.ledger.by_name)
+        near = [n for n in names if n.lower() == name.lower() or n.endswith("/" + name)][:3]
+        if len(names) > _MOST_NAMES_COMPARED:
+            names = [n for n in names if abs(len(n) - len(name)) <= 2 and n[:2] == name[:2]]
+        near = near or difflib.get_close_matches(name, names[-_MOST_NAMES_COMPARED:])
+        options = " or ".join(self.ledger.by_name[n].describe() for n in near)
+        remedy = f"Did you mean {options}?" if near else "Run the cell that makes it."
+        raise NotFoundError(f"No node is named {name!r}. {remedy}")
+
+    def record(self, op: Any) -> Record:
+        if op.graph is not self.graph:
+            raise NotFoundError(
+                f"{op.name!r} belongs to another graph: another session's, a function's, or this "
+                "session's before a reset. Re-run the cell that makes it."
+            )
+        physical = private.physical_of(op)
+        if physical not in self.record_of and self.open_cell:
+            self.open_cell.settle(op)
+        record = self.record_of.get(physical)
+        if record is None:
+            raise NotFoundError(
+                f"{op.name!r} is not in the graph: it was built outside a graph cell, by a cell "
+                "that failed, or by a version older than the undo history. Re-run its cell."
+            )
+        return record
+
+    def op(self, record: Record) -> Any:
+        if record.physical is None:
+            self.materialize([record])
+        assert record.physical is not None
+        return self.graph.op(record.physical)
+
+    def outputs(self, record: Record) -> tuple[Output, ...]:
+        if record.outputs is None:
+            record.outputs = read_outputs(self.op(record))
+        return record.outputs
+
+    def current_outputs(self, record: Record) -> tuple[Output, ...]:
+        """As `outputs`, with whatever `set_shape` has added since."""
+        return read_outputs(self.op(record)) if record.physical else self.outputs(record)
+
+    def materialize(self, records: Iterable[Record]) -> None:
+        """Give ops to records that came from a file, and to those that they need."""
+
+        def missing(candidates: Iterable[Record]) -> list[Record]:
+            return [record for record in candidates if record.physical is None]
+
+        with self.lock:
+            absent = postorder(missing(records), lambda record: missing(record.sources()))
+            if absent:
+                self._import(absent)
+
+    def _import(self, records: list[Record]) -> None:
+        names = {record: self.graph.physical_name(record.name) for record in records}
+        fragment, outside = write_fragment(records, lambda r: r.physical or names.get(r) or r.name)
+        functions = self.library.used_by(record.proto for record in records)
+        # A suffix that tf.function never generates, so that no later function is taken for one.
+        renamed = {name: f"{name}_000" for name in functions}
+
+        def rename(name: str) -> str:
+            return renamed.get(name, name)
+
+        for name, draft_name in renamed.items():
+            if draft_name not in self.function_names:
+                definition = renamed_function(self.library.functions[name], draft_name, rename)
+                fragment.library.function.append(definition)
+        for node in fragment.node if renamed else ():
+            rename_calls(node, rename)
+        self.graph.add_fragment(fragment, outside)
+        self.function_names.update({draft_name: name for name, draft_name in renamed.items()})
+        for record, physical in names.items():
+            record.physical = physical
+            self.record_of[physical] = record
+        self.imported.update(records)
+
+    def connect_inputs(self, record: Record) -> None:
+        """Make the op's inputs those of its record."""
+        op = self.op(record)
+        for index, (given, (source, port)) in enumerate(
+            zip(op.inputs, record.inputs, strict=False)
+        ):
+            outputs = self.op(source).outputs
+            if port < len(outputs) and given is not outputs[port]:
+                private.set_input(op, index, outputs[port])
+
+    def free(self, physical: str, record: Record) -> bool:
+        """Free the op's value, if it is a large constant."""
+        large: bool = record.op == "Const" and record.proto.ByteSize() > _LARGE_CONSTANT_BYTES
+        if large:
+            private.discard_value(self.graph.op(physical))
+        return large
+
+    def drop(self, records: list[Record]) -> None:
+        gone = set(records)
+        self.record_of = {name: r for name, r in self.record_of.items() if r not in gone}
+        self.amended -= gone
+        self.imported -= gone
+        for record in records:
+            if record.physical and self.free(record.physical, record):
+                self.discarded.add(record.physical)
+                record.proto = private.raw_node_def(self.op(record))
+
+
+def read_outputs(op: Any) -> tuple[Output, ...]:
+    return tuple(Output(dtype, shape) for dtype, shape in private.static_outputs(op))

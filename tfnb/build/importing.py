@@ -1,0 +1,97 @@
+"""The nodes of a file as a cell's records."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb.build import resources
+from tfnb.build.open_cell import OpenCell
+from tfnb.build.publishing import name_claims
+from tfnb.errors import GraphError
+from tfnb.graph.fingerprint import digest
+from tfnb.graph.kinds import calls_functions
+from tfnb.graph.record import Port, Record
+from tfnb.graph.snapshot import Ref, Snapshot
+from tfnb.graph.table import listing
+
+
+def add_snapshot(
+    cell: OpenCell, snapshot: Snapshot, outside: Mapping[str, Port], values: Mapping[str, Any]
+) -> dict[str, Record]:
+    """Add the nodes under their own names, and give their records.
+
+    `outside` says what stands for each input that the snapshot lacks: ``"x:1"`` for one tensor,
+    or ``"x"`` for its first, its control edges and its colocation.
+    """
+    draft = cell.draft
+    taken = [
+        other.describe()
+        for name in snapshot.nodes
+        if (other := draft.ledger.by_name.get(name)) and other.cell != cell.replaces
+    ]
+    if taken:
+        raise GraphError(f"These names are in use: {listing(taken)}. Load with a prefix.")
+    records = _records(cell, snapshot)
+    _wire(snapshot, records, outside)
+    new = list(records.values())
+    for handle in resources.attach_resources(new):
+        if handle.resource and handle.name in values:
+            handle.resource.fingerprint = _value_print(values[handle.name])
+    pairs = cell.admit(new, resources.find_initializers(new, guess=True), {})
+    kept = {name: pairs.get(record, record) for name, record in records.items()}
+    try:
+        draft.materialize(kept.values())
+    except (tf.errors.OpError, ValueError) as error:
+        reason = getattr(error, "message", error)
+        raise GraphError(f"TensorFlow refuses the graph: {reason}") from None
+    for claim in name_claims(new):
+        if cell.claims.is_free(claim.kind, claim.value):
+            cell.claims.keep(claim)
+    return kept
+
+
+def _records(cell: OpenCell, snapshot: Snapshot) -> dict[str, Record]:
+    renamed: dict[str, str] = {}
+    records = {}
+    for name, node in snapshot.nodes.items():
+        proto = node.proto
+        calls = bool(snapshot.functions) and calls_functions(node.op)
+        if calls or proto.device != node.device or proto.op != node.op:
+            proto = type(proto)()
+            node.write_to(proto)
+        if calls:
+            cell.draft.library.adopt(proto, snapshot.functions.get, snapshot.gradients.get, renamed)
+        records[name] = Record(name, proto)
+    return records
+
+
+def _wire(snapshot: Snapshot, records: Mapping[str, Record], outside: Mapping[str, Port]) -> None:
+    def stand_in(ref: Ref, user: str) -> Port:
+        found = outside.get(str(ref)) or (outside.get(ref.node) if ref.port == 0 else None)
+        if found is None:
+            raise GraphError(f"The input {str(ref)!r} of {user!r} is not in the graph.")
+        return found
+
+    for name, node in snapshot.nodes.items():
+        record = records[name]
+        record.inputs = tuple(
+            [
+                (records[ref.node], ref.port) if ref.node in records else stand_in(ref, name)
+                for ref in node.inputs
+            ]
+        )
+        if node.controls:
+            record.controls = tuple(
+                records.get(source) or stand_in(Ref(source), name)[0] for source in node.controls
+            )
+        if node.colocated:
+            known = (n for n in node.colocated if n != name and (n in records or n in outside))
+            record.colocated = tuple(records.get(n) or outside[n][0] for n in known)
+
+
+def _value_print(value: Any) -> str:
+    array = np.asarray(value)
+    data = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+    return digest([data]).hex()

@@ -1,0 +1,212 @@
+"""Today's cells and their history. Edit, delete, rewire, undo and redo all go through `_apply`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from tfnb.build.cell import Cell
+from tfnb.build.claims import Registry
+from tfnb.build.merging import Interner
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Definition, Record
+
+UNDO_DEPTH = 10
+
+
+@dataclass(frozen=True)
+class Change:
+    title: str
+    cells: Mapping[str, Cell | None] = field(default_factory=dict)  # None removes the cell
+    definitions: Mapping[Record, Definition] = field(default_factory=dict)
+    order: tuple[str, ...] | None = None
+
+    def records(self) -> Iterator[Record]:
+        for cell in self.cells.values():
+            yield from cell.lines if cell else ()
+        for definition in self.definitions.values():
+            yield from (source for source, _ in definition.inputs)
+
+
+class Ledger:
+    def __init__(
+        self,
+        on_retire: Callable[[list[Record]], None],
+        on_drop: Callable[[list[Record]], None],
+    ) -> None:
+        self.cells: dict[str, Cell] = {}  # each after the cells that it uses
+        self.by_name: dict[str, Record] = {}
+        self.unsent: dict[Record, None] = {}  # candidates for the buffer
+        self.registry = Registry()
+        self.interner = Interner()
+        self.version = 0
+        self._twins: dict[int, dict[Record, None]] = {}
+        self._sorted_twins: dict[int, list[Record]] = {}
+        self._undo: list[Change] = []
+        self._redo: list[Change] = []
+        self._retired: set[Record] = set()
+        self._on_retire = on_retire
+        self._on_drop = on_drop
+
+    def records(self) -> Iterator[Record]:
+        for cell in self.cells.values():
+            yield from cell.lines
+
+    def twins(self, record: Record) -> list[Record]:
+        """Today's records that are one node with this one. The first gives the node its name."""
+        twins = self._twins.get(record.key, ())
+        if len(twins) < 2:
+            return list(twins) or [record]
+        if record.key not in self._sorted_twins:
+            self._sorted_twins[record.key] = sorted(twins, key=lambda r: (len(r.name), r.name))
+        return self._sorted_twins[record.key]
+
+    def commit(
+        self,
+        change: Change,
+        *,
+        undoable: bool = True,
+        replaced: Mapping[Record, Definition] | None = None,
+    ) -> None:
+        """Apply a change. `replaced` holds definitions that it has replaced already."""
+        inverse = self._apply(change)
+        if undoable:
+            self._remember(replace(inverse, definitions=replaced) if replaced else inverse)
+
+    def _remember(self, inverse: Change) -> None:
+        self._undo.append(inverse)
+        forgets = self._redo or len(self._undo) > UNDO_DEPTH
+        del self._undo[:-UNDO_DEPTH], self._redo[:]
+        if forgets and self._retired:
+            self._drop_unreachable()
+
+    def step(self, *, back: bool) -> Change | None:
+        """Undo or redo. Gives the change that was applied, or None at the end of the history."""
+        source, target = (self._undo, self._redo) if back else (self._redo, self._undo)
+        if not source:
+            return None
+        change = source.pop()
+        target.append(self._apply(change))
+        return change
+
+    def redefine(self, definitions: Mapping[Record, Definition]) -> None:
+        for record, definition in definitions.items():
+            record.redefine(definition)
+        self._rekey(definitions)
+
+    def split(self, records: Iterable[Record]) -> None:
+        """Part the records from their twins, so that feeding one does not feed the other."""
+        merged = [record for record in records if record.key in self.interner.shared]
+        for record in merged:
+            record.requested = None
+        self._rekey(merged)
+
+    def _rekey(self, records: Iterable[Record]) -> None:
+        affected = self.interner.refresh(records)
+        if not affected:
+            return
+        self.unsent.update(dict.fromkeys(record for record in affected if record.active))
+        self._twins = {}
+        for record in self.records():
+            self._join_twins(record)
+        self._changed()
+
+    def _join_twins(self, record: Record) -> None:
+        if record.requested is not None:
+            self._twins.setdefault(record.key, {})[record] = None
+
+    def _changed(self) -> None:
+        self.version += 1
+        self._sorted_twins = {}
+        vars(self).pop("stale", None)
+
+    def _apply(self, change: Change) -> Change:
+        before = {name: self.cells.get(name) for name in change.cells}
+        definitions = {record: record.definition for record in change.definitions}
+        inverse = Change(change.title, before, definitions, tuple(self.cells))
+        arriving = [cell for cell in change.cells.values() if cell]
+        staying = {record for cell in arriving for record in cell.lines}
+        retired: list[Record] = []
+        for cell in filter(None, before.values()):
+            self.registry.release(cell.name, cell.claims)
+            retired += (record for record in cell.lines if record not in staying)
+        for record in retired:
+            self._retire(record)
+        for cell in arriving:
+            self._activate(cell)
+        cells = {**self.cells, **change.cells}
+        order = dict.fromkeys((*(change.order or ()), *cells))
+        self.cells = {name: cell for name in order if (cell := cells.get(name))}
+        self.redefine(change.definitions)
+        self._changed()
+        self._on_retire(retired)
+        return inverse
+
+    def _retire(self, record: Record) -> None:
+        record.active = False
+        self._retired.add(record)
+        self.unsent.pop(record, None)
+        if self.by_name.get(record.name) is record:
+            del self.by_name[record.name]
+        if record.requested is not None:
+            del self._twins[record.key][record]
+            if not self._twins[record.key]:
+                del self._twins[record.key]
+
+    def _activate(self, cell: Cell) -> None:
+        self.registry.hold(cell.name, cell.claims)
+        for resource, initializer in cell.initializers.items():
+            resource.initializer = initializer
+        for record, line in cell.lines.items():
+            record.cell, record.line = cell.name, line
+            if not record.active:
+                record.active = True
+                self.by_name[record.name] = record
+                self.unsent[record] = None
+                self._retired.discard(record)
+                self._join_twins(record)
+
+    def _drop_unreachable(self) -> None:
+        def needs(record: Record) -> list[Record]:
+            initializer = record.resource.initializer if record.resource else None
+            return [r for r in (*record.sources(), initializer) if r in self._retired and r]
+
+        roots = [record for change in self._undo for record in change.records()]
+        roots += (r for r in self._retired if any(c not in self._retired for c in r.consumers))
+        kept = postorder((record for record in roots if record in self._retired), needs)
+        self.discard(self._retired.difference(kept))
+
+    def discard(self, records: Iterable[Record]) -> None:
+        """Forget records that neither today's graph nor the history holds."""
+        dropped = set(records)
+        if not dropped:
+            return
+        self._retired -= dropped
+        self._changed()
+        for source in {source for record in dropped for source in record.sources()}:
+            source.consumers = [record for record in source.consumers if record not in dropped]
+        self.interner.forget({record.key for record in dropped})
+        self._on_drop(list(dropped))
+
+    def upstream(self, name: str) -> list[str]:
+        """The cells that this one is built on directly."""
+        owners = {record.cell for record in self.cells[name].uses}
+        return [other for other in owners if other and other != name and other in self.cells]
+
+    def built_on(self, names: Iterable[str]) -> set[str]:
+        """The named cells, and all that are built on them."""
+        users: dict[str, list[str]] = {}
+        for name in self.cells:
+            for source in self.upstream(name):
+                users.setdefault(source, []).append(name)
+        return set(postorder(names, lambda name: users.get(name, ())))
+
+    @cached_property
+    def stale(self) -> list[str]:
+        """Cells built on retired nodes, directly or through others, in the order to re-run them."""
+        direct = [
+            name
+            for name, cell in self.cells.items()
+            if cell.outdated or not all(record.active for record in cell.uses)
+        ]
+        stale = self.built_on(direct) if direct else set()
+        return [name for name in self.cells if name in stale]

@@ -1,0 +1,279 @@
+"""A cell while its code runs. Nothing that it builds is part of the graph until it is published."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from types import FrameType
+from typing import Any
+
+from tfnb._tf import ambient
+from tfnb._tf import draft as private
+from tfnb.build import resources
+from tfnb.build.cell import Cell
+from tfnb.build.claims import Claim, Claims, numbered
+from tfnb.build.draft import Draft
+from tfnb.build.matching import match, same_variable
+from tfnb.build.reading import Reading, variable_parts
+from tfnb.build.surroundings import Surroundings
+from tfnb.graph import kinds
+from tfnb.graph.fingerprint import content_of
+from tfnb.graph.record import Definition, Record, Resource
+
+LineFinder = Callable[[FrameType | None], int | None]
+
+
+class OpenCell:
+    def __init__(
+        self,
+        draft: Draft,
+        name: str,
+        previous: Cell | None,
+        hidden: Iterable[str],
+        find_line: LineFinder,
+    ) -> None:
+        self.draft = draft
+        self.name = name
+        self.previous = previous
+        self.replaces = previous.name if previous else name
+        self.surroundings = Surroundings(draft, self.replaces, hidden)
+        self.claims = Claims(
+            draft.ledger.registry, self.replaces, previous.claims if previous else ()
+        )
+        self.keras_seeds: list[tuple[str, int]] = []
+        self.ops: dict[str, Any] = {}  # by logical name
+        self.differentiated: list[Any] = []
+        self.lines: dict[Record, int | None] = {}  # the records so far
+        self.by_name: dict[str, Record] = {}
+        self.initializers: dict[Resource, Record] = {}
+        self.replaced: dict[Record, Definition] = {}  # earlier nodes that it changed, as they were
+        self.inherited: list[Record] = []  # built by a run that failed, and used again
+        self._find_line = find_line
+        self._unsettled: dict[str, int | None] = {}  # physical name to line
+        self._requested: dict[str, str] = {}
+        self._seeding = False
+        self._unmatched = {record.name: record for record in previous.lines} if previous else {}
+
+    def building(self, fallback_session: Any) -> AbstractContextManager[None]:
+        return ambient.building(
+            self.draft.graph,
+            layer_number=lambda name: int(self.claims.take(f"layer {name}", "", int)),
+            keras_seed=self._keras_seed,
+            op_seed=self._op_seed,
+            fallback_session=fallback_session,
+        )
+
+    def _keras_seed(self, drawn: int) -> int:
+        setting = repr((self.draft.graph.seed, ambient.eager_seed()))
+        earlier = self.previous.keras_seeds if self.previous else ()
+        index = len(self.keras_seeds)
+        if index < len(earlier) and earlier[index][0] == setting:
+            drawn = earlier[index][1]
+        self.keras_seeds.append((setting, drawn))
+        self.draft.generated_seeds[drawn] = setting
+        return drawn
+
+    def _op_seed(self, keep: bool) -> int:
+        self._seeding |= keep
+        return int(self.claims.take("op seed", "", int, keep))
+
+    def claim_name(self, requested: str, keep: bool = True) -> str:
+        name = str(self.claims.take("name", requested, numbered(requested), keep))
+        if name != requested:
+            self._requested[name] = requested
+        return name
+
+    def name_imported(self, physical: str) -> str:
+        # The importer has told the name apart from retired ones too, which the user cannot see.
+        stem = re.sub(r"_\d+$", "", physical)
+        retired = stem not in self.ops and self.draft.named(stem) is None
+        name = stem if retired and self.draft.graph.has_physical(stem) else physical
+        self.claims.keep(Claim("name", "", name))
+        return name
+
+    def created(self, op: Any, physical: str) -> None:
+        self.ops[op.name] = op
+        self._unsettled[physical] = self._find_line(sys._getframe(4))
+        self.draft.flow_contexts.note(op)
+        if self._seeding and op.type in kinds.RANDOM:
+            self.draft.generated_seeds[physical] = ""
+            self._seeding = False
+
+    def settle(self, *also: Any) -> None:
+        """Turn the ops built so far into records, which can run though they are not published."""
+        draft = self.draft
+        if not (self._unsettled or also or draft.graph.changed):
+            return
+        with draft.lock:
+            self.surroundings.residue()  # notes the new variables
+            reading = Reading(draft)
+            for physical in (*self._unsettled, *map(private.physical_of, also)):
+                reading.add(physical)
+            reading.wire()
+            amendments = self._read_amendments(reading)
+            new = self._name_and_locate(reading)
+            groups = {r: c for r in new if (c := private.flow_context(draft.op(r))) is not None}
+            self._allow_merging(new, groups)
+            pairs = self.admit(new, self._find_initializers(new), groups)
+            self._bind(new, pairs)
+            self._amend(amendments, pairs)
+            self._unsettled = {}
+
+    def _read_amendments(self, reading: Reading) -> dict[Record, Definition]:
+        draft = self.draft
+        changed = self.take_changed()
+        if draft.amended:  # also by a cell that then failed or was undone
+            sources = {source for r in reading.records.values() for source in r.sources()}
+            changed |= draft.amended & sources
+        amendments = {record: reading.amendment(record) for record in changed}
+        reading.wire()
+        return amendments
+
+    def take_changed(self) -> set[Record]:
+        draft = self.draft
+        names = map(private.physical_of, draft.graph.changed)
+        changed = {draft.record_of[name] for name in names if name in draft.record_of}
+        draft.graph.changed.clear()
+        draft.amended |= changed
+        return changed
+
+    def _name_and_locate(self, reading: Reading) -> list[Record]:
+        new = list(reading.records.values())
+        for physical, record in reading.records.items():
+            record.line = self._unsettled.get(physical)
+            if physical not in self._unsettled:
+                self.inherited.append(record)
+                if record.name in self.ops or self.draft.named(record.name):
+                    record.name = self.claim_name(record.name)
+                    private.rename(self.draft.op(record), record.name)
+                self.claims.keep(Claim("name", "", record.name))
+        names = {record.name: record for record in new}
+        by_name = self.draft.ledger.by_name
+        reading.colocate(
+            lambda name: names.get(name) or self.by_name.get(name) or by_name.get(name)
+        )
+        return new
+
+    def _allow_merging(self, new: list[Record], groups: Mapping[Record, Any]) -> None:
+        mergeable = {r.name: r for r in new if kinds.is_mergeable(r.op) and r not in groups}
+        # Parents first: the constant add_1/y was asked for as add/y, since add_1 was as add.
+        for name in sorted(mergeable, key=len):
+            requested = self._requested.get(name, name)
+            scope, _, leaf = requested.rpartition("/")
+            if scope in mergeable:
+                requested = f"{mergeable[scope].requested}/{leaf}"
+            mergeable[name].requested = requested
+
+    def _find_initializers(self, new: list[Record]) -> dict[Record, Record]:
+        resources.attach_resources(new)
+        found = resources.find_initializers(new, guess=False)
+        by_physical = {record.physical: record for record in new}
+        for record in new:
+            known = self.draft.variables.get(record.physical or "")
+            if known and known[0].initializer is not None:
+                initializer = by_physical.get(private.physical_of(known[0].initializer))
+                found.update({record: initializer} if initializer else {})
+        return found
+
+    def admit(
+        self,
+        new: list[Record],
+        initializers: Mapping[Record, Record],
+        groups: Mapping[Record, Any],
+    ) -> dict[Record, Record]:
+        """Make the records this cell's. Gives those for which the previous version's stand in."""
+        holders = [record for record in new if record.resource]
+        prints = resources.InitializerPrints(self.draft.generated_seeds)
+        for record in holders:
+            if record.resource and record in initializers and not record.resource.fingerprint:
+                record.resource.fingerprint = prints.of(initializers[record])
+        pairs = match(new, self._unmatched, groups)
+        self._share_resources(holders, pairs)
+        for record in new:
+            kept = pairs.get(record, record)
+            self.lines[kept] = record.line
+            self.by_name[kept.name] = kept
+            if kept is not record:
+                del self._unmatched[kept.name]
+                continue
+            if pairs:
+                record.inputs = tuple((pairs.get(s, s), port) for s, port in record.inputs)
+                record.controls = tuple(pairs.get(s, s) for s in record.controls)
+                record.colocated = tuple(pairs.get(s, s) for s in record.colocated)
+            record.cell = self.name
+            record.link()
+            if record.requested is not None:
+                self.draft.ledger.interner.intern(record)
+        for record in holders:
+            handle = pairs.get(record, record)
+            if record in initializers and handle.resource and handle.resource.handle is handle:
+                initializer = pairs.get(initializers[record], initializers[record])
+                self.initializers[handle.resource] = initializer
+                handle.resource.initializer = handle.resource.initializer or initializer
+        return pairs
+
+    def _share_resources(self, holders: list[Record], pairs: Mapping[Record, Record]) -> None:
+        shared, ours = self.draft.shared_resources, set(self.lines)
+        for record in holders:
+            old, key = self._unmatched.get(record.name), resources.sharing_key(record)
+            if record not in pairs and record.resource and old and same_variable(record, old):
+                record.resource.heir_of = old.resource
+            owner = shared.get(key) if key else None
+            if owner and (owner in ours or (owner.active and owner.cell != self.replaces)):
+                record.resource = owner.resource
+            elif key:
+                shared[key] = pairs.get(record, record)
+                ours.add(shared[key])
+
+    def _bind(self, new: list[Record], pairs: Mapping[Record, Record]) -> None:
+        """Leave one op for each record, with every other op of that record standing for it."""
+        draft = self.draft
+        reconnect = [record for record in new if pairs and record not in pairs]
+        for record in new:
+            assert record.physical is not None
+            kept = draft.record_of[record.physical] = pairs.get(record, record)
+            if kept is record:
+                continue
+            spare, canonical = record.physical, kept.physical
+            if canonical is None or kept in draft.imported:
+                # An op from a file lacks what Python attaches for gradients, so the new one wins.
+                spare, canonical = canonical or "", record.physical
+                kept.physical = canonical
+                draft.imported.discard(kept)
+                reconnect += (kept, *(user for user in kept.consumers if user.physical))
+            if spare:
+                draft.free(spare, kept)
+                private.forward(draft.graph.op(spare), draft.graph.op(canonical))
+        for record in reconnect:
+            draft.connect_inputs(record)
+
+    def _amend(
+        self, amendments: Mapping[Record, Definition], pairs: Mapping[Record, Record]
+    ) -> None:
+        changes = {}
+        for record, found in amendments.items():
+            inputs = tuple((pairs.get(source, source), port) for source, port in found.inputs)
+            controls = tuple(pairs.get(source, source) for source in found.controls)
+            before = (content_of(record), record.inputs, set(record.controls))
+            if (found.content, inputs, set(controls)) != before:
+                self.replaced.setdefault(record, record.definition)
+                changes[record] = found._replace(inputs=inputs, controls=controls)
+        self.draft.ledger.redefine(changes)
+
+    def parts_of(self, handle: Record) -> list[Record]:
+        """The records that come with a variable or table."""
+        known = self.draft.variables.get(handle.physical or "")
+        names = map(private.physical_of, variable_parts(known[0])) if known else ()
+        parts = [self.draft.record_of.get(name) for name in names]
+        parts.append(handle.resource.initializer if handle.resource else None)
+        parts += (r for r in handle.consumers if r.name.startswith(handle.name + "/"))
+        return [part for part in parts if part]
+
+    def abandon(self) -> None:
+        """Leave the graph and the buffer as they were before the cell."""
+        draft = self.draft
+        self.surroundings.residue()
+        self.take_changed()
+        draft.ledger.redefine(self.replaced)
+        kept = self.previous.lines if self.previous else {}
+        draft.ledger.discard([record for record in self.lines if record not in kept])

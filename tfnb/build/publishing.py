@@ -1,0 +1,198 @@
+"""An open cell becomes part of the graph, in one change that can be undone."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfnb._tf import draft as private
+from tfnb.build.cell import Cell, Residue
+from tfnb.build.claims import Claim
+from tfnb.build.ledger import Change, Ledger
+from tfnb.build.open_cell import OpenCell
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Record
+from tfnb.graph.table import listing
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one run of a cell did to the graph."""
+
+    cell: Cell
+    added: list[Record]
+    changed: list[Record]  # new versions of names that it had before
+    retired: list[Record]  # names that it no longer has
+    restarted: list[Record]  # variables that lost their values
+    notices: list[str]
+
+
+def publish(open_cell: OpenCell, source: str | None) -> Outcome:
+    open_cell.settle()
+    draft, ledger, previous = open_cell.draft, open_cell.draft.ledger, open_cell.previous
+    residue = open_cell.surroundings.residue()
+    guests = _guests(open_cell)
+    adopted = _adopted(open_cell)
+    lines = {record: record.line for record in adopted} | open_cell.lines
+    given_away = {record.name for records in guests.values() for record in records}
+    lines = {record: line for record, line in lines.items() if record.name not in given_away}
+    claims = [claim for claim in open_cell.claims.taken if claim.value not in given_away]
+    keras_seeds = tuple(open_cell.keras_seeds)
+    initializers = dict(open_cell.initializers)
+    for record in adopted:
+        if record.resource and record.resource.initializer:
+            initializers[record.resource] = record.resource.initializer
+    if adopted and previous:
+        # What a layer's first call drew and named is needed again after a restart.
+        claims += (c for c in previous.claims if open_cell.claims.is_free(c.kind, c.value))
+        keras_seeds += previous.keras_seeds[len(keras_seeds) :]
+    ops = (private.physical_of(op) for op in open_cell.differentiated if op.graph is draft.graph)
+    differentiates = frozenset(filter(None, map(draft.record_of.get, ops)))
+    cell = Cell(
+        name=open_cell.name,
+        lines=lines,
+        source=source,
+        uses=frozenset(used_by(lines, differentiates)),
+        differentiates=differentiates,
+        initializers=initializers,
+        claims=(*claims, *name_claims(adopted)),
+        keras_seeds=keras_seeds,
+        residue=_with_variables(open_cell, residue, [*adopted, *open_cell.inherited]),
+    )
+    cells: dict[str, Cell | None] = {open_cell.replaces: None, cell.name: cell}
+    cells.update({name: _hosting(ledger.cells[name], records) for name, records in guests.items()})
+    before = previous.lines if previous else {}
+    outcome = _outcome(open_cell, cell, before)
+    altered = lines.keys() != before.keys() or bool(open_cell.replaced)
+    order = _order(open_cell, cell)
+    ledger.commit(
+        Change(f"cell {cell.name!r}", cells, order=order),
+        undoable=altered or open_cell.replaces != cell.name,
+        replaced=open_cell.replaced,
+    )
+    if previous is None:
+        ledger.registry.first_free.update(open_cell.claims.first_free)
+    return outcome
+
+
+def used_by(records: Mapping[Record, Any], also: Iterable[Record] = ()) -> set[Record]:
+    """The outside records that these are built on."""
+    used = set(also)
+    for record in records:
+        used.update(record.sources())
+    return used.difference(records)
+
+
+def name_claims(records: Iterable[Record]) -> list[Claim]:
+    """Holds on the names, and scopes, of records that no code has asked a name for."""
+    names = {record.name for record in records}
+    scopes = {name.rpartition("/")[0] for name in names}
+    names.update(postorder(scopes, lambda scope: [scope.rpartition("/")[0]]))
+    return [Claim("name", "", name) for name in sorted(names) if name]
+
+
+def _guests(open_cell: OpenCell) -> dict[str, list[Record]]:
+    """New inputs of earlier ops, such as a loop's accumulators. They join those ops' cells."""
+    guests: dict[str, list[Record]] = {}
+    for record, before in open_cell.replaced.items():
+        if record.active and record.cell and record.cell != open_cell.replaces:
+            old = {source for source, _ in before.inputs}
+            roots = (source for source in record.sources() if not (source.active or source in old))
+            found = postorder(roots, lambda guest: [s for s in guest.sources() if not s.active])
+            guests.setdefault(record.cell, []).extend(found)
+    return guests
+
+
+def _hosting(cell: Cell, guests: list[Record]) -> Cell:
+    lines = {**cell.lines, **dict.fromkeys(guests)}
+    claims = (*cell.claims, *(Claim("name", "", guest.name) for guest in guests))
+    return replace(cell, lines=lines, claims=claims, uses=cell.uses | used_by(lines))
+
+
+def _adopted(open_cell: OpenCell) -> list[Record]:
+    """Records of an earlier version that this one uses without building them.
+
+    A Keras layer or an optimizer from another cell makes its variables on the first call only.
+    """
+    by_name = open_cell.draft.ledger.by_name
+
+    def adoptable(records: Iterable[Record]) -> list[Record]:
+        return [
+            record
+            for record in records
+            if record.cell == open_cell.replaces
+            and record.name not in open_cell.by_name
+            and by_name.get(record.name, record).cell == open_cell.replaces
+        ]
+
+    def companions(record: Record) -> list[Record]:
+        parts = open_cell.parts_of(record) if record.resource else ()
+        return adoptable([*record.sources(), *parts])
+
+    roots = adoptable(source for record in open_cell.lines for source in record.sources())
+    found = {record.name: record for record in postorder(roots, companions)}
+    return list(found.values())
+
+
+def _with_variables(open_cell: OpenCell, residue: Residue, records: list[Record]) -> Residue:
+    """Put variables that were built by an earlier run back into their collections."""
+    again: dict[Any, list[Any]] = {}
+    for record in records:
+        variable, keys = open_cell.draft.variables.get(record.physical or "", (None, []))
+        for key in keys:
+            again.setdefault(key, []).append(variable)
+    added = {key: [*again.pop(key, ()), *items] for key, items in residue.added.items()}
+    return residue._replace(added=added | again)
+
+
+def _order(open_cell: OpenCell, cell: Cell) -> tuple[str, ...] | None:
+    if open_cell.previous is None:
+        return None
+    ledger = open_cell.draft.ledger
+    names = list(ledger.cells)
+    later = set(names[names.index(open_cell.replaces) + 1 :])
+    seen = later - open_cell.surroundings.hidden
+    order = in_order(ledger, open_cell.replaces, seen | {record.cell for record in cell.uses})
+    return tuple(cell.name if name == open_cell.replaces else name for name in order)
+
+
+def in_order(ledger: Ledger, name: str, sources: set[str | None]) -> tuple[str, ...]:
+    """Today's order, with the cells in `sources`, and what they use, moved before `name`."""
+    names = list(ledger.cells)
+    index = names.index(name)
+    later = names[index + 1 :]
+    needed = set(postorder((other for other in later if other in sources), ledger.upstream))
+    return (
+        *names[:index],
+        *(other for other in later if other in needed),
+        name,
+        *(other for other in later if other not in needed),
+    )
+
+
+def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> Outcome:
+    old = {record.name: record for record in before if record not in cell.lines}
+    new = [record for record in cell.lines if record not in before]
+    changed = [record for record in new if record.name in old]
+    names = {record.name for record in changed}
+    restarted = [
+        r for r in changed if r.resource and not r.resource.heir_of and old[r.name].resource
+    ]
+    notices = []
+    if missed := open_cell.surroundings.missed:
+        unrelated = open_cell.surroundings.hidden - open_cell.draft.ledger.built_on(
+            [open_cell.replaces]
+        )
+        notices = [
+            f"The collection {key!r} leaves out the later cells {listing(sorted(cells & unrelated))}."
+            " To include them, read it in a new cell."
+            for key, cells in missed.items()
+            if cells & unrelated
+        ]
+    return Outcome(
+        cell,
+        [record for record in new if record.name not in old],
+        changed,
+        [record for name, record in old.items() if name not in names],
+        restarted,
+        notices,
+    )

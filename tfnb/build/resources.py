@@ -1,0 +1,104 @@
+"""Variables, tables and queues among new records: who initializes each, and with what."""
+
+from collections.abc import Iterable, Mapping
+
+import tensorflow as tf
+
+from tfnb.graph import kinds
+from tfnb.graph.fingerprint import content, digest
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Record, Resource
+
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's "a new resource each time"
+_RESTORES = ("Restore", "RestoreV2", "RestoreSlice")
+
+
+def shared_name(record: Record) -> str:
+    attrs = record.proto.attr
+    name: str = attrs["shared_name"].s.decode() if "shared_name" in attrs else ""
+    return name or (record.name if record.op in kinds.VARIABLES else "")
+
+
+def sharing_key(record: Record) -> tuple[bytes, str] | None:
+    """Nodes that agree in this are one resource."""
+    name, attrs = shared_name(record), record.proto.attr
+    container = attrs["container"].s if "container" in attrs else b""
+    return (container, name) if name else None
+
+
+def attach_resources(records: Iterable[Record]) -> list[Record]:
+    """Give a new resource to each record that holds state, and return those records."""
+    holders = [r for r in records if kinds.holds_state(r.op) and shared_name(r) != _ANONYMOUS]
+    for record in holders:
+        record.resource = Resource(shared_name(record), record)
+    return holders
+
+
+def find_initializers(records: Iterable[Record], *, guess: bool) -> dict[Record, Record]:
+    """Each handle's initializer. With `guess`, an assignment of any name may be one."""
+    found: dict[Record, Record] = {}
+    guesses: dict[Record, Record] = {}
+    for record in records:
+        if record.op in kinds.ASSIGNS and record.inputs:
+            handle = record.inputs[0][0]
+            if record.name == f"{handle.name}/Assign":
+                found[handle] = record
+            elif guess and handle not in guesses and _is_self_contained(record):
+                guesses[handle] = record
+        elif record.op in kinds.TABLE_INITIALIZERS and record.inputs:
+            handle = record.inputs[0][0]
+            if handle.op in kinds.STATIC_TABLES:
+                found.setdefault(handle, record)
+    return guesses | found
+
+
+def _is_self_contained(assign: Record) -> bool:
+    def opaque(record: Record) -> bool:
+        return record.op in kinds.PLACEHOLDERS or record.op in _RESTORES or bool(record.resource)
+
+    values = (source for source, _ in assign.inputs[1:])
+    cone = postorder(values, lambda record: [] if opaque(record) else record.sources())
+    return not any(map(opaque, cone))
+
+
+class InitializerPrints:
+    """Fingerprints of initializers by structure. Names, devices and generated seeds do not count:
+    an edit elsewhere in the cell can shift them all, and must not cost the user trained weights.
+    """
+
+    def __init__(self, generated_seeds: Mapping[str | int, str]) -> None:
+        self._seeds = generated_seeds
+        self._known: dict[Record, bytes] = {}
+
+    def of(self, initializer: Record) -> str:
+        ports = initializer.inputs[1:]
+        for record in postorder((source for source, _ in ports), self._unknown_sources):
+            if record not in self._known:
+                self._known[record] = self._print(record)
+        return digest([content(initializer.proto, ("device",)), *self._ports(ports)]).hex()
+
+    def _unknown_sources(self, record: Record) -> list[Record]:
+        return [source for source, _ in record.inputs if source not in self._known]
+
+    def _ports(self, ports: Iterable[tuple[Record, int]]) -> list[bytes]:
+        return [self._known.get(source, b"") + b"%d" % port for source, port in ports]
+
+    def _print(self, record: Record) -> bytes:
+        without: tuple[str, ...] = ("device", "frame_name")
+        extra = ""
+        if record.resource:
+            extra = record.name + record.resource.fingerprint
+        elif record.op in kinds.PLACEHOLDERS:
+            extra = record.name
+        elif record.physical in self._seeds:
+            without += ("seed2",)
+        elif (seed := self._keras_seed(record)) in self._seeds:
+            without, extra = (*without, "value"), self._seeds[seed]
+        return digest([content(record.proto, without), extra.encode(), *self._ports(record.inputs)])
+
+    def _keras_seed(self, record: Record) -> int:
+        if record.op == "Const" and record.outputs and self._seeds:
+            dtype, shape = record.outputs[0]
+            if "int" in dtype and shape in ((), (2,)):
+                return int(tf.make_ndarray(record.proto.attr["value"].tensor).flat[0]) or -1
+        return -1

@@ -1,0 +1,67 @@
+"""Change one input of a node."""
+
+from dataclasses import replace
+
+import tensorflow as tf
+
+from tfnb._tf import draft as private
+from tfnb.build.cell import Cell
+from tfnb.build.draft import Draft
+from tfnb.build.ledger import Change
+from tfnb.build.publishing import in_order, used_by
+from tfnb.errors import GraphError
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Port, Record, downstream
+
+
+def rewire(draft: Draft, consumer: Record, index: int, port: Port) -> None:
+    ledger, (source, output) = draft.ledger, port
+    _check(draft, consumer, index, port)
+    try:
+        private.set_input(draft.op(consumer), index, draft.op(source).outputs[output])
+    except (tf.errors.InvalidArgumentError, ValueError) as error:
+        reason = private.unversioned(str(getattr(error, "message", error)))
+        raise GraphError(f"{consumer.describe()} cannot take {source.name!r}: {reason}") from None
+    inputs = (*consumer.inputs[:index], port, *consumer.inputs[index + 1 :])
+    before = consumer.definition
+    affected = set(downstream([consumer]))
+    cells: dict[str, Cell] = {
+        name: replace(cell, outdated=True)
+        for name, cell in ledger.cells.items()
+        if not affected.isdisjoint(cell.differentiates)
+    }
+    ledger.redefine({consumer: before._replace(inputs=inputs, written=None)})
+    home = cells.get(consumer.cell or "") or ledger.cells[consumer.cell or ""]
+    cells[home.name] = replace(home, uses=frozenset(used_by(home.lines, home.differentiates)))
+    order = in_order(ledger, home.name, {source.cell})
+    change = Change(f"the rewiring of {consumer.name!r}", cells, order=order)
+    ledger.commit(change, replaced={consumer: before})
+
+
+def _check(draft: Draft, consumer: Record, index: int, port: Port) -> None:
+    source, output = port
+    for record in (consumer, source):
+        if not record.active:
+            raise GraphError(f"{record.describe()} is retired. Use the node that replaced it.")
+    if not isinstance(index, int) or not 0 <= index < len(consumer.inputs):
+        raise GraphError(
+            f"{consumer.describe()} has {len(consumer.inputs)} inputs, so none has index {index!r}."
+        )
+    old_source, old_output = consumer.inputs[index]
+    old = draft.current_outputs(old_source)[old_output]
+    new = draft.current_outputs(source)[output]
+    where = f"Input {index} of {consumer.describe()} is {old}, but {source.name!r} is {new}."
+    if old.dtype != new.dtype:
+        raise GraphError(f"{where} Cast it to the same dtype first.")
+    if not tf.TensorShape(old.shape).is_compatible_with(new.shape):
+        raise GraphError(
+            f"{where} Later nodes were built for the old shape: edit the cell instead."
+        )
+
+    def forward_sources(record: Record) -> list[Record]:
+        return [s for s in record.sources() if not s.op.endswith("NextIteration")]
+
+    if consumer in postorder([source], forward_sources):
+        raise GraphError(
+            f"That would make a cycle: {source.describe()} depends on {consumer.describe()}."
+        )

@@ -1,0 +1,91 @@
+"""Digests of what a node computes, blind to what differs between two runs of the same code."""
+
+import hashlib
+import re
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf import callbacks
+from tfnb.graph.kinds import PY_FUNCS
+from tfnb.graph.record import Record
+
+_UUID = re.compile(rb"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+# Colocation names other nodes, and is compared as an edge. The others are only labels.
+_IGNORED = frozenset({"_class", "_has_manual_control_dependencies", "_user_specified_name"})
+_DEEPEST_CLOSURE = 8
+
+
+def digest(parts: Iterable[bytes]) -> bytes:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(len(part).to_bytes(8))
+        hasher.update(part)
+    return hasher.digest()[:16]
+
+
+def content_of(record: Record) -> bytes:
+    if record.content is None:
+        record.content = content(record.proto)
+    return record.content
+
+
+def content(proto: Any, without: tuple[str, ...] = ()) -> bytes:
+    """A digest of a NodeDef's op, device and attributes, but for any named in `without`."""
+    op, attrs = proto.op, proto.attr
+    parts = [op.encode(), b"" if "device" in without else proto.device.encode()]
+    for name in sorted(attrs):
+        if name not in _IGNORED and name not in without:
+            parts += (name.encode(), _attribute(op, name, attrs[name]))
+    return digest(parts)
+
+
+def _attribute(op: str, name: str, value: Any) -> bytes:
+    if name == "shared_name":
+        return _UUID.sub(b"", value.s)
+    if name == "metadata" and "Dataset" in op:  # holds a process-wide counter
+        return b""
+    if name == "token" and op in PY_FUNCS:
+        return _python(callbacks.py_func(value.s.decode()) or value.s)
+    if name == "_gradient_op_type" and value.s.startswith(b"CustomGradient"):
+        return _python(callbacks.custom_gradient(value.s.decode()) or value.s)
+    serialized: bytes = value.SerializeToString(deterministic=True)
+    return serialized
+
+
+def _python(thing: Any, depth: int = 0) -> bytes:
+    """A function by its code and closure. What cannot be compared counts as changed."""
+    parts: Iterable[Any]
+    if thing is None or isinstance(thing, str | bytes | int | float | tf.DType | tf.TensorSpec):
+        return repr(thing).encode()
+    if isinstance(thing, tf.Tensor | tf.Variable) and hasattr(thing, "graph"):
+        return str(getattr(thing, "name", id(thing))).encode()
+    if isinstance(thing, np.ndarray):
+        parts = (thing.dtype.str, thing.shape, thing.tobytes())
+    elif isinstance(thing, types.CodeType):
+        parts = (thing.co_code, thing.co_consts, thing.co_names)
+    elif isinstance(thing, types.FunctionType):
+        cells = tuple(_cell_value(cell) for cell in thing.__closure__ or ())
+        parts = (thing.__code__, thing.__defaults__, cells, id(thing.__globals__))
+    elif isinstance(thing, tuple) or (isinstance(thing, list) and _all_tensors(thing)):
+        parts = thing
+    else:
+        parts = (id(thing),)
+    if depth > _DEEPEST_CLOSURE:
+        parts = (id(thing),)
+    return digest(_python(part, depth + 1) for part in parts)
+
+
+def _all_tensors(items: list[Any]) -> bool:
+    # Any other list may be one that the function appends to, so its identity matters.
+    return bool(items) and all(isinstance(item, tf.Tensor | tf.Variable) for item in items)
+
+
+def _cell_value(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return None

@@ -1,0 +1,139 @@
+"""A session's functions, interned by content: generated names differ from run to run."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from tfnb.graph.fingerprint import content, digest
+from tfnb.graph.kinds import calls_functions
+from tfnb.graph.order import postorder
+
+_COUNTERS = re.compile(r"_\d+|(?<=^_make_dataset).*")
+
+
+class Library:
+    def __init__(self) -> None:
+        self.functions: dict[str, Any] = {}
+        self.gradients: dict[str, str] = {}
+        self._by_content: dict[bytes, str] = {}
+
+    def adopt(
+        self,
+        proto: Any,
+        lookup: Callable[[str], Any | None],
+        gradient_of: Callable[[str], str | None],
+        known: dict[str, str],
+    ) -> None:
+        """Intern the functions that a NodeDef calls, and point it at this library's names.
+
+        `lookup` and `gradient_of` describe its own library; `known` remembers the renaming.
+        """
+
+        def new(names: Iterable[str | None]) -> list[str]:
+            return [name for name in names if name and name not in known and lookup(name)]
+
+        def callees(name: str) -> list[str]:
+            return new([*_callees(lookup(name)), gradient_of(name)])
+
+        for name in postorder(new(called_by(proto)), callees):
+            known[name] = self._intern(
+                renamed_function(lookup(name), name, lambda callee: known.get(callee, callee)),
+                known.get(gradient_of(name) or ""),
+            )
+        rename_calls(proto, lambda callee: known.get(callee, callee))
+
+    def _intern(self, function: Any, gradient: str | None) -> str:
+        key = digest([_function_content(function), (gradient or "").encode()])
+        if key not in self._by_content:
+            name = wanted = function.signature.name
+            number = 0
+            while name in self.functions:
+                number += 1
+                name = f"{wanted}_{number}"
+            function.signature.name = self._by_content[key] = name
+            self.functions[name] = function
+            if gradient:
+                self.gradients[name] = gradient
+        return self._by_content[key]
+
+    def used_by(self, protos: Iterable[Any]) -> list[str]:
+        """The functions that the NodeDefs call, directly or not, callees first."""
+
+        def held(names: Iterable[str | None]) -> list[str]:
+            return [name for name in names if name is not None and name in self.functions]
+
+        if not self.functions:
+            return []
+        roots = held(name for proto in protos for name in called_by(proto))
+        return postorder(
+            roots, lambda name: held([*_callees(self.functions[name]), self.gradients.get(name)])
+        )
+
+    def ops_inside(self, proto: Any) -> set[str]:
+        """The op types in every function that the NodeDef calls."""
+        bodies = (self.functions[name].node_def for name in self.used_by([proto]))
+        return {node.op for body in bodies for node in body}
+
+
+def _function_attrs(proto: Any) -> Iterator[Any]:
+    for value in proto.attr.values():
+        if value.HasField("func"):
+            yield value.func
+        elif value.HasField("list"):
+            yield from value.list.func
+
+
+def called_by(proto: Any) -> list[str]:
+    """Names that may be functions. An old graph calls one by using its name as the op."""
+    if not calls_functions(proto.op):
+        return []
+    return [proto.op, *(function.name for function in _function_attrs(proto))]
+
+
+def rename_calls(proto: Any, rename: Callable[[str], str]) -> None:
+    if calls_functions(proto.op):
+        proto.op = rename(proto.op)
+        for function in _function_attrs(proto):
+            function.name = rename(function.name)
+
+
+def renamed_function(function: Any, name: str, rename: Callable[[str], str]) -> Any:
+    copy = type(function)()
+    copy.CopyFrom(function)
+    copy.signature.name = name
+    for node in copy.node_def:
+        rename_calls(node, rename)
+    return copy
+
+
+def _callees(function: Any) -> list[str]:
+    return [name for node in function.node_def for name in called_by(node)]
+
+
+def _function_content(function: Any) -> bytes:
+    """Arguments and nodes count by position, since captures are named after counters."""
+    signature = function.signature
+    names = [arg.name for arg in signature.input_arg] + [node.name for node in function.node_def]
+    position = {name: str(index) for index, name in enumerate(names)}
+
+    def edge(text: str) -> str:
+        name, _, output = text.lstrip("^").partition(":")
+        return f"{position.get(name, name)}:{output}"
+
+    facts: list[Any] = [
+        _COUNTERS.sub("", signature.name),
+        signature.is_stateful,
+        [(arg.type, arg.type_attr) for arg in (*signature.input_arg, *signature.output_arg)],
+        [edge(function.ret.get(arg.name, "")) for arg in signature.output_arg],
+        sorted(map(edge, function.control_ret.values())),
+        sorted(
+            (name, value.SerializeToString(deterministic=True))
+            for name, value in function.attr.items()
+            if not name.endswith("_function_name")
+        ),
+    ]
+    for node in function.node_def:
+        data = [edge(text) for text in node.input if not text.startswith("^")]
+        controls = sorted(edge(text) for text in node.input if text.startswith("^"))
+        facts.append((content(node), data, controls))
+    return digest([repr(facts).encode()])

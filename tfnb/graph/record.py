@@ -1,0 +1,117 @@
+"""One version of one node in a session. An edit makes a new record and retires the old one."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tfnb.graph.order import postorder
+from tfnb.graph.snapshot import Output, describe
+
+Port = tuple["Record", int]
+new_key = itertools.count(1).__next__
+
+
+class Resource:
+    """The identity of a variable, table, queue or iterator. Its state goes with this object."""
+
+    def __init__(self, name: str, handle: "Record") -> None:
+        self.name = name  # the shared_name that was asked for
+        self.handle = handle
+        self.initializer: Record | None = None
+        self.fingerprint = ""  # of the initializer
+        self.heir_of: Resource | None = None  # the same variable on another device
+
+
+class Definition(NamedTuple):
+    """The part of a record that a rewire, or a gradient that rewrites its forward op, replaces."""
+
+    proto: Any
+    content: bytes | None
+    inputs: tuple[Port, ...]
+    controls: tuple["Record", ...]
+    outputs: tuple[Output, ...] | None
+    written: "Definition | None"
+
+
+class Record:
+    __slots__ = (
+        *("name", "op", "proto", "content", "inputs", "controls", "colocated", "outputs"),
+        *("written", "requested", "cell", "line", "key", "resource", "consumers", "active"),
+        "physical",
+    )
+
+    def __init__(self, name: str, proto: Any, cell: str | None = None, line: int | None = None):
+        self.name = name
+        self.op: str = proto.op
+        self.proto = proto  # a NodeDef, read for its op, device and attributes only
+        self.content: bytes | None = None  # a digest of those, made when first needed
+        self.inputs: tuple[Port, ...] = ()
+        self.controls: tuple[Record, ...] = ()
+        self.colocated: tuple[Record, ...] = ()
+        self.outputs: tuple[Output, ...] | None = None
+        self.written: Definition | None = None  # what its cell built, if a later cell changed it
+        self.requested: str | None = None  # the name asked for; None if it may not merge
+        self.cell = cell
+        self.line = line
+        self.key = new_key()  # records with one key are one node of the live graph
+        self.resource: Resource | None = None
+        self.consumers: list[Record] = []
+        self.active = False
+        self.physical: str | None = None  # its op's name in the draft
+
+    @property
+    def definition(self) -> Definition:
+        return Definition(
+            self.proto, self.content, self.inputs, self.controls, self.outputs, self.written
+        )
+
+    def redefine(self, definition: Definition) -> None:
+        self.unlink()
+        self.proto, self.content, self.inputs, self.controls, self.outputs, self.written = (
+            definition
+        )
+        self.op = self.proto.op
+        self.link()
+
+    def sources(self) -> list["Record"]:
+        return [source for source, _ in self.inputs] + list(self.controls)
+
+    def link(self) -> None:
+        for source in self.sources():
+            source.consumers.append(self)
+
+    def unlink(self) -> None:
+        for source in self.sources():
+            source.consumers.remove(self)
+
+    def describe(self) -> str:
+        return describe(self.name, self.op, self.cell, self.line)
+
+    def __repr__(self) -> str:
+        return f"<Record {self.describe()}>"
+
+
+def closure(records: Iterable[Record]) -> list[Record]:
+    """The records and all that they need, sources first."""
+    return postorder(records, Record.sources)
+
+
+def downstream(records: Iterable[Record]) -> list[Record]:
+    """The records and all that need them, sources first."""
+    return postorder(records, lambda record: record.consumers)[::-1]
+
+
+def needed(fetches: Iterable[Port], targets: Iterable[Record], fed: Iterable[Port]) -> list[Record]:
+    """What a run executes, sources first: as `closure`, but stopping at fed tensors."""
+    cut = {(record.key, port) for record, port in fed}
+    # TensorFlow moves a fed placeholder's control edges to the feed.
+    replaced = {record.key for record, _ in fed if record.op.startswith("Placeholder")}
+
+    def upstream(ports: Iterable[Port], controls: Iterable[Record]) -> Iterator[Record]:
+        yield from (source for source, port in ports if (source.key, port) not in cut)
+        yield from (source for source in controls if source.key not in replaced)
+
+    roots = upstream(fetches, targets)
+    if not cut:
+        return closure(roots)
+    return postorder(roots, lambda record: upstream(record.inputs, record.controls))

@@ -1,0 +1,1 @@
+"""The live graph, its runs and its state."""

@@ -1,0 +1,54 @@
+"""TensorFlow's run errors, retold briefly and with the node's cell and line."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf.draft import unversioned
+from tfnb.errors import FeedError
+from tfnb.graph.record import Record
+from tfnb.graph.table import listing
+from tfnb.runtime.live import LiveGraph
+
+_NODE = re.compile(r"\{\{(?:node|colocation_node) ([^}]+)\}\}")
+_NOISE = re.compile(
+    r"\s*\[\[.*?\]\]|\{\{function_node [^}]+\}\} ?|\n?Colocation Debug Info.*", re.S
+)
+
+
+def retold(error: tf.errors.OpError, live: LiveGraph) -> tf.errors.OpError:
+    """The same class of error, since training loops catch `OutOfRangeError`."""
+    records = (_nearest(live, name) for name in _NODE.findall(error.message))
+    culprit = next(filter(None, records), None)
+    message = unversioned(_NODE.sub(r"\1", _NOISE.sub("", error.message))).strip()
+    if culprit:
+        message = f"{culprit.describe()} failed: {message}"
+    return _brief(type(error)(None, None, message))
+
+
+def interruption(report: str) -> KeyboardInterrupt:
+    stop: KeyboardInterrupt = _brief(KeyboardInterrupt(f"The run was stopped. {report}"))
+    return stop
+
+
+def _brief(error: Any) -> Any:
+    line = f"\x1b[31m{type(error).__name__}\x1b[0m: {error}"
+    error._render_traceback_ = lambda: [line]  # IPython shows this in place of a traceback
+    return error
+
+
+def _nearest(live: LiveGraph, name: str) -> Record | None:
+    # An inlined or lowered node is named after the call, loop or branch that held it.
+    while name and not live.record_named(name):
+        name = name.rpartition("/")[0]
+    return live.record_named(name)
+
+
+def unfed(placeholders: Iterable[Record], needer: str = "This run") -> FeedError:
+    described = [
+        record.describe() + (f" of type {record.outputs[0]}" if record.outputs else "")
+        for record in placeholders
+    ]
+    return FeedError(f"{needer} needs a feed for {listing(described)}. Add it to feed_dict.")

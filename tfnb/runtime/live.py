@@ -1,0 +1,135 @@
+"""The live graph: append-only, and run by one long-lived TensorFlow session."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf import capi
+from tfnb._tf.draft import unversioned, versioned
+from tfnb.errors import GraphError
+from tfnb.graph.fragment import write_fragment
+from tfnb.graph.library import Library
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Port, Record, Resource
+from tfnb.runtime.config import Settings
+
+_MOST_CALLABLES = 256
+
+
+class LiveGraph:
+    def __init__(self, settings: Settings, library: Library) -> None:
+        self.closed = False
+        self.records: dict[int, Record] = {}  # one for each node, by key
+        self._settings = settings
+        self._library = library
+        self._graph = tf.Graph()
+        self._session: Any = None
+        self._operations: dict[int, capi.COperation] = {}
+        self._names: dict[int, str] = {}
+        self._keys: dict[str, int] = {}
+        self._storage: dict[Resource, str] = {}
+        self._storage_names: set[str] = set()
+        self._functions: set[str] = set()
+        self._callables: OrderedDict[Any, Callable[..., list[Any]]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def name_of(self, record: Record) -> str:
+        """The node's name here, which has a suffix if a retired node took the plain one."""
+        name = self._names.get(record.key)
+        if name is None:
+            name = versioned(record.name, record.key) if record.name in self._keys else record.name
+            self._names[record.key] = name
+            self._keys[name] = record.key
+        return name
+
+    def record_named(self, name: str) -> Record | None:
+        return self.records.get(self._keys.get(name, 0))
+
+    def missing(self, records: Iterable[Record]) -> list[Record]:
+        """What must be imported to have these records here, sources first."""
+        here = self.records
+
+        def absent(candidates: Iterable[Record]) -> list[Record]:
+            return [record for record in candidates if record.key not in here]
+
+        by_key: dict[int, Record] = {}
+        for record in postorder(absent(records), lambda record: absent(record.sources())):
+            by_key.setdefault(record.key, record)
+        return list(by_key.values())
+
+    def extend(self, records: Sequence[Record]) -> None:
+        """Import the result of `missing`, with its outside inputs mapped to existing nodes."""
+        if not records:
+            return
+        fragment, outside = write_fragment(records, self.name_of)
+        for record, node in zip(records, fragment.node, strict=True):
+            if record.resource and record.resource.name:
+                node.attr["shared_name"].s = self._storage_of(record.resource).encode()
+        library = self._library
+        used = library.used_by(record.proto for record in records)
+        functions = [name for name in used if name not in self._functions]
+        for name in functions:
+            fragment.library.function.append(library.functions[name])
+            if gradient := library.gradients.get(name):
+                fragment.library.gradient.add(function_name=name, gradient_func=gradient)
+        input_map = {port: self._operations[source.key] for port, source in outside.items()}
+        try:
+            operations = capi.import_fragment(self._graph, fragment, input_map)
+        except (tf.errors.OpError, ValueError) as error:
+            reason = str(getattr(error, "message", error))
+            named = (r.describe() for r in records if f"'{self.name_of(r)}'" in reason)
+            raise GraphError(
+                f"TensorFlow refused {next(named, 'the new nodes')}: {unversioned(reason)} "
+                "Nothing was sent. Edit or undo the cell."
+            ) from None
+        self._functions.update(functions)
+        for record, operation in zip(records, operations, strict=True):
+            self._operations[record.key] = operation
+            self.records[record.key] = record
+
+    def _storage_of(self, resource: Resource) -> str:
+        if resource not in self._storage:
+            name = resource.name
+            if name in self._storage_names:
+                name = versioned(name, len(self._storage))
+            self._storage[resource] = name
+            self._storage_names.add(name)
+        return self._storage[resource]
+
+    def callable(
+        self,
+        feeds: Sequence[Port],
+        fetches: Sequence[Port],
+        targets: Sequence[Record],
+        options: Any,
+        *,
+        create: bool = True,
+    ) -> Any:
+        """TensorFlow's callable for nodes that are here. A new one costs by the whole graph."""
+        request = (
+            tuple(f"{self.name_of(record)}:{port}" for record, port in feeds),
+            tuple(f"{self.name_of(record)}:{port}" for record, port in fetches),
+            tuple(map(self.name_of, targets)),
+        )
+        key = (request, options.SerializeToString(deterministic=True))
+        if key in self._callables:
+            self._callables.move_to_end(key)
+        elif create:
+            if self._session is None:
+                settings = self._settings
+                self._session = tf.compat.v1.Session(settings.target, self._graph, settings.proto())
+            self._callables[key] = capi.make_callable(self._session, *request, options)
+            if len(self._callables) > _MOST_CALLABLES:
+                self._callables.popitem(last=False)
+        return self._callables.get(key)
+
+    def close(self) -> None:
+        """End the session. This cancels its runs and loses its state."""
+        self.closed = True
+        if self._session is not None:
+            self._session.close()
+        self._callables.clear()

@@ -1,0 +1,376 @@
+"""Flushes and runs, and the state that outlives any one live graph."""
+
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.errors import GraphError, Notice
+from tfnb.graph import kinds
+from tfnb.graph.library import Library
+from tfnb.graph.record import Port, Record, Resource, needed
+from tfnb.graph.table import listing
+from tfnb.runtime import aside, failures, state
+from tfnb.runtime.config import Settings
+from tfnb.runtime.flush import Flush
+from tfnb.runtime.initializers import Initializers, unfed_placeholders
+from tfnb.runtime.live import LiveGraph
+from tfnb.runtime.watchdog import Watch
+
+_FLUSHES_KEPT = 50
+_RESCUE_TIMEOUT_MS = 60_000
+_GARBAGE_BYTES = 16 * 2**20
+_BYTES_PER_NODE = 2000  # about what TensorFlow spends on a node in its several copies of the graph
+_PATIENCE = 16  # times as much garbage is borne before a compaction may lose any state
+_SECONDS_TO_PREPARE_A_NODE = 2.5e-6
+
+
+@dataclass(slots=True)
+class Prepared:
+    """A run that is ready to repeat, for as long as `live` is open and `credit` lasts."""
+
+    call: Callable[..., list[Any]]
+    live: LiveGraph
+    cone: Sequence[Record]
+    may_block: bool
+    timeout: float | None = None
+    assigns: Sequence[Resource] = ()  # those that the run itself initializes
+    credit: float | None = None  # seconds that a run apart may cost before it is worth moving in
+
+
+class Runtime:
+    def __init__(
+        self,
+        settings: Settings,
+        library: Library,
+        lock: threading.RLock,
+        name_of: Callable[[Record], str],
+    ) -> None:
+        self.settings = settings
+        self.live = LiveGraph(settings, library)
+        self.sent: set[int] = set()
+        self.flushes: deque[Flush] = deque(maxlen=_FLUSHES_KEPT)
+        self.initializers = Initializers(self._run_initializers)
+        self.saved: dict[Resource, Any] = {}  # state to put into the live graph before it is used
+        self.helpers: dict[Any, Record] = {}
+        self._library = library
+        self._lock = lock
+        self._name_of = name_of
+        self._aside = aside.Aside(settings, library)
+        self._used: set[Resource] = set()  # those that may have state in the live graph
+        self._streams: set[Record] = set()  # seeded random ops that have run there
+        self._garbage = 0
+        self._running: list[None] = []
+        self._timeout: float | None = None  # of the run that is being prepared
+
+    def send(self, records: Iterable[Record]) -> Flush:
+        """Import the records, and what they need, into the live graph."""
+        missing = self.live.missing(records)
+        self.live.extend(missing)
+        new = [r for r in missing if r.key not in self.sent and r.cell is not None]
+        self.sent.update(record.key for record in new)
+        flush = Flush(new, self._name_of)
+        if new:
+            self.flushes.append(flush)
+        return flush
+
+    def flush(self, records: Iterable[Record]) -> Flush:
+        self.compact_if_due()
+        flush = self.send(records)
+        self.initializers.problems.clear()
+        flush.initialized = [resource.handle.name for resource in self.give_values()]
+        for problem in dict.fromkeys(self.initializers.problems.values()):
+            warnings.warn(str(problem), Notice, stacklevel=4)
+        return flush
+
+    def give_values(
+        self,
+        required: Sequence[Resource] = (),
+        feeds: Mapping[Port, Any] | None = None,
+        but: Sequence[Resource] = (),
+    ) -> list[Resource]:
+        """Run pending initializers, and raise if one of the `required` cannot run."""
+        skipped = set(but)
+        wanted = [resource for resource in self.initializers.pending() if resource not in skipped]
+        ran = self.initializers.run(wanted, required, feeds or {})
+        for resource in required:
+            if self.initializers.is_pending(resource):
+                raise self.initializers.problems[resource]
+        return ran
+
+    def _run_initializers(self, targets: Sequence[Record], feeds: Mapping[Port, Any]) -> None:
+        self.send([*targets, *(record for record, _ in feeds)])
+        cone = needed((), targets, feeds)
+        prepared = self._prepare_live(cone, list(feeds), (), targets, self._timeout, None)
+        self.execute(prepared, list(feeds.values()))
+
+    def prepare(
+        self,
+        fetches: Sequence[Port],
+        targets: Sequence[Record],
+        feeds: Mapping[Port, Any],
+        *,
+        timeout: float | None = None,
+        options: Any = None,
+        apart: bool = True,
+    ) -> Prepared:
+        """Send what the run needs, and give its variables their values. Call under the lock."""
+        cone = needed(fetches, targets, feeds)
+        if missing := unfed_placeholders(cone):
+            raise failures.unfed(missing)
+        self.compact_if_due()
+        self.send([*(record for record, _ in (*fetches, *feeds)), *targets])
+        pending = [
+            r.resource for r in cone if r.resource and self.initializers.is_pending(r.resource)
+        ]
+        assigns = _assigned(cone, pending)
+        self._timeout = timeout
+        try:
+            required = list(dict.fromkeys(r for r in pending if r not in assigns))
+            self.give_values(required, feeds, but=list(assigns))
+        finally:
+            self._timeout = None
+        request = (cone, list(feeds), fetches, targets, timeout)
+        prepared = self._prepare_apart(*request) if apart and options is None else None
+        prepared = prepared or self._prepare_live(*request, options)
+        prepared.assigns = list(assigns)
+        return prepared
+
+    def _options(self, timeout: float | None = None, given: Any = None) -> Any:
+        options = tf.compat.v1.RunOptions(inter_op_thread_pool=self.settings.run_pool)
+        if given is not None:
+            options.MergeFrom(given)
+        if timeout is not None:
+            options.timeout_in_ms = max(1, round(timeout * 1000))
+        return options
+
+    def _prepare_live(
+        self,
+        cone: Sequence[Record],
+        feeds: Sequence[Port],
+        fetches: Sequence[Port],
+        targets: Sequence[Record],
+        timeout: float | None,
+        options: Any,
+    ) -> Prepared:
+        resources = [record.resource for record in cone if record.resource]
+        try:
+            self._restore(resources)
+            call = self.live.callable(feeds, fetches, targets, self._options(timeout, options))
+        except tf.errors.OpError as error:
+            raise failures.retold(error, self.live) from None
+        self._used.update(resources)
+        self._streams.update(r for r in cone if r.op in kinds.RANDOM and _is_seeded(r))
+        may_block = bool(self.settings.target) or any(map(kinds.may_block, {r.op for r in cone}))
+        return Prepared(call, self.live, cone, may_block, timeout)
+
+    def _prepare_apart(
+        self,
+        cone: Sequence[Record],
+        feeds: Sequence[Port],
+        fetches: Sequence[Port],
+        targets: Sequence[Record],
+        timeout: float | None,
+    ) -> Prepared | None:
+        live, options = self.live, self._options(timeout)
+        if len(live) < aside.LARGE_GRAPH_NODES or self.settings.target:
+            return None
+        reads = aside.variable_reads(cone)
+        if reads is None or live.callable(feeds, fetches, targets, options, create=False):
+            return None
+        handles = sorted(set(reads.values()), key=lambda handle: handle.key)
+        if not all(handle.resource in self.initializers.done for handle in handles):
+            return None
+        if any(record.op == "VarHandleOp" for record, _ in (*fetches, *feeds)):
+            return None
+        ports, places = list(reads), [handles.index(handle) for handle in reads.values()]
+        try:
+            self._restore([handle.resource for handle in handles if handle.resource])
+            read = self._access().reader(handles)
+            call = self._aside.callable(
+                feeds, fetches, targets, options, ports, lambda: _pick(read(), places)
+            )
+        except tf.errors.OpError:
+            return None  # the ordinary path will tell of it
+        credit = max(len(live), aside.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE
+        return call and Prepared(call, live, cone, False, timeout, credit=credit)
+
+    def execute(
+        self, prepared: Prepared, arrays: Sequence[Any], **metadata: Any
+    ) -> list[Any] | None:
+        """Run. Gives None, having run nothing, if `prepared` has lapsed."""
+        self._running.append(None)
+        try:
+            with self._lock:  # waits out a compaction
+                if prepared.live.closed:
+                    return None
+            if prepared.may_block:
+                results = self._watched(prepared, arrays, metadata)
+            elif prepared.credit is None:
+                results = prepared.call(*arrays, **metadata)
+            else:
+                start = time.perf_counter()
+                results = prepared.call(*arrays)
+                prepared.credit -= time.perf_counter() - start
+        except tf.errors.OpError as error:
+            raise failures.retold(error, prepared.live) from None
+        except (RuntimeError, SystemError) as error:
+            if "KeyboardInterrupt" in f"{error}{error.__cause__!r}":  # raised inside pybind11
+                raise KeyboardInterrupt from None
+            raise
+        finally:
+            self._running.pop()
+        if prepared.assigns:
+            self.initializers.done.update(prepared.assigns)
+            prepared.assigns = ()
+        return results
+
+    def _watched(self, prepared: Prepared, arrays: Sequence[Any], metadata: Any) -> list[Any]:
+        reports: list[str] = []
+        # TensorFlow's own timeout cannot stop a loop that runs in the calling thread.
+        backstop = prepared.timeout and self.settings.caller_thread and prepared.timeout + 0.25
+        watch = Watch(lambda: reports.append(self._rescue(prepared)), backstop or None)
+        try:
+            with watch:
+                return prepared.call(*arrays, **metadata)
+        except BaseException as error:
+            if watch.expired and reports:
+                message = f"The run did not end within {prepared.timeout} s. {reports[0]}"
+                raise tf.errors.DeadlineExceededError(None, None, message) from None
+            if not (watch.interrupted.is_set() or isinstance(error, KeyboardInterrupt)):
+                raise
+        raise failures.interruption(reports[0] if reports else "No state was lost.")
+
+    def _rescue(self, blocked: Prepared) -> str:
+        """End a blocked run by closing the live graph, after copying its state out."""
+        options = tf.compat.v1.RunOptions(
+            inter_op_thread_pool=self.settings.rescue_pool, timeout_in_ms=_RESCUE_TIMEOUT_MS
+        )
+        # A blocked iterator holds its own lock, and a blocked batch has taken its elements.
+        busy = {r.resource for r in blocked.cone if r.resource and "Iterator" in r.op}
+        access = state.Access(self.live, options, self.helpers)
+        try:
+            values, lost = state.read_all(access, self._used - busy)
+        except tf.errors.OpError as error:
+            if not self.settings.target:
+                return f"The variables could not be read, so the run was left: {error.message}"
+            values, lost, busy = {}, list(self._used), set()
+        names = [resource.handle.name for resource in (*lost, *busy)]
+        names += (
+            f"any elements that {record.name} had taken"
+            for record in blocked.cone
+            if record.op.startswith(("QueueDequeueMany", "QueueDequeueUpTo"))
+        )
+        kept = (
+            ""
+            if any(r.handle.op in kinds.VARIABLES for r in lost)
+            else "Variables keep their values. "
+        )
+        return kept + (self._replace_live(values, lost, names) or "No state was lost.")
+
+    def _replace_live(
+        self, values: Mapping[Resource, Any], lost: list[Resource], names: list[str]
+    ) -> str:
+        names = names + [f"the position of the seeded {r.name}" for r in self._streams if r.active]
+        old, self.live = self.live, LiveGraph(self.settings, self._library)
+        self.saved.update(values)
+        self.initializers.done.difference_update(lost)
+        self._used, self._streams, self._garbage = set(), set(), 0
+        self._aside.clear()
+        old.close()
+        return f"State lost: {listing(sorted(names), 8)}." if names else ""
+
+    def compact_if_due(self) -> None:
+        """Start a new live graph once retired nodes outweigh the work of moving."""
+        if self._garbage < _GARBAGE_BYTES or self._running:
+            return
+        cost = len(self.live) * _BYTES_PER_NODE + sum(state.size_of(r.handle) for r in self._used)
+        if self._garbage < cost / 2:
+            return
+        patient = self._garbage < _PATIENCE * max(_GARBAGE_BYTES, cost / 2)
+        if patient and any(record.active for record in self._streams):
+            return
+        queues = {resource for resource in self._used if state.is_emptied_by_reading(resource)}
+        values, lost = state.read_all(self._access(), self._used - queues)
+        if patient and any(resource.handle.active for resource in lost):
+            return
+        contents, spilt = state.read_all(self._access(), queues)
+        names = [resource.handle.name for resource in lost + spilt if resource.handle.active]
+        if loss := self._replace_live(values | contents, lost + spilt, names):
+            warnings.warn(f"Retired nodes were cleared from memory. {loss}", Notice, stacklevel=2)
+
+    def _access(self) -> state.Access:
+        return state.Access(self.live, self._options(), self.helpers)
+
+    def _restore(self, resources: Iterable[Resource]) -> None:
+        if self.saved and (values := {r: self.saved[r] for r in resources if r in self.saved}):
+            self.send(resource.handle for resource in values)
+            state.write_all(self._access(), values)
+            self._used.update(values)
+            for resource in values:
+                del self.saved[resource]
+
+    def set_values(self, values: Mapping[Resource, Any]) -> None:
+        """Give variables or tables their contents, in place of their initializers."""
+        self.saved.update(values)
+        self.initializers.done.update(values)
+
+    def values(self, resources: Iterable[Resource]) -> dict[Resource, Any]:
+        """The contents of those variables and tables that have any. Runs no initializer."""
+        wanted = [
+            r for r in resources if r.handle.op in kinds.VARIABLES or r.handle.op in state.TABLES
+        ]
+        in_live = [r for r in wanted if r in self._used and not self.initializers.is_pending(r)]
+        try:
+            found = state.read_all(self._access(), in_live)[0]
+        except tf.errors.OpError as error:
+            raise GraphError(f"The variables could not be read: {error.message}") from None
+        return found | {r: self.saved[r] for r in wanted if r in self.saved}
+
+    def retire(self, records: Iterable[Record]) -> None:
+        for record in records:
+            if record.key in self.live.records:
+                self._garbage += max(_BYTES_PER_NODE, record.proto.ByteSize())
+
+    def forget(self, records: Iterable[Record]) -> None:
+        """Let go of records that are beyond the undo history."""
+        for record in records:
+            resource = record.resource
+            if resource and resource.handle is record:
+                self._garbage += state.size_of(record) if resource in self._used else 0
+                self._used.discard(resource)
+                self.saved.pop(resource, None)
+                self.initializers.problems.pop(resource, None)
+
+    def close(self) -> None:
+        self.live.close()
+        self._aside.clear()
+
+
+def _assigned(cone: Sequence[Record], pending: Sequence[Resource]) -> set[Resource]:
+    """The pending resources whose own initializers are in the cone, or that it only overwrites."""
+    if not pending:
+        return set()
+    members = set(cone)
+    found = {resource for resource in pending if resource.initializer in members}
+    for resource in set(pending) - found:
+        users = [user for user in resource.handle.consumers if user in members]
+        if users and all(
+            user.op in kinds.ASSIGNS and user.inputs[0][0] is resource.handle for user in users
+        ):
+            found.add(resource)
+    return found
+
+
+def _is_seeded(record: Record) -> bool:
+    attrs = record.proto.attr
+    return any(name in attrs and attrs[name].i for name in ("seed", "seed2"))
+
+
+def _pick(values: list[Any], places: Sequence[int]) -> list[Any]:
+    return [values[place] for place in places]

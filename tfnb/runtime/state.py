@@ -1,0 +1,231 @@
+"""Copy state out of a live graph and back in: variables, tables, queues and iterators."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb.graph import kinds
+from tfnb.graph.record import Port, Record, Resource
+from tfnb.runtime.live import LiveGraph
+
+Attr = tf.compat.v1.AttrValue
+_STRING = Attr(type=tf.string.as_datatype_enum)
+_VARIANT = Attr(type=tf.variant.as_datatype_enum)
+
+
+class Access:
+    """Runs small ops of tfnb's own beside the user's nodes. They are in no cell and no picture."""
+
+    def __init__(self, live: LiveGraph, options: Any, nodes: dict[Any, Record]) -> None:
+        self._live = live
+        self._options = options
+        self._nodes = nodes
+
+    def node(self, op: str, *inputs: Port, **attrs: Any) -> Record:
+        return helper(self._nodes, op, *inputs, **attrs)
+
+    def read(self, handle: Record) -> Port:
+        return read_of(self._nodes, handle)
+
+    def reader(self, handles: Sequence[Record]) -> Callable[[], list[Any]]:
+        """A function that gives the variables' current values."""
+        live, ports = self._live, [self.read(handle) for handle in handles]
+        if not ports:
+            return list
+        live.extend(live.missing(record for record, _ in ports))
+        call = live.callable((), ports, (), self._options)
+        return lambda: [
+            np.asarray(value, dtype=_numpy_type(h))
+            for value, h in zip(call(), handles, strict=True)
+        ]
+
+    def slot(self, owner: Record, index: int, dtype: Any) -> Port:
+        """A placeholder of the owner's own."""
+        return helper(self._nodes, "Placeholder", tag=(owner.key, index), dtype=dtype), 0
+
+    def run(
+        self,
+        fetches: Sequence[Port] = (),
+        targets: Sequence[Record] = (),
+        feeds: Mapping[Port, Any] | None = None,
+    ) -> list[Any]:
+        live, feeds = self._live, feeds or {}
+        if not (fetches or targets):
+            return []
+        live.extend(live.missing([*(record for record, _ in fetches), *targets]))
+        return list(live.callable(list(feeds), fetches, targets, self._options)(*feeds.values()))
+
+
+def helper(
+    nodes: dict[Any, Record], op: str, *inputs: Port, tag: Any = None, **attrs: Any
+) -> Record:
+    key = (op, tag, tuple((record.key, port) for record, port in inputs))
+    if key not in nodes:
+        nodes[key] = Record(f"tfnb/{op}", tf.compat.v1.NodeDef(op=op, attr=attrs))
+        nodes[key].inputs = inputs
+    return nodes[key]
+
+
+def read_of(nodes: dict[Any, Record], handle: Record) -> Port:
+    """The tensor that holds a variable's value."""
+    if handle.op in kinds.REF_VARIABLES:
+        return handle, 0
+    return helper(nodes, "ReadVariableOp", (handle, 0), dtype=handle.proto.attr["dtype"]), 0
+
+
+def read_variables(access: Access, handles: Sequence[Record]) -> dict[Record, Any]:
+    """The values of those that have one."""
+
+    def has_value(handle: Record) -> Record:
+        if handle.op in kinds.REF_VARIABLES:
+            return access.node("IsVariableInitialized", (handle, 0), dtype=_dtype(handle))
+        return access.node("VarIsInitializedOp", (handle, 0))
+
+    flags = access.run([(has_value(handle), 0) for handle in handles])
+    ready = [handle for handle, flag in zip(handles, flags, strict=True) if flag]
+    values = access.run([access.read(handle) for handle in ready])
+    return dict(zip(ready, values, strict=True))
+
+
+def write_variables(access: Access, values: Mapping[Record, Any]) -> None:
+    feeds, assigns = {}, []
+    for handle, value in values.items():
+        slot = access.slot(handle, 0, _dtype(handle))
+        feeds[slot] = to_array(value, _dtype(handle).type)
+        if handle.op in kinds.REF_VARIABLES:
+            attrs = {"T": _dtype(handle), "validate_shape": Attr(b=False)}
+            assigns.append(access.node("Assign", (handle, 0), slot, **attrs))
+        else:
+            assigns.append(access.node("AssignVariableOp", (handle, 0), slot, dtype=_dtype(handle)))
+    access.run(targets=assigns, feeds=feeds)
+
+
+def to_array(value: Any, dtype: int) -> Any:
+    """A private copy: TensorFlow may keep the very buffer that it is fed."""
+    return np.array(value, dtype=tf.as_dtype(dtype).as_numpy_dtype, order="C")
+
+
+def _dtype(handle: Record) -> Any:
+    return handle.proto.attr["dtype"]
+
+
+def _numpy_type(handle: Record) -> Any:
+    return tf.as_dtype(_dtype(handle).type).as_numpy_dtype
+
+
+def _suffix(handle: Record) -> str:
+    return "V2" if handle.op.endswith("V2") else ""
+
+
+def _read_table(access: Access, handle: Record) -> Any:
+    attrs = handle.proto.attr
+    types = {"Tkeys": attrs["key_dtype"], "Tvalues": attrs["value_dtype"]}
+    export = access.node("LookupTableExport" + _suffix(handle), (handle, 0), **types)
+    return tuple(access.run([(export, 0), (export, 1)]))
+
+
+def _write_table(access: Access, handle: Record, contents: Any) -> None:
+    types = (handle.proto.attr["key_dtype"], handle.proto.attr["value_dtype"])
+    slots = [access.slot(handle, index, dtype) for index, dtype in enumerate(types)]
+    op = "LookupTableImport" + _suffix(handle)
+    insert = access.node(op, (handle, 0), *slots, Tin=types[0], Tout=types[1])
+    arrays = (to_array(part, dtype.type) for part, dtype in zip(contents, types, strict=True))
+    access.run(targets=[insert], feeds=dict(zip(slots, arrays, strict=True)))
+
+
+def _read_queue(access: Access, handle: Record) -> Any:
+    types, version = handle.proto.attr["component_types"], _suffix(handle)
+    facts = [access.node(op + version, (handle, 0)) for op in ("QueueSize", "QueueIsClosed")]
+    size, closed = access.run([(fact, 0) for fact in facts])
+    dequeue = access.node("QueueDequeue" + version, (handle, 0), component_types=types)
+    parts = [(dequeue, index) for index in range(len(types.list.type))]
+    return [access.run(parts) for _ in range(size)], bool(closed)
+
+
+def _write_queue(access: Access, handle: Record, contents: Any) -> None:
+    (elements, closed), version = contents, _suffix(handle)
+    types = handle.proto.attr["component_types"]
+    slots = [access.slot(handle, i, Attr(type=dtype)) for i, dtype in enumerate(types.list.type)]
+    enqueue = access.node("QueueEnqueue" + version, (handle, 0), *slots, Tcomponents=types)
+    for element in elements:
+        arrays = map(to_array, element, types.list.type)
+        access.run(targets=[enqueue], feeds=dict(zip(slots, arrays, strict=True)))
+    if closed:
+        access.run(targets=[access.node("QueueClose" + version, (handle, 0))])
+
+
+def _read_iterator(access: Access, handle: Record) -> Any:
+    position = access.node("SerializeIterator", (handle, 0))
+    return access.run([(access.node("SerializeTensor", (position, 0), T=_VARIANT), 0)])[0]
+
+
+def _write_iterator(access: Access, handle: Record, serialized: Any) -> None:
+    slot = access.slot(handle, 0, _STRING)
+    position = access.node("ParseTensor", slot, out_type=_VARIANT)
+    restore = access.node("DeserializeIterator", (handle, 0), (position, 0))
+    access.run(targets=[restore], feeds={slot: to_array(serialized, _STRING.type)})
+
+
+class Carrier(NamedTuple):
+    read: Callable[[Access, Record], Any]
+    write: Callable[[Access, Record, Any], None]
+    destructive: bool = False  # reading empties it
+
+
+_TABLES = ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+_QUEUES = ("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue")
+TABLES = frozenset(op + version for op in _TABLES for version in ("", "V2"))
+CARRIERS = {
+    **dict.fromkeys(TABLES, Carrier(_read_table, _write_table)),
+    **{op + v: Carrier(_read_queue, _write_queue, True) for op in _QUEUES for v in ("", "V2")},
+    **dict.fromkeys(
+        ("Iterator", "IteratorV2", "OneShotIterator"), Carrier(_read_iterator, _write_iterator)
+    ),
+}
+_OPAQUE_TYPES = (tf.variant.as_datatype_enum, tf.resource.as_datatype_enum)
+
+
+def is_plain_variable(record: Record) -> bool:
+    return record.op in kinds.VARIABLES and _dtype(record).type not in _OPAQUE_TYPES
+
+
+def is_emptied_by_reading(resource: Resource) -> bool:
+    return resource.handle.op in CARRIERS and CARRIERS[resource.handle.op].destructive
+
+
+def read_all(
+    access: Access, resources: Iterable[Resource]
+) -> tuple[dict[Resource, Any], list[Resource]]:
+    """The state that can be copied out, and the resources whose state cannot."""
+    by_handle = {resource.handle: resource for resource in resources}
+    variables = list(filter(is_plain_variable, by_handle))
+    values = read_variables(access, variables)
+    lost = []
+    for handle, resource in by_handle.items():
+        if handle.op in CARRIERS:
+            try:
+                values[handle] = CARRIERS[handle.op].read(access, handle)
+            except tf.errors.OpError as error:
+                never_set = "not been initialized" in error.message
+                lost += [] if never_set else [resource]
+        elif not is_plain_variable(handle):
+            lost.append(resource)
+    return {by_handle[handle]: value for handle, value in values.items()}, lost
+
+
+def write_all(access: Access, values: Mapping[Resource, Any]) -> None:
+    by_handle = {resource.handle: value for resource, value in values.items()}
+    write_variables(access, {h: v for h, v in by_handle.items() if h.op in kinds.VARIABLES})
+    for handle, value in by_handle.items():
+        if handle.op in CARRIERS:
+            CARRIERS[handle.op].write(access, handle, value)
+
+
+def size_of(handle: Record) -> int:
+    """A variable's bytes by its declared shape; 0 for anything else."""
+    if handle.op not in kinds.VARIABLES:
+        return 0
+    elements = tf.TensorShape(handle.proto.attr["shape"].shape).num_elements() or 0
+    return int(elements * max(tf.as_dtype(_dtype(handle).type).size, 1))

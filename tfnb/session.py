@@ -1,0 +1,205 @@
+"""The session: a thin front over the layers below."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.build.buffer import Buffer
+from tfnb.build.publishing import Outcome
+from tfnb.errors import GraphError
+from tfnb.graph.snapshot import Snapshot
+from tfnb.graph.table import Table, count
+from tfnb.runtime.config import Settings
+from tfnb.runtime.flush import Flush
+from tfnb.view.values import Value
+from tfnb.workflows.core import Core
+from tfnb.workflows.report import CellReport
+from tfnb.workflows.status import status
+
+Feeds = Mapping[Any, Any] | None
+
+
+class Session:
+    """A TensorFlow graph that grows, and can be edited, cell by cell.
+
+    Args:
+        cpus: how many logical CPU devices there are.
+        threads: ``"caller"``, ``"private"`` or ``"shared"``: who runs the ops.
+        target: a ``grpc://`` address of a TensorFlow server to run on.
+        config: a ``tf.compat.v1.ConfigProto`` for anything else.
+
+    Wherever a tensor is taken, its name, a `tf.Tensor` and a variable all work.
+    """
+
+    def __init__(
+        self,
+        *,
+        cpus: int | None = None,
+        threads: str | None = None,
+        target: str = "",
+        config: Any = None,
+    ) -> None:
+        self._settings = Settings(cpus, threads, target, config)
+        self._subscribers: list[Callable[[str], None]] = []
+        self._open_core: Core | None = Core(self._settings, self._notify)
+
+    @property
+    def _core(self) -> Core:
+        if self._open_core is None:
+            raise GraphError("This session is closed. Make a new tfnb.Session.")
+        return self._open_core
+
+    @contextmanager
+    def cell(self, name: str | None = None) -> Iterator[CellReport]:
+        """Build in the graph: ``with s.cell("model"): ...`` does what ``%%graph model`` does.
+
+        The same name again replaces that cell; with no name, the block is always a new cell. If the
+        block raises, the graph stays as it was. The report is filled in when the block ends.
+        """
+        if name is not None and not isinstance(name, str):
+            raise GraphError(f"A cell's name must be a string, not {name!r}.")
+        core, report = self._core, CellReport(name)
+        outcomes: list[Outcome] = []
+        with core.cell(name, outcomes):
+            yield report
+        with core.lock:
+            report._fill(core, outcomes[0])
+
+    def run(self, fetches: Any, feed_dict: Feeds = None, *, timeout: float | None = None) -> Any:
+        """Evaluate `fetches`, as ``tf.compat.v1.Session.run`` does. `timeout` is in seconds.
+
+        The nodes that the run needs are flushed first, and new variables get their initial values.
+        """
+        core = self._core
+        flushed = len(core.runtime.sent)
+        result = core.run(fetches, feed_dict, timeout=timeout)
+        if len(core.runtime.sent) != flushed:
+            self._notify("flush")
+        return result
+
+    def fetch(self, tensor: Any, feed_dict: Feeds = None) -> Value:
+        """One value that displays itself, with dtype, shape and statistics. NumPy takes it."""
+        fetches, name = self._core.for_display(tensor)
+        return Value(name, self.run(fetches, feed_dict))
+
+    @property
+    def buffer(self) -> Buffer:
+        """The nodes that wait for a flush, each with its cell and line."""
+        return self._core.buffer()
+
+    def flush(self) -> Flush:
+        """Import all buffered nodes into the live graph, then run pending initializers."""
+        return self._core.flush()
+
+    @property
+    def flushes(self) -> list[Flush]:
+        """The last 50 imports into the live graph, oldest first, those that runs made included."""
+        return list(self._core.runtime.flushes)
+
+    @property
+    def graph(self) -> tf.Graph:
+        """The `tf.Graph` that cells build in, for looking up tensors and collections."""
+        return self._core.draft.graph
+
+    def as_graph_def(self) -> Any:
+        """Today's graph as a GraphDef: buffered nodes included, retired ones not."""
+        return self._core.graph_def()
+
+    def snapshot(self) -> Snapshot:
+        """Today's graph as immutable data, with each node's cell, line, state and shapes."""
+        return self._core.snapshot()
+
+    @property
+    def cells(self) -> list[str]:
+        """The names of today's cells, each after those that it uses."""
+        return list(self._core.ledger.cells)
+
+    @property
+    def stale(self) -> list[str]:
+        """The names of cells that are built on retired nodes, in the order to re-run them."""
+        with self._core.lock:
+            return list(self._core.ledger.stale)
+
+    def status(self) -> Table:
+        """Each cell with its nodes and its state."""
+        return status(self._core)
+
+    def undo(self) -> None:
+        """Take back the last cell, edit, deletion or rewiring, up to 10 deep."""
+        self._core.step(back=True)
+
+    def redo(self) -> None:
+        """Apply again what `undo` took back."""
+        self._core.step(back=False)
+
+    def rewire(self, consumer: Any, index: int, tensor: Any) -> None:
+        """Make `tensor` input number `index` of the node `consumer`.
+
+        It lasts until it is undone, or the consumer's cell runs again. Cells that hold gradients
+        through that node become stale.
+        """
+        self._core.rewire(consumer, index, tensor)
+
+    def reset(self) -> None:
+        """Start again with an empty graph. Variables and the history go: this cannot be undone."""
+        self._core.close()
+        self._open_core = Core(self._settings, self._notify)
+        self._notify("reset")
+
+    def subscribe(self, callback: Callable[[str], None]) -> Callable[[], None]:
+        """Call ``callback(kind)`` after each change, and return a function that unsubscribes.
+
+        The kinds are ``cell``, ``flush``, ``rewire``, ``undo``, ``redo`` and ``reset``.
+        """
+        self._subscribers = [*self._subscribers, callback]
+
+        def unsubscribe() -> None:
+            self._subscribers = [other for other in self._subscribers if other is not callback]
+
+        return unsubscribe
+
+    def _notify(self, kind: str) -> None:
+        if self._open_core and not self._open_core.draft.open_cell:
+            for callback in self._subscribers:
+                callback(kind)
+
+    def close(self) -> None:
+        """Free the graph and its variables."""
+        if self._open_core:
+            self._open_core.close()
+        self._open_core = None
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        if self._open_core is None:
+            return "<tfnb.Session, closed>"
+        return f"<tfnb.Session with {count(len(self.cells), 'cell')}>"
+
+    def _repr_html_(self) -> str | None:
+        return self.status()._repr_html_() if self._open_core else None
+
+
+_current: Session | None = None
+_current_lock = threading.Lock()
+
+
+def current(session: Session | None = None) -> Session:
+    """The session that ``%%graph`` and ``%fetch`` use, made on first use.
+
+    Give a session to make it that one: ``tfnb.current(tfnb.Session(cpus=2))``.
+    """
+    global _current
+    with _current_lock:
+        if session is not None:
+            _current = session
+        elif _current is None or _current._open_core is None:
+            _current = Session()
+        return _current

@@ -1,0 +1,144 @@
+"""What some fetches need, for those who look at a run without making it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from tfnb.build.snapshots import display_names, snapshot_named
+from tfnb.graph import kinds
+from tfnb.graph.cone import Cone
+from tfnb.graph.record import Port, Record, closure, needed
+from tfnb.graph.snapshot import Node, Output, Ref
+from tfnb.runtime.initializers import unfed_placeholders
+
+if TYPE_CHECKING:
+    from tfnb.workflows.core import Core
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a fetch would take and do."""
+
+    placeholders: dict[str, Output]  # by tensor name
+    effects: list[str]  # a description of each node that would change state
+    no_value: str | None  # why the tensor cannot be fetched
+
+
+def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
+    draft = core.draft
+    request = core.runner.request(fetches, fed)
+    ports = [feed.port for feed in request.feeds]
+    cone = needed(request.fetches, request.targets, ports)
+    pending = [r.resource for r in cone if core.runtime.initializers.is_pending(r.resource)]
+    initializers = [
+        resource.initializer for resource in pending if resource and resource.initializer
+    ]
+    before = [record for record in needed((), initializers, ports) if record not in initializers]
+    records = list(dict.fromkeys([*cone, *before]))
+
+    def changes_state(record: Record) -> bool:
+        inside = draft.library.ops_inside(record.proto)
+        return any(map(kinds.has_effect, {record.op, *inside} - draft.library.functions.keys()))
+
+    reasons = (_why_no_value(core, port) for port in request.fetches)
+    return Needs(
+        {f"{r.name}:0": draft.current_outputs(r)[0] for r in unfed_placeholders(records)},
+        [record.describe() for record in records if changes_state(record)],
+        next(filter(None, reasons), None),
+    )
+
+
+def _why_no_value(core: "Core", port: Port) -> str | None:
+    record, index = port
+    if record.cell is None:
+        return None
+    dtype = core.draft.outputs(record)[index].dtype
+    if dtype in ("resource", "variant"):
+        return f"{record.describe()} is a {dtype} handle, which has no value outside TensorFlow."
+    depth: dict[Record, int] = {}
+    for item in closure([record]):
+        inherited = max((depth.get(source, 0) for source in item.sources()), default=0)
+        depth[item] = inherited + (item.op in kinds.ENTERS) - item.op.endswith("Exit")
+    if depth[record] > 0:
+        return f"{record.describe()} is inside a loop: it has a value in each turn, but none after."
+    return None
+
+
+def cone(
+    core: "Core", fetches: Any, feed_dict: Mapping[Any, Any] | None, inputs: Sequence[Any]
+) -> Cone:
+    runtime, feed_dict = core.runtime, feed_dict or {}
+    request = core.runner.request(fetches, [*feed_dict, *inputs])
+    fed = [feed.port for feed in request.feeds]
+    arrays = dict(zip(fed, request.arrays(feed_dict.values()), strict=False)) if not inputs else {}
+    records = needed(request.fetches, request.targets, fed)
+    tables = [r.resource for r in records if r.resource and r.op in kinds.STATIC_TABLES]
+    setup = list(dict.fromkeys(table.initializer for table in tables if table.initializer))
+    records = needed(request.fetches, [*request.targets, *setup], fed)
+    variables = [r for r in records if r.resource and r.op in kinds.VARIABLES]
+    resources = [record.resource for record in variables if record.resource]
+    if any(map(runtime.initializers.is_pending, resources)):
+        runtime.give_values(resources, arrays)
+    values = runtime.values(resources)
+    core.warn_if_stale(records)
+
+    executed = set(records)
+    members = list(dict.fromkeys([*(record for record, _ in fed), *records]))
+    own = [record for record in members if record.cell is not None]
+    names = display_names(core.draft, own, merge=False)
+    snapshot = snapshot_named(core.draft, names, merge=False)
+    nodes = dict(snapshot.nodes)
+    for record in own:
+        name = names[record]
+        outputs = core.draft.current_outputs(record) if record.op in kinds.PLACEHOLDERS else None
+        nodes[name] = nodes[name]._replace(outputs=outputs or nodes[name].outputs)
+    for read in (record for record in members if record.cell is None):
+        handle = read.inputs[0][0]
+        names[read] = f"{names.get(handle, handle.name)}/value"
+        nodes[names[read]] = _read_node(names[read], read, names.get(handle, handle.name))
+    refs = {port: Ref(names[port[0]], port[1]) for port in (*fed, *request.fetches)}
+    for feed in request.feeds:
+        if feed.port[0] not in executed:
+            _cut(nodes, refs, feed.port, feed.output)
+    return Cone(
+        snapshot.with_nodes(
+            node for node in nodes.values() if all(s in nodes for s in node.sources)
+        ),
+        tuple(refs[port] for port in request.fetches),
+        tuple(names[record] for record in request.targets),
+        tuple(refs[port] for port in fed),
+        {refs[port]: array for port, array in arrays.items()},
+        {names[r]: values[r.resource] for r in variables if r.resource in values},
+        tuple(names[record] for record in setup),
+    )
+
+
+def _read_node(name: str, read: Record, handle: str) -> Node:
+    attrs = read.inputs[0][0].proto.attr
+    shape = tf.TensorShape(attrs["shape"].shape)
+    output = Output(
+        tf.as_dtype(attrs["dtype"].type).name,
+        None if shape.rank is None else tuple(shape.as_list()),
+    )
+    return Node(name, read.op, (Ref(handle),), (), "", read.proto, outputs=(output,))
+
+
+def _cut(nodes: dict[str, Node], refs: dict[Port, Ref], port: Port, output: Output) -> None:
+    """Put a placeholder in the place of a fed tensor whose node does not run."""
+    ref = refs[port]
+    node = nodes[ref.node]
+    name = ref.node if ref.port == 0 else f"{ref.node}/output_{ref.port}"
+    proto = tf.compat.v1.NodeDef(op="Placeholder")
+    proto.attr["dtype"].type = tf.as_dtype(output.dtype).as_datatype_enum
+    proto.attr["shape"].shape.CopyFrom(tf.TensorShape(output.shape).as_proto())
+    nodes[name] = node._replace(
+        name=name, op="Placeholder", inputs=(), controls=(), proto=proto, outputs=(output,)
+    )
+    if ref.port:
+        refs[port] = Ref(name)
+        for user in list(nodes.values()):
+            if ref in user.inputs:
+                inputs = tuple(Ref(name) if given == ref else given for given in user.inputs)
+                nodes[user.name] = user._replace(inputs=inputs)

@@ -1,0 +1,141 @@
+"""`Session.run`: a request is worked out once, and repeats as one call into TensorFlow."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from tfnb.build.draft import Draft
+from tfnb.errors import FeedError, GraphError, StaleWarning
+from tfnb.graph.record import Port, Record
+from tfnb.graph.table import listing
+from tfnb.runtime.runtime import Prepared, Runtime
+from tfnb.workflows.requests import Request, map_leaves
+
+_MOST_PLANS = 256
+_NO_FEEDS: Mapping[Any, Any] = {}
+
+
+class Plan:
+    def __init__(self, request: Request, version: int) -> None:
+        self.request = request
+        self.version = version
+        self.prepared: Prepared | None = None
+        self.warning: str | None = None
+        self.fed = [feed.port for feed in request.feeds]
+        self.names = [f"{record.name}:{port}" for record, port in self.fed]
+        # TensorFlow gets each live tensor once, and none that is fed.
+        places = {(record.key, port): -1 - i for i, (record, port) in enumerate(self.fed)}
+        self.fetches: list[Port] = []
+        for record, port in request.fetches:
+            if places.setdefault((record.key, port), len(self.fetches)) == len(self.fetches):
+                self.fetches.append((record, port))
+        self.places = [places[record.key, port] for record, port in request.fetches]
+        self.direct = len(self.fetches) == len(self.places)
+        self.targets = list({record.key: record for record in request.targets}.values())
+
+
+class Runner:
+    def __init__(self, draft: Draft, runtime: Runtime) -> None:
+        self.last_feeds: dict[str, Any] = {}
+        self._draft = draft
+        self._ledger = draft.ledger
+        self._runtime = runtime
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+
+    def clear(self) -> None:
+        self._plans = {}
+
+    def request(self, fetches: Any, keys: Sequence[Any]) -> Request:
+        """Call under the lock. A tensor that is to be fed stops being one node with its twins."""
+        leaves: list[Any] = []
+        map_leaves(fetches, leaves.append)
+        if self._draft.open_cell:
+            self._draft.open_cell.settle()
+        request = Request(self._draft, self._runtime.helpers, leaves, keys)
+        self._ledger.split(feed.port[0] for feed in request.feeds)
+        return request
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        *,
+        timeout: float | None = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        feeds = _NO_FEEDS if feed_dict is None else feed_dict
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise FeedError(f"feed_dict must be a dict, not a {type(feeds).__name__}.")
+        leaves: list[Any] = []
+        map_leaves(fetches, leaves.append)
+        key = (timeout, len(leaves), *[x if type(x) is str else id(x) for x in (*leaves, *feeds)])
+        # A name may mean something else inside a cell that is still being built.
+        repeatable = options is None and self._draft.open_cell is None
+        plan = self._plans.get(key) if repeatable else None
+        if plan is None or plan.version != self._ledger.version:
+            plan = self._plan(leaves, list(feeds), timeout)
+            if repeatable:
+                self._plans[key] = plan
+        arrays = plan.request.arrays(feeds.values())
+        results = self._execute(plan, arrays, timeout, options, run_metadata)
+        if arrays:
+            self.last_feeds.update(zip(plan.names, arrays, strict=True))
+        if not plan.direct:
+            results = [results[i] if i >= 0 else arrays[-1 - i] for i in plan.places]
+        builders = iter(plan.request.builders)
+        return map_leaves(fetches, lambda _: next(builders)(results))
+
+    def _plan(self, leaves: list[Any], keys: list[Any], timeout: Any) -> Plan:
+        if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < 1e9):
+            raise GraphError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        if len(self._plans) >= _MOST_PLANS:
+            self.clear()
+        with self._draft.lock:
+            return Plan(self.request(leaves, keys), self._ledger.version)
+
+    def _execute(
+        self, plan: Plan, arrays: list[Any], timeout: float | None, options: Any, metadata: Any
+    ) -> list[Any]:
+        if not (plan.fetches or plan.targets):
+            return []
+        extra = {} if metadata is None else {"run_metadata": metadata}
+        while True:
+            prepared = plan.prepared
+            spent = prepared is not None and prepared.credit is not None and prepared.credit < 0
+            if prepared is None or spent or prepared.live.closed:
+                with self._draft.lock:
+                    prepared = plan.prepared = self._runtime.prepare(
+                        plan.fetches,
+                        plan.targets,
+                        dict(zip(plan.fed, arrays, strict=True)),
+                        timeout=timeout,
+                        options=options,
+                        apart=not spent and metadata is None,
+                    )
+                    plan.warning = self.stale_warning(prepared.cone)
+            if plan.warning:
+                warnings.warn(plan.warning, StaleWarning, stacklevel=4)
+            results = self._runtime.execute(prepared, arrays, **extra)
+            if results is not None:
+                return results
+
+    def stale_warning(self, cone: Sequence[Record]) -> str | None:
+        """What to tell someone whose value comes from these records."""
+        open_cell, stale = self._draft.open_cell, self._ledger.stale
+        building = open_cell.lines if open_cell else {}
+        if stale:
+            cells = {record.cell for record in cone if record.active and record not in building}
+            if names := [repr(name) for name in stale if name in cells]:
+                return (
+                    f"This value uses an old definition. Re-run the stale "
+                    f"{'cell' if len(names) == 1 else 'cells'} {listing(names)}, or %tfnb refresh."
+                )
+        for record in reversed(cone):
+            if not record.active and record.cell is not None and record not in building:
+                return (
+                    f"This value uses an old definition of {record.describe()}, which has since "
+                    f"been edited, undone or deleted. Re-run cell {record.cell!r} and use its tensors."
+                )
+        return None
