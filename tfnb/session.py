@@ -143,11 +143,101 @@ class Session:
         """
         self._core.rewire(consumer, index, tensor)
 
+    def placement(self, fetches: Any, feed_dict: Feeds = None) -> "Placement":
+        """Where TensorFlow would run each node, and what would cross between devices.
+
+        No state changes. Feeds are optional: they give the sizes of transfers.
+        """
+        from tfnb.workflows.probe_placement import placement
+
+        return placement(self._core, fetches, feed_dict)
+
+    def trace(
+        self, fetches: Any, feed_dict: Feeds = None, *, timeout: float | None = None
+    ) -> "Trace":
+        """Run once, as `run` does, and record each node's order, device, time, memory and value.
+
+        This is a real run: it applies a training step. `.result` is what `run` would return.
+        """
+        from tfnb.workflows.probe_trace import trace
+
+        return trace(self._core, fetches, feed_dict, timeout)
+
+    def find_nan(self, fetches: Any, feed_dict: Feeds = None) -> "NanReport | None":
+        """The first op that makes a NaN or an infinity from finite inputs; None if none does.
+
+        A copy runs, so a training step is examined but not applied, and no input is consumed.
+        """
+        from tfnb.workflows.probe_nan import find_nan
+
+        return find_nan(self._core, fetches, feed_dict)
+
+    def optimize(self, fetches: Any, *, passes: Sequence[str] | None = None) -> "Optimization":
+        """What Grappler makes of the graph, pass by pass, as diffs. The session is unchanged.
+
+        `passes` are names such as ``"constfold"`` and ``"remap"``; by default, those of a run.
+        """
+        from tfnb.workflows.probe_optimize import optimize
+
+        return optimize(self._core, fetches, passes)
+
+    def train(
+        self, step: Any, steps: int, *, watch: Any = None, feed_dict: Any = None
+    ) -> "pd.DataFrame":
+        """Run `step` `steps` times, with a progress bar and live curves. Gives a row for each step.
+
+        Args:
+            watch: scalars or summaries to record: one, a list, or a dict keyed by column name.
+            feed_dict: a dict, a function from the step number to one, or an iterable of them.
+        """
+        from tfnb.workflows.probe_training import train
+
+        return train(self.run, self._core, step, steps, watch, feed_dict)
+
     def reset(self) -> None:
         """Start again with an empty graph. Variables and the history go: this cannot be undone."""
         self._core.close()
         self._open_core = Core(self._settings, self._notify)
         self._notify("reset")
+
+    def translate(
+        self,
+        *,
+        inputs: Any,
+        outputs: Any,
+        shapes: Any = None,
+        fold_constants: bool = True,
+        sink_transposes: bool = True,
+        precision: str = "f32",
+        allow_narrowing: bool = False,
+        careful: bool = False,
+    ) -> Any:
+        """Compile what lies between two lists of tensors with OpenVINO, freezing the variables.
+
+        The result is a callable that takes one array for each input and returns a list of arrays.
+        It displays both graphs, and has ``.check(*arrays)`` and ``.save("model.xml")``.
+        One `tfnb.Error` lists every node that cannot be translated.
+
+        Args:
+            shapes: one for each input, where the graph leaves a rank or a needed size unknown.
+            fold_constants, sink_transposes: the passes.
+            precision: "f32", or the less exact "bf16" or "f16".
+            allow_narrowing: compute 64-bit types, and half-precision floats, in 32 bits.
+            careful: expect NaN and infinity everywhere, even from moderate inputs. Slower.
+        """
+        from tfnb.workflows.translation import translate
+
+        return translate(
+            self._core,
+            inputs,
+            outputs,
+            shapes=shapes,
+            fold_constants=fold_constants,
+            sink_transposes=sink_transposes,
+            precision=precision,
+            allow_narrowing=allow_narrowing,
+            careful=careful,
+        )
 
     def subscribe(self, callback: Callable[[str], None]) -> Callable[[], None]:
         """Call ``callback(kind)`` after each change, and return a function that unsubscribes.

@@ -1,0 +1,101 @@
+"""A translation beside a plain TensorFlow session: how far apart, and how much faster."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb.graph.cone import Cone
+from tfnb.graph.table import Table
+
+Function = Callable[..., list[Any]]
+
+
+class Check(Table):
+    """The error of each output, and the speed-up.
+
+    `error` is the largest difference from TensorFlow, relative to that output's largest magnitude;
+    it is infinite if a shape, a NaN or an infinity differs. `speedup` is TensorFlow's median time
+    over OpenVINO's.
+    """
+
+    def __init__(self, rows: Sequence[Sequence[Any]], seconds: Sequence[float]) -> None:
+        self.error = max(row[3] for row in rows)
+        self.tensorflow_seconds, self.openvino_seconds = seconds
+        self.speedup = self.tensorflow_seconds / self.openvino_seconds
+        title = (
+            f"Relative error {self.error:.1e}; {self.speedup:.2f}× as fast as TensorFlow "
+            f"({self.openvino_seconds * 1e3:.3g} ms against {self.tensorflow_seconds * 1e3:.3g} ms)"
+        )
+        super().__init__(title, ["output", "shape", "absolute error", "relative error"], rows)
+
+    def __repr__(self) -> str:
+        verdict = "within" if self.error <= 1e-4 else "NOT within"
+        return f"<Check: {verdict} 1e-4 of TensorFlow>"
+
+    def _repr_html_(self) -> str:
+        rounded = [(*row[:2], f"{row[2]:.1e}", f"{row[3]:.1e}") for row in self.rows]
+        return Table(self.title, self.columns, rounded)._repr_html_()
+
+
+def compare(cone: Cone, translated: Function, arrays: Sequence[Any], repeats: int) -> Check:
+    got = translated(*arrays)
+    with reference(cone) as original:
+        rows = [
+            (str(ref), list(np.shape(wanted)), *errors(actual, wanted))
+            for ref, actual, wanted in zip(cone.fetches, got, original(*arrays), strict=True)
+        ]
+        return Check(rows, median_seconds([original, translated], arrays, repeats))
+
+
+def errors(actual: Any, wanted: Any) -> tuple[float, float]:
+    """Absolute and relative."""
+    actual, wanted = np.asarray(actual, np.float64), np.asarray(wanted, np.float64)
+    finite = np.isfinite(wanted)
+    if actual.shape != wanted.shape or not np.isfinite(actual[finite]).all():
+        return np.inf, np.inf
+    if not np.array_equal(actual[~finite], wanted[~finite], equal_nan=True):
+        return np.inf, np.inf
+    absolute = float(np.abs(actual[finite] - wanted[finite]).max(initial=0))
+    return absolute, absolute / (float(np.abs(wanted[finite]).max(initial=0)) or 1)
+
+
+def median_seconds(
+    functions: Sequence[Function], arrays: Sequence[Any], repeats: int
+) -> list[float]:
+    """Taken in turns, so that a busy machine slows all of them alike."""
+    times: list[list[float]] = [[] for _ in functions]
+    for _ in range(repeats):
+        for function, taken in zip(functions, times, strict=True):
+            function(*arrays)  # the other runtime's threads spin for a while, and own the caches
+            start = time.perf_counter()
+            function(*arrays)
+            taken.append(time.perf_counter() - start)
+    return [statistics.median(taken) for taken in times]
+
+
+@contextlib.contextmanager
+def reference(cone: Cone) -> Iterator[Function]:
+    """The untouched cone in a session of its own, with the variables at their frozen values."""
+    graph = tf.Graph()
+    with graph.as_default():
+        nodes = (node._replace(device="", colocated=()) for node in cone.snapshot)
+        tf.import_graph_def(cone.snapshot.with_nodes(nodes).to_graph_def(), name="")
+        assignments, feeds = [], {}
+        for name, array in cone.values.items():
+            variable = graph.get_tensor_by_name(f"{name}:0")
+            value = tf.compat.v1.placeholder(tf.as_dtype(array.dtype))
+            feeds[value] = array
+            assignments.append(
+                tf.raw_ops.AssignVariableOp(resource=variable, value=value)
+                if variable.dtype == tf.resource
+                else tf.raw_ops.Assign(ref=variable, value=value, validate_shape=False).op
+            )
+    with contextlib.closing(tf.compat.v1.Session(graph=graph)) as session:
+        session.run(assignments, feeds)
+        fetches = [graph.get_tensor_by_name(str(ref)) for ref in cone.fetches]
+        yield session.make_callable(fetches, [str(ref) for ref in cone.fed])

@@ -1,0 +1,114 @@
+"""Small pieces that many rules build with."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfnb.translate import dtypes
+from tfnb.translate.backend import Tensor, opset, ov
+from tfnb.translate.op import Op, as_output, shape_of
+
+
+def ints(values: Any) -> Tensor:
+    return opset.constant(np.asarray(values, np.int32))
+
+
+def floats(values: Any) -> Tensor:
+    return opset.constant(np.asarray(values, np.float32))
+
+
+def like(tensor: Tensor, values: Any) -> Tensor:
+    """A constant of the same type as `tensor`."""
+    return opset.constant(np.asarray(values, as_output(tensor).get_element_type().to_dtype()))
+
+
+def is_integer(op: Op, index: int = 0) -> bool:
+    return dtypes.kind(op.dtype(index)) == "i"
+
+
+def to_float(tensor: Tensor) -> Tensor:
+    return opset.convert(tensor, "f32")
+
+
+def to_int(tensor: Tensor) -> Tensor:
+    return opset.convert(tensor, "i32")
+
+
+def divide(x: Tensor, y: Tensor) -> Tensor:
+    """A true division. Unmarked, x / 41 is compiled as x * (1 / 41), and 41 / 41 is below 1."""
+    quotient = opset.divide(x, y)
+    quotient.set_rt_info("", "nonconvertable_divide_0")
+    return quotient
+
+
+def select(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    """Arithmetic for integers: a Select fused with its condition would round them to f32."""
+    if as_output(then).get_element_type() != ov.Type.i32:
+        return opset.select(condition, then, otherwise)
+    return opset.add(otherwise, opset.multiply(to_int(condition), opset.subtract(then, otherwise)))
+
+
+def keep_nan(op: Op, result: Tensor, *indices: int) -> Tensor:
+    """NaN wherever one of these inputs is NaN, for ops of OpenVINO's that lose it."""
+    for index in indices or (0,):
+        if not op.finite(index):
+            result = opset.select(opset.is_nan(op[index]), op[index], result)
+    return result
+
+
+def refuse_nan(op: Op) -> None:
+    if not op.finite():
+        op.require(
+            opset.logical_not(opset.is_nan(op[0])),
+            "got a NaN, which TensorFlow and OpenVINO order differently",
+        )
+
+
+def dimensions(tensor: Tensor, axes: Any) -> Tensor:
+    """The size of one axis as a scalar, or of several as a vector."""
+    known = np.array(shape_of(tensor), object)[axes]
+    if None not in np.ravel(known):
+        return ints(known)
+    return opset.gather(opset.shape_of(tensor, "i32"), ints(axes), ints(0))
+
+
+def full_shape(tensor: Tensor) -> Tensor:
+    return dimensions(tensor, list(range(len(shape_of(tensor)))))
+
+
+def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    return opset.reshape(tensor, ints(shape), False)
+
+
+def transpose(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    return tensor if list(order) == sorted(order) else opset.transpose(tensor, ints(order))
+
+
+def squeeze(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    return opset.squeeze(tensor, ints(axes)) if len(axes) else tensor
+
+
+def unsqueeze(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+    return opset.unsqueeze(tensor, ints(axes)) if len(axes) else tensor
+
+
+def within(tensor: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """low <= tensor < high, and false for NaN."""
+    return opset.logical_and(opset.less_equal(low, tensor), opset.less(tensor, high))
+
+
+def is_channels_last(op: Op) -> bool:
+    layout = op.attrs.get("data_format", "NHWC")
+    if layout not in ("NHWC", "NDHWC", "NCHW", "NCDHW"):
+        op.refuse(f"its rule does not cover the data format {layout}")
+    return layout.endswith("C")
+
+
+def channels_first(op: Op, image: Tensor, build: Callable[[Tensor], Tensor]) -> Tensor:
+    """OpenVINO's image ops are NCHW, so each sits between two transposes until they are sunk."""
+    if not is_channels_last(op):
+        return build(image)
+    rank = len(shape_of(image))
+    result = build(transpose(image, [0, rank - 1, *range(1, rank - 1)]))
+    return transpose(result, [0, *range(2, rank), 1])
