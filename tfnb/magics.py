@@ -125,8 +125,8 @@ class GraphMagics(Magics):
                 print(self._run(name, source, None)[0])
         if ledger.stale:
             print(
-                f"Still stale: {listing(ledger.stale)}. Such a cell uses tensors that no cell makes "
-                "any longer, or was made by s.cell or s.load and must be run again by hand."
+                f"Still stale: {listing(ledger.stale)}. Such a cell uses what no cell makes "
+                "now, or was made by s.cell or s.load and must be run again by hand."
             )
         elif not tried:
             print("No cell is stale.")

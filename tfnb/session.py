@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
@@ -15,9 +15,15 @@ from tfnb.graph.table import Table, count
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
 from tfnb.view.values import Value
+from tfnb.workflows import ask
 from tfnb.workflows.core import Core
 from tfnb.workflows.report import CellReport
 from tfnb.workflows.status import status
+
+if TYPE_CHECKING:
+    from tfnb.workflows.ask_node import NodeInfo
+    from tfnb.workflows.export import Written
+    from tfnb.workflows.load_handle import Loaded
 
 Feeds = Mapping[Any, Any] | None
 
@@ -238,6 +244,121 @@ class Session:
             allow_narrowing=allow_narrowing,
             careful=careful,
         )
+
+    def load(
+        self,
+        source: Any,
+        *,
+        prefix: str = "",
+        input_map: Mapping[Any, Any] | None = None,
+        tags: Any = None,
+        checkpoint: Any = None,
+        clear_devices: bool = False,
+        outputs: Any = None,
+        control_dependencies: Any = (),
+        return_elements: Any = (),
+        uniquify_names: bool = False,
+        validate_colocation: bool = False,
+        share: "Loaded | None" = None,
+        name: str | None = None,
+    ) -> "Loaded":
+        """Add a model, with its weights, as a cell of its own. ``h["x:0"]`` then gives a tensor.
+
+        Loading it again keeps trained values. Load only models that you would trust as code.
+
+        Args:
+            source: the path of a GraphDef, MetaGraph, SavedModel or event log; or a GraphDef,
+                `tf.Graph`, function, Keras model or session.
+            prefix: a scope to put every node under.
+            input_map: ``{"x:0": tensor}`` puts a tensor of this graph, or data, in the place of
+                the model's; ``{"^op": operation}`` redirects control edges.
+            tags: which of a SavedModel's graphs to take.
+            checkpoint: where the weights are, if not beside the graph. False reads none.
+            clear_devices: drop every device request, not only those for absent devices.
+            outputs: load only what these tensors, operations or signatures need.
+            control_dependencies: operations that the model's nodes wait for.
+            return_elements: names whose tensors and operations `h.elements` lists.
+            uniquify_names: add another copy, with a number after each name that is taken.
+            validate_colocation: refuse colocation with missing nodes, rather than drop it.
+            share: an earlier load of this model, whose variables and tables this one uses.
+            name: the cell's name. A load under the same name replaces it.
+        """
+        from tfnb.workflows.load import Request, load
+
+        request = Request(
+            *(prefix, name, tags, checkpoint, outputs, input_map, control_dependencies),
+            *(return_elements, uniquify_names, clear_devices, validate_colocation, share),
+        )
+        return load(self._core, source, request)
+
+    def export(self, path: Any, *, inputs: Any = None, outputs: Any) -> "Written":
+        """Write what `outputs` need, with today's weights. Both dicts map a key to a tensor.
+
+        A path that ends in ``.pb`` or ``.pbtxt`` gives a frozen GraphDef, and one with no suffix a
+        SavedModel. With no `inputs`, they are the placeholders that the outputs need.
+        """
+        from tfnb.workflows.export import export_model
+
+        return export_model(self._core, path, inputs, outputs)
+
+    def write_events(
+        self, logdir: Any, *, summaries: Any = None, feed_dict: Feeds = None, step: int = 0
+    ) -> "Written":
+        """Log the graph, and the values of `summaries` at `step`, for TensorBoard.
+
+        By default they are the collected summaries; with no `feed_dict`, those that need no feed.
+        """
+        from tfnb.workflows.export import write_events
+
+        return write_events(self._core, logdir, summaries, feed_dict, step)
+
+    def describe(self, node: Any) -> "NodeInfo":
+        """A node's inputs, outputs and attributes, with its op's OpDef and documentation."""
+        return ask.describe(self._core, node)
+
+    def shape(self, tensor: Any) -> tf.TensorShape:
+        """A tensor's static shape."""
+        return ask.shape(self._core, tensor)
+
+    def set_shape(self, tensor: Any, shape: Any) -> tf.TensorShape:
+        """Refine a tensor's static shape, for feeds and later cells, and return the result."""
+        return ask.set_shape(self._core, tensor, shape)
+
+    def handle_data(self, tensor: Any) -> list[tf.TensorSpec]:
+        """The shapes and dtypes behind a variable's, table's, queue's or list's handle."""
+        return ask.handle_data(self._core, tensor)
+
+    def constant_value(self, tensor: Any) -> Any:
+        """A tensor's value without a run, if constants and static shapes fix it; else None."""
+        return ask.constant_value(self._core, tensor)
+
+    def ancestors(self, node: Any) -> list[str]:
+        """The names of all the nodes that this one needs, in topological order."""
+        return ask.ancestors(self._core, node)
+
+    def consumers(self, node: Any, *, indirect: bool = False) -> list[str]:
+        """The names of the nodes that use a tensor or a node; with `indirect`, at any distance."""
+        return ask.consumers(self._core, node, indirect)
+
+    def topological_order(self) -> list[str]:
+        """Every node's name, each after its inputs. The back edges of v1 loops do not count."""
+        return ask.topological_order(self._core)
+
+    def nodes(self) -> Table:
+        """A table of the nodes, with their inputs, outputs, cells and states."""
+        return ask.nodes(self._core)
+
+    def variables(self) -> Table:
+        """A table of the variables, with their dtypes, shapes and sizes."""
+        return ask.variables(self._core)
+
+    def scopes(self) -> Table:
+        """A table of the name scopes, with the nodes, variables and values in and below each."""
+        return ask.scopes(self._core)
+
+    def summaries(self) -> Table:
+        """A table of the collected ``tf.compat.v1.summary`` ops, with their tags."""
+        return ask.summaries(self._core)
 
     def subscribe(self, callback: Callable[[str], None]) -> Callable[[], None]:
         """Call ``callback(kind)`` after each change, and return a function that unsubscribes.

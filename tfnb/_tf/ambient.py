@@ -71,7 +71,7 @@ def _stores(graph: tf.Graph) -> tuple[Any, Any]:
 
 
 class FlowContexts:
-    """v1 conds and loops cache tensors by name, so what one later cell adds would mislead the next."""
+    """v1 conds and loops cache tensors by name, so each later cell must find them as built."""
 
     def __init__(self) -> None:
         self._new: set[Any] = set()

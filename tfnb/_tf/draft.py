@@ -12,10 +12,16 @@ from typing import Any, Protocol
 import tensorflow as tf
 from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.framework import function, ops
+from tensorflow.python.ops import control_flow_state, default_gradient, gradients_util
 
+from tfnb._tf.callbacks import custom_gradient
 from tfnb._tf.capi import COperation, import_fragment
 
 _VERSION = re.compile(r"__v\d+")
+_REWRITTEN_BY_GRADIENTS = frozenset(
+    {"If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"}
+    | {"PartitionedCall", "StatefulPartitionedCall"}
+)
 _REF_VARIABLES = ("Variable", "VariableV2")
 
 
@@ -34,6 +40,7 @@ class Host(Protocol):
     def name_imported(self, physical: str) -> str: ...
     def created(self, op: Any, physical: str) -> None: ...
     def differentiated(self, op: Any) -> None: ...
+    def wrap_gradient(self, op: Any, function: Any) -> Any: ...
     def reading_collection(self, name: Any) -> None: ...
     def find(self, name: str) -> Any: ...
     def operations(self) -> list[Any]: ...
@@ -44,6 +51,7 @@ class _Op(ops.Operation):
     """An op that reports changes made to it after its cell, and may go by another name."""
 
     _logical: str | None = None
+    _own_gradient: Any = None
 
     @property
     def name(self) -> str:
@@ -55,6 +63,17 @@ class _Op(ops.Operation):
         node_def.name = self.name
         node_def.input[:] = map(unversioned, node_def.input)
         return node_def
+
+    @property
+    def _gradient_function(self) -> Any:
+        own = self._own_gradient
+        if self.type not in _REWRITTEN_BY_GRADIENTS:
+            return own
+        return self.graph._host.wrap_gradient(self, own or _registered_gradient(self))
+
+    @_gradient_function.setter
+    def _gradient_function(self, function: Any) -> None:
+        self._own_gradient = function
 
     def _name_outputs(self) -> None:
         for tensor in self.outputs:
@@ -81,6 +100,22 @@ class _Op(ops.Operation):
         super()._set_attr(name, value)
         if not name.startswith("_"):
             self.graph.changed[self] = None
+
+
+def _registered_gradient(op: Any) -> Any:
+    attrs = raw_node_def(op).attr
+    name = attrs["_gradient_op_type"].s.decode() if "_gradient_op_type" in attrs else op.type
+    return custom_gradient(name)
+
+
+class _MaskedOp(_Op):
+    """An op that shows only the outputs that it had before some gradient added more."""
+
+    _shown: int
+
+    @property
+    def outputs(self) -> list[Any]:
+        return all_outputs(self)[: self._shown]
 
 
 class _ForwardedOp(_Op):
@@ -240,6 +275,10 @@ class DraftGraph(tf.Graph):
     def _get_operation_by_tf_operation(self, operation: COperation) -> Any:
         return self.op(c_api.TF_OperationName(operation))
 
+    def _get_tensor_by_tf_output(self, output: Any) -> Any:
+        op = self._get_operation_by_tf_operation(output.oper)
+        return all_outputs(getattr(op, "_target", op))[output.index]
+
     def _get_operation_by_name(self, name: str) -> Any:
         return self._host.find(name)
 
@@ -275,13 +314,38 @@ def physical_of(op: Any) -> str:
     return name
 
 
+def all_outputs(op: Any) -> list[Any]:
+    outputs: list[Any] = ops.Operation.outputs.fget(op)
+    return outputs
+
+
+def mask_outputs(op: Any, shown: int | None) -> None:
+    if type(op) in (_Op, _MaskedOp):
+        op._shown = shown
+        op.__class__ = _Op if shown is None else _MaskedOp
+
+
+def default_gradient_of(op: Any, index: int) -> Any:
+    """What `tf.gradients` passes for an output that the loss does not use."""
+    output = op.outputs[index]
+    wanted = gradients_util.backprop_util.IsTrainable(output)
+    if wanted and default_gradient.supports_default_grad(output):
+        return control_flow_state.ZerosLike(op, index)
+    return None
+
+
+def input_names(op: Any) -> list[tuple[str, int]]:
+    """The physical name and port of each input."""
+    return [(c_api.TF_OperationName(i.oper), i.index) for i in c_api.GetOperationInputs(op._c_op)]
+
+
 def raw_node_def(op: Any) -> Any:
     """The NodeDef as the C graph holds it, with physical names."""
     return tf.compat.v1.NodeDef.FromString(op._node_def)
 
 
 def static_outputs(op: Any) -> Iterator[tuple[str, tuple[int | None, ...] | None]]:
-    for tensor in op.outputs:
+    for tensor in all_outputs(op):
         dims, unknown = tensor._shape
         yield tensor.dtype.base_dtype.name, None if unknown else tuple(dims)
 

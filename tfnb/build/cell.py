@@ -18,6 +18,16 @@ class Residue(NamedTuple):
     seed: tuple[int | None, ...] = ()  # the graph's seed, if the cell changed it
 
 
+class GradientCall(NamedTuple):
+    """One call of the gradient function of another cell's cond, loop or function call."""
+
+    op: Any
+    outputs: int  # how many the op had then
+    incoming: list[Any]
+    result: Any
+    made: list[Any]  # the ops that it built
+
+
 @dataclass(frozen=True, eq=False)
 class Cell:
     name: str
@@ -25,6 +35,7 @@ class Cell:
     source: str | None = None
     uses: frozenset[Record] = frozenset()  # other cells' records that it is built on
     differentiates: frozenset[Record] = frozenset()
+    gradient_calls: tuple[GradientCall, ...] = ()
     initializers: Mapping[Resource, Record] = field(default_factory=dict)
     claims: tuple[Claim, ...] = ()
     keras_seeds: tuple[tuple[str, int], ...] = ()  # each with the global seeds it was drawn under

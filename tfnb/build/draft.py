@@ -1,6 +1,7 @@
 """The draft graph, and the link between its ops and the session's records."""
 
 import difflib
+import functools
 import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -69,6 +70,12 @@ class Draft:
     def differentiated(self, op: Any) -> None:
         if cell := self.open_cell:
             cell.differentiated.append(op)
+
+    def wrap_gradient(self, op: Any, function: Any) -> Any:
+        cell, record = self.open_cell, self.record_of.get(private.physical_of(op))
+        if function and cell and record and record.cell not in (cell.name, cell.replaces):
+            return functools.partial(cell.gradients.call, function)
+        return function
 
     def reading_collection(self, name: Any) -> None:
         if (cell := self.open_cell) and isinstance(name, str):
@@ -203,11 +210,10 @@ class Draft:
     def connect_inputs(self, record: Record) -> None:
         """Make the op's inputs those of its record."""
         op = self.op(record)
-        for index, (given, (source, port)) in enumerate(
-            zip(op.inputs, record.inputs, strict=False)
-        ):
-            outputs = self.op(source).outputs
-            if port < len(outputs) and given is not outputs[port]:
+        pairs = zip(private.input_names(op), record.inputs, strict=False)
+        for index, (given, (source, port)) in enumerate(pairs):
+            outputs = private.all_outputs(self.op(source))
+            if port < len(outputs) and given != (source.physical, port):
                 private.set_input(op, index, outputs[port])
 
     def free(self, physical: str, record: Record) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from types import FrameType
@@ -13,6 +14,7 @@ from tfnb.build import resources
 from tfnb.build.cell import Cell
 from tfnb.build.claims import Claim, Claims, numbered
 from tfnb.build.draft import Draft
+from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match, same_variable
 from tfnb.build.reading import Reading, variable_parts
 from tfnb.build.surroundings import Surroundings
@@ -48,6 +50,7 @@ class OpenCell:
         self.initializers: dict[Resource, Record] = {}
         self.replaced: dict[Record, Definition] = {}  # earlier nodes that it changed, as they were
         self.inherited: list[Record] = []  # built by a run that failed, and used again
+        self.gradients = Gradients(self)
         self._find_line = find_line
         self._unsettled: dict[str, int | None] = {}  # physical name to line
         self._requested: dict[str, str] = {}
@@ -129,6 +132,15 @@ class OpenCell:
         reading.wire()
         return amendments
 
+    def foresee(self, ops: Iterable[Any]) -> list[Record | None]:
+        """The records that these ops have, or will match, without settling anything."""
+        reading = Reading(self.draft)
+        records = [reading.add(private.physical_of(op)) for op in ops]
+        reading.wire()
+        self._colocate(reading)
+        pairs = match(reading.records.values(), self._unmatched, {})
+        return [record if record.cell else pairs.get(record) for record in records]
+
     def take_changed(self) -> set[Record]:
         draft = self.draft
         names = map(private.physical_of, draft.graph.changed)
@@ -147,12 +159,12 @@ class OpenCell:
                     record.name = self.claim_name(record.name)
                     private.rename(self.draft.op(record), record.name)
                 self.claims.keep(Claim("name", "", record.name))
-        names = {record.name: record for record in new}
-        by_name = self.draft.ledger.by_name
-        reading.colocate(
-            lambda name: names.get(name) or self.by_name.get(name) or by_name.get(name)
-        )
+        self._colocate(reading)
         return new
+
+    def _colocate(self, reading: Reading) -> None:
+        new = {record.name: record for record in reading.records.values()}
+        reading.colocate(ChainMap(new, self.by_name, self.draft.ledger.by_name).get)
 
     def _allow_merging(self, new: list[Record], groups: Mapping[Record, Any]) -> None:
         mergeable = {r.name: r for r in new if kinds.is_mergeable(r.op) and r not in groups}

@@ -43,7 +43,10 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
             initializers[record.resource] = record.resource.initializer
     if adopted and previous:
         # What a layer's first call drew and named is needed again after a restart.
-        claims += (c for c in previous.claims if open_cell.claims.is_free(c.kind, c.value))
+        free = open_cell.claims.is_free
+        claims += (
+            c for c in previous.claims if c.requested or c.kind != "name" if free(c.kind, c.value)
+        )
         keras_seeds += previous.keras_seeds[len(keras_seeds) :]
     ops = (private.physical_of(op) for op in open_cell.differentiated if op.graph is draft.graph)
     differentiates = frozenset(filter(None, map(draft.record_of.get, ops)))
@@ -53,8 +56,9 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
         source=source,
         uses=frozenset(used_by(lines, differentiates)),
         differentiates=differentiates,
+        gradient_calls=tuple(open_cell.gradients.calls),
         initializers=initializers,
-        claims=(*claims, *name_claims(adopted)),
+        claims=(*claims, *(Claim("name", "", record.name) for record in adopted)),
         keras_seeds=keras_seeds,
         residue=_with_variables(open_cell, residue, [*adopted, *open_cell.inherited]),
     )
@@ -129,6 +133,7 @@ def _adopted(open_cell: OpenCell) -> list[Record]:
         return adoptable([*record.sources(), *parts])
 
     roots = adoptable(source for record in open_cell.lines for source in record.sources())
+    roots += adoptable(open_cell.gradients.reused)
     found = {record.name: record for record in postorder(roots, companions)}
     return list(found.values())
 
@@ -183,8 +188,8 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
             [open_cell.replaces]
         )
         notices = [
-            f"The collection {key!r} leaves out the later cells {listing(sorted(cells & unrelated))}."
-            " To include them, read it in a new cell."
+            f"The collection {key!r} leaves out later cells: {listing(sorted(cells & unrelated))}. "
+            "To include them, read it in a new cell."
             for key, cells in missed.items()
             if cells & unrelated
         ]

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.registry import op_def
+from tfnb._tf.capi import op_def
 from tfnb.graph import functions
 from tfnb.graph.order import postorder, topological
 from tfnb.graph.snapshot import Node, Snapshot

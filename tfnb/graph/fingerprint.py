@@ -69,19 +69,18 @@ def _python(thing: Any, depth: int = 0) -> bytes:
         parts = (thing.co_code, thing.co_consts, thing.co_names)
     elif isinstance(thing, types.FunctionType):
         cells = tuple(_cell_value(cell) for cell in thing.__closure__ or ())
+        if str(thing.__module__).startswith(
+            ("tensorflow.", "keras.")
+        ):  # they never change their lists
+            cells = tuple(tuple(cell) if isinstance(cell, list) else cell for cell in cells)
         parts = (thing.__code__, thing.__defaults__, cells, id(thing.__globals__))
-    elif isinstance(thing, tuple) or (isinstance(thing, list) and _all_tensors(thing)):
+    elif isinstance(thing, tuple):
         parts = thing
     else:
         parts = (id(thing),)
     if depth > _DEEPEST_CLOSURE:
         parts = (id(thing),)
     return digest(_python(part, depth + 1) for part in parts)
-
-
-def _all_tensors(items: list[Any]) -> bool:
-    # Any other list may be one that the function appends to, so its identity matters.
-    return bool(items) and all(isinstance(item, tf.Tensor | tf.Variable) for item in items)
 
 
 def _cell_value(cell: types.CellType) -> Any:

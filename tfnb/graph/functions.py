@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfnb._tf.registry import op_def
+from tfnb._tf.capi import op_def
 from tfnb.errors import NotFoundError
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot, colocation_of
 from tfnb.graph.table import listing

@@ -42,6 +42,10 @@ class Library:
             )
         rename_calls(proto, lambda callee: known.get(callee, callee))
 
+    def restore(self, function: Any, gradient: str | None) -> None:
+        """Take back a function that a saved session held."""
+        self._intern(renamed_function(function, function.signature.name, str), gradient)
+
     def _intern(self, function: Any, gradient: str | None) -> str:
         key = digest([_function_content(function), (gradient or "").encode()])
         if key not in self._by_content:

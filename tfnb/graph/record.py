@@ -40,7 +40,9 @@ class Record:
         "physical",
     )
 
-    def __init__(self, name: str, proto: Any, cell: str | None = None, line: int | None = None):
+    def __init__(
+        self, name: str, proto: Any, cell: str | None = None, line: int | None = None
+    ) -> None:
         self.name = name
         self.op: str = proto.op
         self.proto = proto  # a NodeDef, read for its op, device and attributes only

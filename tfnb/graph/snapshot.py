@@ -38,7 +38,7 @@ class Output(NamedTuple):
 
 
 class Node(NamedTuple):
-    """One op. `proto` is shared and supplies attributes only: its other fields may be out of date."""
+    """One op. `proto` is shared, and supplies only attributes: the rest may be out of date."""
 
     name: str
     op: str

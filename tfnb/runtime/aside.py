@@ -20,7 +20,7 @@ _MOST_VARIABLE_BYTES = 32 * 2**20
 
 
 def variable_reads(cone: Sequence[Record]) -> dict[Port, Record] | None:
-    """Each read of a variable, with its handle; None unless that is all the cone does with state."""
+    """Each read of a variable, with its handle; None if the cone does more with state."""
     if len(cone) > _SMALL_CONE_NODES:
         return None
     reads: dict[Port, Record] = {}
@@ -60,7 +60,7 @@ class Aside:
         reads: Sequence[Port],
         current_values: Callable[[], list[Any]],
     ) -> Callable[..., list[Any]] | None:
-        """A callable like the live graph's. `current_values` gives one array for each of `reads`."""
+        """A callable like the live graph's. `current_values` gives the arrays for `reads`."""
         if len(self._graph) > _SMALL_CONE_NODES:
             self.clear()
         graph = self._graph

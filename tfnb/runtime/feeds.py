@@ -18,7 +18,7 @@ class Feed:
         self._good_shape: tuple[int, ...] | None = None
 
     def convert(self, value: Any) -> np.ndarray:
-        if type(value) is not np.ndarray or value.dtype != self._dtype or value.dtype == object:
+        if type(value) is not np.ndarray or value.dtype != self._dtype or value.dtype.hasobject:
             value = self._cast(value)
         if value.shape != self._good_shape:
             self._check_shape(value.shape)
@@ -32,7 +32,7 @@ class Feed:
             raise self._refuse("it was fed a graph tensor. Feed a value, such as a NumPy array")
         if value is None:
             raise self._refuse("it was fed None")
-        if self._dtype == object:
+        if self._dtype.hasobject:
             return self._strings(value)
         try:
             given = np.asarray(value)

@@ -69,6 +69,13 @@ def _why_no_value(core: "Core", port: Port) -> str | None:
 def cone(
     core: "Core", fetches: Any, feed_dict: Mapping[Any, Any] | None, inputs: Sequence[Any]
 ) -> Cone:
+    return named_cone(core, fetches, feed_dict, inputs)[0]
+
+
+def named_cone(
+    core: "Core", fetches: Any, feed_dict: Mapping[Any, Any] | None, inputs: Sequence[Any] = ()
+) -> tuple[Cone, dict[Record, str]]:
+    """A cone, and the name in it of each record."""
     runtime, feed_dict = core.runtime, feed_dict or {}
     request = core.runner.request(fetches, [*feed_dict, *inputs])
     fed = [feed.port for feed in request.feeds]
@@ -102,7 +109,7 @@ def cone(
     for feed in request.feeds:
         if feed.port[0] not in executed:
             _cut(nodes, refs, feed.port, feed.output)
-    return Cone(
+    made = Cone(
         snapshot.with_nodes(
             node for node in nodes.values() if all(s in nodes for s in node.sources)
         ),
@@ -113,6 +120,7 @@ def cone(
         {names[r]: values[r.resource] for r in variables if r.resource in values},
         tuple(names[record] for record in setup),
     )
+    return made, names
 
 
 def _read_node(name: str, read: Record, handle: str) -> Node:

@@ -61,7 +61,7 @@ class Core:
         return self.ledger.twins(record)[0].name if record.active else record.name
 
     @contextmanager
-    def _changing(self, action: str) -> Iterator[None]:
+    def changing(self, action: str) -> Iterator[None]:
         if cell := self.draft.open_cell:
             raise GraphError(f"Cannot {action} inside the graph cell {cell.name!r}: end it first.")
         with self._building:
@@ -90,7 +90,7 @@ class Core:
         With `as_plain`, a cell that runs again out of turn sees later cells' collections, as it
         would without tfnb.
         """
-        with self._changing("start a cell"):
+        with self.changing("start a cell"):
             with self.lock:
                 name = name or self.unused_name()
                 previous = self.ledger.cells.get(name) or self.ledger.cells.get(replaces or "")
@@ -111,6 +111,7 @@ class Core:
             finally:
                 with self.lock:
                     self.draft.open_cell = None
+                    cell.gradients.close()
                     self.draft.flow_contexts.end_cell()
                     ambient.unfinalize(self.draft.graph)
                     Surroundings(self.draft)
@@ -171,7 +172,7 @@ class Core:
         return outcomes[0]
 
     def remove(self, names: Iterable[str]) -> None:
-        with self._changing("delete a cell"), self.lock:
+        with self.changing("delete a cell"), self.lock:
             gone = [name for name in names if name in self.ledger.cells]
             if not gone:
                 return
@@ -183,7 +184,7 @@ class Core:
 
     def step(self, *, back: bool) -> Change:
         action = "undo" if back else "redo"
-        with self._changing(action), self.lock:
+        with self.changing(action), self.lock:
             change = self.ledger.step(back=back)
             if change is None:
                 depth = f" The history holds {UNDO_DEPTH} changes." if back else ""
@@ -196,7 +197,7 @@ class Core:
         return change
 
     def rewire(self, consumer: Any, index: int, tensor: Any) -> None:
-        with self._changing("rewire"), self.lock:
+        with self.changing("rewire"), self.lock:
             record = locate(self.draft, consumer)[0]
             port = locate_tensor(self.draft, tensor)
             old = record.inputs[index] if index in range(len(record.inputs)) else None
@@ -286,7 +287,7 @@ class Core:
 
 
 class _EvalSession:
-    """What `Tensor.eval` and `Operation.run` use in a cell, unless the user has opened a session."""
+    """What `Tensor.eval` and `Operation.run` use in a cell, if the user has no session open."""
 
     def __init__(self, core: Core) -> None:
         self.graph: tf.Graph = core.draft.graph

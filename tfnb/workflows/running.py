@@ -135,7 +135,7 @@ class Runner:
         for record in reversed(cone):
             if not record.active and record.cell is not None and record not in building:
                 return (
-                    f"This value uses an old definition of {record.describe()}, which has since "
-                    f"been edited, undone or deleted. Re-run cell {record.cell!r} and use its tensors."
+                    f"This value uses an old definition of {record.describe()}, which has been "
+                    f"edited, undone or deleted. Re-run cell {record.cell!r} and use its tensors."
                 )
         return None
