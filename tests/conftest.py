@@ -22,3 +22,10 @@ def s():
 
     with tfnb.Session() as session:
         yield session
+
+
+@pytest.fixture
+def cell(s):
+    from tests.cells import Cells
+
+    return Cells(s)

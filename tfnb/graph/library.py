@@ -43,11 +43,15 @@ class Library:
         rename_calls(proto, lambda callee: known.get(callee, callee))
 
     def restore(self, function: Any, gradient: str | None) -> None:
-        """Take back a function that a saved session held."""
-        self._intern(renamed_function(function, function.signature.name, str), gradient)
+        """Hold a function under its own name, as a saved session did."""
+        name = function.signature.name
+        self._by_content.setdefault(_key(function, gradient), name)
+        self.functions[name] = function
+        if gradient:
+            self.gradients[name] = gradient
 
     def _intern(self, function: Any, gradient: str | None) -> str:
-        key = digest([_function_content(function), (gradient or "").encode()])
+        key = _key(function, gradient)
         if key not in self._by_content:
             name = wanted = function.signature.name
             number = 0
@@ -55,9 +59,7 @@ class Library:
                 number += 1
                 name = f"{wanted}_{number}"
             function.signature.name = self._by_content[key] = name
-            self.functions[name] = function
-            if gradient:
-                self.gradients[name] = gradient
+            self.restore(function, gradient)
         return self._by_content[key]
 
     def used_by(self, protos: Iterable[Any]) -> list[str]:
@@ -114,7 +116,7 @@ def _callees(function: Any) -> list[str]:
     return [name for node in function.node_def for name in called_by(node)]
 
 
-def _function_content(function: Any) -> bytes:
+def _key(function: Any, gradient: str | None) -> bytes:
     """Arguments and nodes count by position, since captures are named after counters."""
     signature = function.signature
     names = [arg.name for arg in signature.input_arg] + [node.name for node in function.node_def]
@@ -126,6 +128,7 @@ def _function_content(function: Any) -> bytes:
 
     facts: list[Any] = [
         _COUNTERS.sub("", signature.name),
+        gradient,
         signature.is_stateful,
         [(arg.type, arg.type_attr) for arg in (*signature.input_arg, *signature.output_arg)],
         [edge(function.ret.get(arg.name, "")) for arg in signature.output_arg],

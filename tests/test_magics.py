@@ -1,0 +1,149 @@
+"""The magics, in a real IPython shell."""
+
+import base64
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+
+import tfnb
+
+
+class Shell:
+    def __init__(self):
+        self.ipython = InteractiveShell.instance()
+        self.names = self.ipython.user_ns
+
+    def __call__(self, source, cell_id=None, fails=False):
+        with capture_output() as self.output:
+            result = self.ipython.run_cell(source, cell_id=cell_id)
+        if fails:
+            return result.error_in_exec
+        result.raise_error()
+        return result.result
+
+    def shown(self, kind="text/plain"):
+        return self.output.outputs[0].data[kind]
+
+
+@pytest.fixture
+def run():
+    shell = Shell()
+    shell("%load_ext tfnb\nimport numpy as np, tensorflow as tf, keras; v1 = tf.compat.v1")
+    yield shell
+    shell("%unload_ext tfnb")
+    tfnb.current().close()
+    InteractiveShell.clear_instance()
+
+
+def test_graph_cell_draws_itself_and_other_cells_stay_eager(run):
+    run("%%graph inputs\nx = v1.placeholder(tf.float32, [None, 2], name='x')")
+    run("%%graph model\n\nwith tf.name_scope('layer'):\n    y = tf.nn.relu(x)")
+    assert run.shown() == "Cell model: 1 node added"
+    svg = base64.b64decode(re.search(r'base64,([^"]+)', run.shown("text/html"))[1]).decode()
+    assert all(text in svg for text in ("layer", "Relu", ">x<"))
+    assert list(tfnb.current().buffer.to_frame().line) == [2, 4]
+    assert run("tf.executing_eagerly()")
+    run("batch = np.array([[-1, 2], [3, -4]])")
+    for line in (
+        "y x=batch",
+        "layer/Relu x:0=np.sum([batch], axis=0)",
+        "layer/Relu:0 x=[[0, 2], [3, 0]]",
+    ):
+        assert np.asarray(run(f"%fetch {line}")).tolist() == [[0, 2], [3, 0]]
+    assert "Did you mean 'layer/Relu'" in str(run("%fetch Relu", fails=True))
+    assert repr(run("%tfnb status")) == "<2 cells, 2 nodes, 0 buffered>"
+    run("%tfnb reset")
+    assert tfnb.current().cells == []
+
+
+def test_a_cell_is_known_by_name_then_id_then_source(run):
+    s = tfnb.current()
+    for _ in range(2):
+        run("%%graph\na = tf.constant(1, name='a')")
+    for value in (2, 3):
+        run(f"%%graph\nb = tf.constant({value}, name='b')", "id-b")
+    run("%%graph\nb2 = tf.constant(3, name='b')", "id-other")
+    assert len(s.cells) == 3 and s.run(["a:0", "b:0", "b_1:0"]) == [1, 3, 3]
+    run("%%graph named\nb = tf.constant(4, name='b')", "id-b")
+    run("%%graph named\nb = tf.constant(5, name='b')", "id-elsewhere")
+    assert len(s.cells) == 3 and s.run("b:0") == 5
+
+
+def test_refresh_undo_and_failure_keep_python_names_in_step(run):
+    s = tfnb.current()
+    run("%%graph x\nx = tf.constant(2.0)")
+    run("%%graph loss\nloss = x * x")
+    for _ in range(2):
+        run("%%graph penalty\nloss = loss + 1")
+    assert s.run(run.names["loss"]) == 5 and s.stale == []
+    run("%%graph x\nx = tf.constant(3.0)")
+    assert s.stale == ["loss", "penalty"]
+    run("%tfnb refresh")
+    assert s.run(run.names["loss"]) == 10 and s.stale == []
+    assert isinstance(run("%%graph x\nx = tf.constant(9.0)\n1 / 0", fails=True), ZeroDivisionError)
+    assert s.run(run.names["x"]) == 3
+    for _ in range(3):
+        run("%tfnb undo")
+    assert s.run([run.names["x"], run.names["loss"]]) == [2, 5]
+
+
+def test_node_names_complete(run):
+    run("%%graph\nwith tf.name_scope('layer'): tf.constant(1, name='weights')")
+    assert "layer/weights" in run.ipython.complete("lay", "%fetch lay")[1]
+
+
+TEXTBOOK = [
+    "import tensorflow.compat.v1 as tf\nresults = []",
+    "x = tf.Variable(3, name='x'); f = x * x + 2",
+    "sess = tf.Session(); sess.run(x.initializer); results.append(sess.run(f)); sess.close()",
+    "with tf.Session() as sess:\n  tf.global_variables_initializer().run()\n  results.append(f.eval())",
+    "tf.reset_default_graph(); tf.set_random_seed(42)\nx = tf.placeholder(tf.float32, [None, 2], 'x')",
+    "w = tf.get_variable('w', [2, 1]); b = tf.Variable(tf.random_normal([1]), use_resource=False)",
+    "loss = tf.reduce_mean(tf.square(x @ w + b)); tf.summary.scalar('loss', loss)",
+    "step = tf.train.AdamOptimizer(0.1).minimize(loss); merged = tf.summary.merge_all()",
+    "init = tf.global_variables_initializer(); saver = tf.train.Saver()",
+    "sess = tf.InteractiveSession(); init.run()",
+    "writer = tf.summary.FileWriter(folder, tf.get_default_graph())\n"
+    "for i in range(3):\n  writer.add_summary(sess.run([step, merged], {x: [[1, 2]]})[1], i)\n"
+    "writer.close(); results.append(loss.eval({'x:0': [[1, 2]]}))",
+    "path = saver.save(sess, folder + '/model'); sess.close()",
+    "tf.reset_default_graph(); saver = tf.train.import_meta_graph(path + '.meta')",
+    "with tf.Session() as sess:\n  saver.restore(sess, path)\n"
+    "  results.append(sess.run('Mean:0', {'x:0': [[1, 2]]}))\n"
+    "results.append([v.name for v in tf.global_variables()])\n"
+    "results.append([n.name for n in tf.get_default_graph().as_graph_def().node])",
+]
+
+
+def test_auto_runs_a_textbook_notebook_as_plain_tensorflow_does(run, tmp_path):
+    want = {"folder": str(tmp_path / "plain")}
+    for part in re.split(r"tf.reset_default_graph\(\); ", "\n".join(TEXTBOOK)):
+        with tf.Graph().as_default():
+            exec(part, want)
+    run.names["folder"] = str(tmp_path / "tfnb")
+    run("%tfnb auto")
+    for _ in range(2):
+        for number, source in enumerate(TEXTBOOK):
+            run(source, f"id{number}")
+            if number == 6:
+                assert "<img" in run.shown("text/html")
+        assert run.names["results"] == want["results"]
+    run("%tfnb auto off")
+    assert run("tf.executing_eagerly()")
+
+
+def test_auto_reruns_reach_the_users_own_session(run):
+    run("%tfnb auto")
+    model = "w = v1.Variable({}, use_resource=False, name='w'); y = w * 2"
+    run(model.format(1.0), "model")
+    run("sess = v1.Session(); sess.run(v1.global_variables_initializer())", "start")
+    run(model.format(1.0), "model")
+    assert run("sess.run([y, 'mul:0'])") == [2, 2]
+    run(model.format([3.0, 4.0]), "model")
+    run("sess.run(w.initializer)")
+    assert run("sess.run(y)").tolist() == [6, 8]
+    run("sess.close()")
