@@ -48,10 +48,26 @@ def variable(graph: Any, name: str, read: str, initializer: str | None, trainabl
     return made
 
 
-def adopt_contexts(graph: Any, contexts: Iterable[Any]) -> list[Any]:
-    """Tell the ops named by each ControlFlowContextDef which v1 cond or loop they are in."""
-    with graph.as_default():
-        return [control_flow_ops.from_control_flow_context_def(context) for context in contexts]
+def adopt_contexts(graph: Any, contexts: Iterable[Any]) -> list[tuple[str, Any]]:
+    """Tell ops which v1 cond or loop they are in. Gives each context with its collection's key."""
+    adopted = []
+    for described in contexts:
+        kind = described.WhichOneof("ctxt")
+        pivot = graph.get_tensor_by_name(getattr(described, kind).pivot_name)
+        context = pivot.op._control_flow_context  # an unchanged re-load finds it there
+        if context is None:
+            with graph.as_default():
+                context = control_flow_ops.from_control_flow_context_def(described)
+        adopted.append((kind.replace("ctxt", "context"), context))
+    return adopted
+
+
+def pivots(context: Any) -> list[Any]:
+    """An op of the context, and of each one inside it."""
+    found = [context]
+    for outer in found:
+        found += outer._nested_contexts
+    return [one.pivot.op for one in found]
 
 
 @tf.RegisterGradient("LoadedTensorArray")

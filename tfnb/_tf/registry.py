@@ -1,28 +1,13 @@
-"""What TensorFlow knows of ops: their definitions, their documentation and their shapes."""
+"""What TensorFlow can tell of tensors without a run: shapes, handle data and constants."""
 
-from functools import cache
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.client import pywrap_tf_session as c_api
-from tensorflow.python.framework import c_api_util, op_def_registry, ops
+from tensorflow.python.framework import c_api_util, ops
+from tensorflow.python.ops import handle_data_util
 
 Inferred = tuple[tuple[str, tuple[int | None, ...] | None], ...]
-
-
-def op_def(op: str) -> Any:
-    """The registered OpDef, or None."""
-    return op_def_registry.get(op)
-
-
-def api_def(op: str) -> Any:
-    """The ApiDef of a registered op: names and endpoints, and text where the build kept it."""
-    return _api_defs().get_api_def(op)
-
-
-@cache
-def _api_defs() -> Any:
-    return c_api_util.ApiDefMap()
 
 
 def infer_outputs(graph_def: Any) -> dict[str, Inferred]:
@@ -46,3 +31,21 @@ def infer_outputs(graph_def: Any) -> dict[str, Inferred]:
 
 def _dims(sizes: list[int], unknown_rank: bool) -> tuple[int | None, ...] | None:
     return None if unknown_rank else tuple(None if n is None or n < 0 else n for n in sizes)
+
+
+def held_by(handle: Any) -> Inferred:
+    """The dtypes and shapes behind a resource or variant tensor."""
+    held = handle_data_util.get_resource_handle_data(handle).shape_and_type
+    return tuple(
+        (
+            tf.as_dtype(one.dtype).name,
+            _dims([d.size for d in one.shape.dim], one.shape.unknown_rank),
+        )
+        for one in held
+    )
+
+
+def evaluate_constant(tensor: Any) -> Any:
+    """The value, if it follows from constants and static shapes alone; otherwise None."""
+    with tensor.graph._c_graph.get() as c_graph:
+        return c_api.TF_TryEvaluateConstant_wrapper(c_graph, tensor._as_tf_output())

@@ -102,7 +102,7 @@ class _Freezer:
             return _READS[node.op](node, variable.dtype, nodes), {}
         raise GraphError(
             f"Cannot freeze {variable.name!r}: {node.describe()} needs it to be a variable, as an "
-            "update does. Export outputs that only read it, or a SavedModel (a path with no suffix)."
+            "update does. Export outputs that only read it, or a SavedModel."
         )
 
     def _call(

@@ -20,6 +20,7 @@ class Target(NamedTuple):
     port: int = 0
     output: Output | None = None  # None for an operation with no output
     holds: Output | None = None  # for a resource variable's handle
+    shown: str = ""  # how messages name it
 
 
 class Mapped(NamedTuple):
@@ -94,7 +95,7 @@ def _check_types(key: str, node: Node | None, wanted: Output | None, target: Tar
     given = target.output
     if given is None:
         raise GraphError(
-            f"input_map[{key!r}] needs a tensor, but {target.node!r} has no output. "
+            f"input_map[{key!r}] needs a tensor, but the operation given has no output. "
             f"To remap control edges, use the key '^{Ref.parse(key).node}'."
         )
     fits = wanted is None or wanted.dtype in ("?", given.dtype)
@@ -105,7 +106,7 @@ def _check_types(key: str, node: Node | None, wanted: Output | None, target: Tar
     if not fits:
         raise GraphError(
             f"input_map[{key!r}]: the model's tensor is {wanted}, but "
-            f"'{target.node}:{target.port}' is {given}. Map one of the same type."
+            f"{target.shown!r} is {given}. Map one of the same type."
         )
 
 

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ def _from_graph(graph: Any) -> Model:
             if isinstance(item, tf.Tensor | tf.Operation):
                 meta.collection_def[key].node_list.value.append(item.name)
             elif isinstance(item, tf.Variable) or key in ("cond_context", "while_context"):
-                proto = item.to_proto()
+                with graph.as_default():
+                    proto = item.to_proto()
                 meta.collection_def[key].bytes_list.value.append(proto.SerializeToString())
     return Model("The tf.Graph", graph.as_graph_def(add_shapes=True), meta)
 
@@ -79,7 +81,8 @@ def _from_keras(model: Any) -> Model:
     frozen = {id(variable.value) for variable in model.non_trainable_variables}
     with sources.eagerly():
         concrete = _traced(lambda: traced.get_concrete_function(specs), repr(model.name))
-    return _from_concrete(concrete, f"The Keras model {model.name!r}", frozen)
+    found = _from_concrete(concrete, f"The Keras model {model.name!r}", frozen)
+    return replace(found, name=model.name)
 
 
 def _from_function(function: Any) -> Model:

@@ -87,13 +87,22 @@ def companions(snapshot: Snapshot, setup: Iterable[str]) -> dict[str, list[str]]
 def initializers(snapshot: Snapshot) -> dict[str, str]:
     """For each variable and fixed table that has one, the node that gives it its first value."""
     nodes = snapshot.nodes
+    setters = kinds.ASSIGNS | kinds.TABLE_INITIALIZERS
+    pairs = [
+        (target, node)
+        for node in nodes.values()
+        if node.op in setters and node.inputs and (target := nodes.get(node.inputs[0].node))
+    ]
     found: dict[str, str] = {}
-    for node in nodes.values():
-        if node.op in kinds.ASSIGNS or node.op in kinds.TABLE_INITIALIZERS:
-            target = nodes.get(node.inputs[0].node) if node.inputs else None
-            if target is None:
-                continue
-            if target.op in kinds.STATIC_TABLES or node.scope == target.name:
+    for target, node in pairs:
+        if target.op in kinds.STATIC_TABLES or node.name == f"{target.name}/Assign":
+            found.setdefault(target.name, node.name)
+    others = [(t, n) for t, n in pairs if t.op in kinds.VARIABLES and t.name not in found]
+    if others:  # any assignment will do whose value needs no feed, file or state
+        open_ended = kinds.PLACEHOLDERS | kinds.VARIABLES | {"Restore", "RestoreV2", "RestoreSlice"}
+        tainted = set(order.descendants(snapshot, (n.name for n in snapshot if n.op in open_ended)))
+        for target, node in others:
+            if not any(ref.node in tainted for ref in node.inputs[1:]):
                 found.setdefault(target.name, node.name)
     return found
 

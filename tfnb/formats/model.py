@@ -20,4 +20,5 @@ class Model:
     meta: Any  # a MetaGraphDef for signatures, collections and the like; ignore its graph_def
     file: Path | None = None
     saved_model: bool = False
+    name: str = ""  # of a function or a Keras model
     held: Callable[[], Weights] = lambda: Weights({}, {})  # those of a source in memory

@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf import registry
+from tfnb._tf import capi, registry
+from tfnb.formats import limits, sanity
 from tfnb.graph import order
 from tfnb.graph.snapshot import Output, Snapshot
 
 # Inference costs several times as much as reading, so larger graphs show what they declare.
 MAX_INFERRED_NODES = 5_000
-_MAX_OUTPUTS = 1 << 16
 _LARGE_CONSTANT = 4096  # bytes; shape functions read only small ones
 _SHAPE_ATTR_OPS = {"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "VariableV2"}
 
@@ -51,7 +51,7 @@ class Declared(Sequence[Output]):
 
 def signature_of(op: str, functions: Mapping[str, Any]) -> Any:
     """The OpDef of a registered op or a library function, or None."""
-    return registry.op_def(op) or (functions[op].signature if op in functions else None)
+    return capi.op_def(op) or (functions[op].signature if op in functions else None)
 
 
 def argument_types(arguments: Any, proto: Any, op_def: Any) -> list[list[int]] | None:
@@ -69,7 +69,7 @@ def argument_types(arguments: Any, proto: Any, op_def: Any) -> list[list[int]] |
                 types.append(list(attr(arg.type_list_attr).list.type))
                 continue
             number = attr(arg.number_attr).i if arg.number_attr else 1
-            if number > _MAX_OUTPUTS and number > len(proto.input):
+            if number > limits.MAX_OUTPUTS and number > len(proto.input):
                 return None
             types.append([attr(arg.type_attr).type if arg.type_attr else arg.type] * number)
     except AttributeError:
@@ -111,6 +111,8 @@ def with_inferred(snapshot: Snapshot) -> Snapshot:
     lacking = (n for n in snapshot if "_output_shapes" not in n.attrs and n.outputs)
     if size > MAX_INFERRED_NODES or sum(1 for _ in lacking) * 10 <= len(snapshot):
         return snapshot
+    if any(sanity.faults(snapshot)):
+        return snapshot
     nodes = snapshot.nodes
     refused = [
         node.name
@@ -132,7 +134,7 @@ def with_inferred(snapshot: Snapshot) -> Snapshot:
             graph_def.node.add().CopyFrom(node.proto)
     try:
         inferred = registry.infer_outputs(graph_def)
-    except (tf.errors.OpError, ValueError, TypeError, KeyError):
+    except (tf.errors.OpError, ValueError, TypeError, KeyError, MemoryError):
         return snapshot
     return snapshot.with_nodes(
         node._replace(outputs=tuple(Output(*one) for one in inferred[node.name]))

@@ -1,5 +1,6 @@
 """One file to a GraphDef, MetaGraphDef or SavedModel message, by its content."""
 
+import io
 import re
 from itertools import islice
 from pathlib import Path
@@ -87,7 +88,7 @@ def _parse_binary(data: bytes, path: Path) -> Any:
 
 def _parse_text(data: bytes, path: Path) -> Any:
     try:
-        text = data.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise FileError(
             f"{path} is neither a binary graph nor UTF-8 text (at byte {error.start:,})."

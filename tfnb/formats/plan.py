@@ -1,14 +1,25 @@
 """From a model and the load options to exactly what a session is to add."""
 
 import re
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
 from tfnb.errors import FileError, GraphError, NotFoundError
-from tfnb.formats import contexts, edit, mapping, meta, read, repair, surgery, validate, weights
+from tfnb.formats import (
+    contexts,
+    edit,
+    mapping,
+    meta,
+    read,
+    repair,
+    sanity,
+    surgery,
+    validate,
+    weights,
+)
 from tfnb.formats.edit import OUTSIDE
 from tfnb.formats.model import Model, Weights
 from tfnb.formats.upgrade import upgrade
@@ -31,7 +42,8 @@ class Options:
     state_scope: str = ""  # put before the names of variables, tables and queues
     frame_scope: str = ""
     taken: Container[str] = ()  # names to keep clear of
-    devices: Collection[str] = ("/job:localhost/replica:0/task:0/device:CPU:0",)
+    devices: Callable[[], Iterable[str]] = list  # those that are present
+    recorded_shapes: bool = True  # whether to believe _output_shapes
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +74,7 @@ def plan(model: Model, options: Options) -> Plan:
         roots = _roots(whole, options.outputs, model)
         snapshot = surgery.prune(snapshot, roots, meta.companions(snapshot, setup))
     snapshot = _mended(snapshot, model, options, notices)
-    snapshot, values = repair.thaw_assigned_constants(snapshot, notices)
+    snapshot, values = repair.thaw_assigned_constants(snapshot, model.label, notices)
     setup = [name for name in setup if name in snapshot.nodes and _is_own(snapshot, name)]
     snapshot = _restored(whole, snapshot, model, options, values, setup)
 
@@ -153,6 +165,8 @@ def _mended(snapshot: Snapshot, model: Model, options: Options, notices: list[st
         )
     snapshot = validate.with_used_functions(snapshot, label)
     validate.check_ops(snapshot, label)
+    for fault in sanity.faults(snapshot):
+        raise FileError(f"{label} is damaged: {fault}.")
     snapshot = validate.in_order(snapshot, label)
     if versions.producer > ours:
         known_ops = model.meta.meta_info_def.stripped_op_list
@@ -166,6 +180,9 @@ def _mended(snapshot: Snapshot, model: Model, options: Options, notices: list[st
     snapshot = upgraded if len(upgraded) == len(snapshot) else validate.in_order(upgraded, label)
     if model.file is not None:
         snapshot = repair.without_python(snapshot, notices)
+    if not options.recorded_shapes:
+        notices.append("The shapes recorded in the model contradict its ops, so they were dropped.")
+        snapshot = repair.without_recorded_shapes(snapshot, snapshot.nodes)
     present = None if options.clear_devices else options.devices
     return repair.with_gradients(repair.without_devices(snapshot, present, notices))
 

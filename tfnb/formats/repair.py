@@ -1,7 +1,7 @@
 """Mends for what TensorFlow would refuse, or get wrong, in an odd file. Each leaves a notice."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -20,13 +20,14 @@ _RUN_MARKERS = frozenset({"_Arg", "_Retval", "_Send", "_Recv"})
 
 
 def without_devices(
-    snapshot: Snapshot, present: Iterable[str] | None, notices: list[str]
+    snapshot: Snapshot, present: Callable[[], Iterable[str]] | None, notices: list[str]
 ) -> Snapshot:
     """Clear the requests that no present device meets; with None, clear them all."""
     bodies = [proto for function in snapshot.functions.values() for proto in function.node_def]
     asked = {node.device for node in snapshot.nodes.values()} | {node.device for node in bodies}
-    specs = [tf.DeviceSpec.from_string(name) for name in present or ()]
-    cleared = {device for device in asked if device and not _is_met(device, specs)}
+    asked.discard("")
+    specs = [tf.DeviceSpec.from_string(name) for name in present()] if present and asked else []
+    cleared = {device for device in asked if not _is_met(device, specs)}
     if not cleared:
         return snapshot
     if present is not None:
@@ -80,7 +81,7 @@ def without_broken_colocation(
 
 
 def thaw_assigned_constants(
-    snapshot: Snapshot, notices: list[str]
+    snapshot: Snapshot, label: str, notices: list[str]
 ) -> tuple[Snapshot, dict[str, Any]]:
     """Freezing turns even a variable that is assigned to into a Const. Turn those back."""
     nodes = snapshot.nodes
@@ -97,7 +98,10 @@ def thaw_assigned_constants(
         f"Turned {count(len(frozen), 'frozen constant')} back into variables, since the graph "
         f"assigns to them: {listing(frozen)}."
     )
-    values = {name: tf.make_ndarray(attr(node, "value").tensor) for name, node in frozen.items()}
+    try:
+        values = {name: tf.make_ndarray(attr(n, "value").tensor) for name, n in frozen.items()}
+    except (ValueError, TypeError) as error:
+        raise FileError(f"{label} has a damaged constant: {error}.") from None
     thawed = (
         with_attrs(node, op="VariableV2", value=None, shape=tf.TensorShape(values[name].shape))
         for name, node in frozen.items()
