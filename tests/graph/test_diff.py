@@ -14,7 +14,7 @@ def model(scale=2.0, inner=tf.sin, device="", swap=False):
         x, y = placeholder("x"), placeholder("y")
         with tf.device(device):
             difference = tf.subtract(*((y, x) if swap else (x, y)), name="difference")
-        scaled = tf.multiply(difference, scale, name="scaled")
+        scaled = difference * scale
         tf.cond(x[0, 0] > 0, lambda: tf.function(lambda v: inner(v))(scaled), lambda: y)
 
     return build
@@ -34,7 +34,7 @@ def test_order_and_function_names_do_not_matter():
 @pytest.mark.parametrize(
     ("change", "node", "reason"),
     [
-        ({"scale": 3.0}, "scaled/y", "value 2.0 → 3.0"),
+        ({"scale": 3.0}, "mul/y", "value 2.0 → 3.0"),
         ({"inner": tf.cos}, "cond", "then_branch differs"),
         ({"device": "/cpu:0"}, "difference", "device none → /device:CPU:0"),
         ({"swap": True}, "difference", "input 0 x:0 → y:0, input 1 y:0 → x:0"),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tfnb.render import text
 from tfnb.view.model import Box, Edge, Row
 
-LABEL_SIZE = 11
+CHIP_HEIGHT = 15
 HEADER_HEIGHT = 24
 STACK = 4  # how far the sheets behind a group stick out
 
@@ -38,7 +38,7 @@ def lines(box: Box) -> list[Line]:
     if subtitle := " · ".join(filter(None, [state, box.subtitle])):
         found.append(Line(text.shorten(subtitle, 44), 11, "muted"))
     for row in box.rows:
-        found.append(Line(text.shorten(row.text, 38), 11, tone, row=row))
+        found.append(Line(text.shorten(row.text, 34), 11, tone, row=row))
     return found + [Line(text.shorten(link, 34), 11, "link") for link in box.links]
 
 
@@ -61,8 +61,12 @@ def header(frame: Box) -> tuple[Line, Line]:
 
 def header_width(frame: Box) -> float:
     title, note = header(frame)
-    return round(26 + title.width + (note.width + 8 if note.text else 0))
+    return round(33 + title.width + (note.width + 8 if note.text else 0))
 
 
 def label(edge: Edge) -> Line:
-    return Line(text.shorten(edge.label, 36), LABEL_SIZE, "muted")
+    return Line(text.shorten(edge.label, 36), 11, "muted")
+
+
+def chip_width(edge: Edge) -> float:
+    return round(label(edge).width + 10)

@@ -5,7 +5,7 @@ from itertools import pairwise
 from math import ceil
 
 from tfnb.render import cards
-from tfnb.render.geometry import Layout, Point, Rect, Route, rounded
+from tfnb.render.geometry import Layout, Point, Rect, Route, first_gap, rounded
 
 _MOST_CUT_EDGES = 4
 _LANE = 7  # between edges that run side by side to the next column
@@ -14,9 +14,9 @@ _GUTTER = 22
 
 def wrap(layout: Layout, width: float, height: float) -> Layout:
     """`layout` in the columns that best fill a page of this size, and never overflow its width."""
-    if layout.height <= height * 1.05:
+    if layout.height <= height * 1.15:
         return layout
-    gaps = _gaps(layout)
+    gaps = _gaps(layout, _MOST_CUT_EDGES if layout.height > 2 * height else 2)
     best = layout
     for count in range(2, min(ceil(layout.height / height) + 1, 9) + 1):
         cuts = _cuts(gaps, layout.height, count)
@@ -29,18 +29,18 @@ def wrap(layout: Layout, width: float, height: float) -> Layout:
     return best
 
 
-def _gaps(layout: Layout) -> dict[float, int]:
+def _gaps(layout: Layout, most: int) -> dict[float, int]:
     """The heights at which a cut meets no box or label, and what each would sever."""
     frames = [pieces[0] for pieces in layout.frames.values()]
     solid = [(rect.y - 9, rect.bottom + 2) for rect in layout.boxes.values()]
-    solid += [(r.label.y, r.label.bottom) for r in layout.routes.values() if r.label]
+    solid += [(r.label.y - 12, r.label.bottom + 1) for r in layout.routes.values() if r.label]
     solid += [(rect.y - 2, rect.y + cards.HEADER_HEIGHT + 30) for rect in frames]
     solid += [(rect.bottom - 14, rect.bottom + 1) for rect in frames]
     spans = [sorted((r.points[0].imag, r.tip.imag)) for r in layout.routes.values()]
     gaps = {}
     for y in {end + 0.5 for _, end in solid}:
         severed = sum(top < y < bottom for top, bottom in spans)
-        if severed <= _MOST_CUT_EDGES and not any(top < y < bottom for top, bottom in solid):
+        if severed <= most and not any(top < y < bottom for top, bottom in solid):
             gaps[y] = severed + 2 * sum(rect.y < y < rect.bottom for rect in frames)
     return gaps
 
@@ -79,6 +79,7 @@ class _Columns:
         source, shifts = self._source, self._shifts
         bottoms = [end + shift.imag for end, shift in zip(self._limits[1:], shifts, strict=True)]
         layout = Layout(self._rights[-1], max(max(bottoms[:-1]) + self._margin + 8, bottoms[-1]))
+        layout.titles = {key: self._titles(key) for key in source.frames}
         layout.boxes = {key: self._moved(rect) for key, rect in source.boxes.items()}
         layout.frames = {key: self._pieces(rects[0]) for key, rects in source.frames.items()}
         layout.routes = {key: self._route(key, route) for key, route in source.routes.items()}
@@ -117,6 +118,14 @@ class _Columns:
                 bottom = frame.bottom
             pieces.append(Rect(frame.x, top, frame.width, bottom - top).moved(self._shifts[column]))
         return pieces
+
+    def _titles(self, key: str) -> list[float | None]:
+        frame, needed = self._source.frames[key][0], self._source.title_widths[key]
+        titles = list(self._source.titles[key])
+        for cut in range(self._column(frame.y), self._column(frame.bottom)):
+            lanes = [x - frame.x for x in self._lanes[cut] if frame.x < x < frame.right]
+            titles.append(first_gap(lanes, frame.width, needed))
+        return titles
 
     def _extents(self) -> list[tuple[float, float]]:
         xs: list[list[float]] = [[] for _ in self._limits[1:]]

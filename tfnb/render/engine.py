@@ -17,6 +17,6 @@ def run(source: str, *, program: str, output: str) -> bytes:
             graph.close()
 
 
-@lru_cache(maxsize=256)
-def positions(source: str) -> bytes:
-    return run(source, program="dot", output="json0")
+@lru_cache(maxsize=1024)
+def positions(source: str) -> str:
+    return run(source, program="dot", output="plain").decode()

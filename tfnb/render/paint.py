@@ -20,15 +20,16 @@ def paint(view: View, layout: Layout, *, legend: bool) -> Scene:
     """`layout` must already be `MARGIN` away from the corner."""
     frames = [box for box in view.boxes.values() if box.open]
     routed = [(edge, layout.routes[edge.id]) for edge in view.edges if edge.id in layout.routes]
-    groups = [_frame(box, layout.frames[box.id]) for box in frames]
-    groups += [_edge(edge, route) for edge, route in routed]
+    groups = [_frame(box, layout.frames[box.id], layout.titles[box.id]) for box in frames]
+    # Edges share trunks, and the last one drawn shows: so the dimmed go first.
+    groups += [_edge(*each) for each in sorted(routed, key=lambda each: not each[0].dimmed)]
     groups += [_box(box, layout.boxes[box.id]) for box in view.boxes.values() if not box.open]
     width, height = layout.width + MARGIN, layout.height + MARGIN
     if not view.boxes:
         groups.append(Group("note", [Text("no nodes", MARGIN, 24, 12, "muted")]))
         width, height = 80, 40
     if legend:
-        key, right, height = _legend(view, max(width, 460), height)
+        key, right, height = _legend(view, max(width, 540), height)
         groups.append(key)
         width = max(width, right + MARGIN)
     return Scene(round(width), round(height), groups)
@@ -40,21 +41,23 @@ def _data(box: Box) -> dict[str, str]:
     return {name: value for name, value in data.items() if value}
 
 
-def _frame(box: Box, pieces: list[Rect]) -> Group:
+def _frame(box: Box, pieces: list[Rect], titles: list[float | None]) -> Group:
     group = Group("frame", data=_data(box))
     title, note = cards.header(box)
-    for rect in pieces:
+    for rect, indent in zip(pieces, titles, strict=True):
         if box.kind == "repeat":
             group.items.append(Shape(rect.moved(4 + 4j), "paper", "faint", 10))
             group.items.append(Shape(rect, "paper", None, 10))
         dash = "" if box.kind in ("scope", "repeat") else "6 3"
-        group.items.append(Shape(rect, "line", "faint", 10, 1, 0.07, dash, "shape"))
+        group.items.append(Shape(rect, "line", "faint", 10, 1, 0.06, dash, "shape"))
         bar = Rect(rect.x, rect.y, rect.width, cards.HEADER_HEIGHT)
         header = Group("header", [Shape(bar, role="hit")], tooltip=box.tooltip)
-        header.items += _sign(complex(rect.x + 14, rect.y + 13.5), plus=False)
-        header.items.append(_text(title, rect.x + 24, rect.y + 18))
-        if note.text:
-            header.items.append(_text(note, rect.x + 32 + title.width, rect.y + 18))
+        if indent is not None:
+            x = rect.x + indent
+            header.items += _sign(complex(x + 14, rect.y + 13.5), plus=False)
+            header.items.append(_text(title, x + 24, rect.y + 18))
+            if note.text:
+                header.items.append(_text(note, x + 32 + title.width, rect.y + 18))
         group.items.append(header)
     return group
 
@@ -63,7 +66,7 @@ def _box(box: Box, rect: Rect) -> Group:
     group = Group("box", data=_data(box), tooltip=box.tooltip, dimmed=box.dimmed)
     is_group = box.kind != "node"
     radius = min(8 if is_group else _RADII.get(box.role, 6), rect.height / 2)
-    faded = box.context or box.state == "retired"
+    faded = box.context or (box.state == "retired" and not box.struck)
     stroke = box.colour or ("faint" if faded else "line")
     for sheet in range(_SHEETS.get(box.kind, 0), 0, -1):
         behind = rect.moved(complex(1, 1) * sheet * cards.STACK / 1.5)
@@ -75,13 +78,15 @@ def _box(box: Box, rect: Rect) -> Group:
         Shape(rect, "card" if is_group and not box.colour else "paper", None, radius)
     )
     tint = 0.06 if faded else 0.15
-    dash = _DASHES.get(box.state, "2 3" if box.role == "missing" else "")
+    dash = _DASHES.get("retired" if box.struck or box.role == "missing" else box.state, "")
     weight = 1 if faded else 1.3
     group.items.append(Shape(rect, box.colour, stroke, radius, weight, tint, dash, "shape"))
     if box.role == "variable":
         group.items.append(Shape(Rect(rect.x, rect.y, 4, rect.height), stroke, None, 1.5))
     if is_group:
         group.items += _sign(complex(rect.right - 11, rect.y + 13), plus=True)
+    if box.tied:
+        group.items.append(Shape(Rect(rect.right - 3, rect.bottom - 15, 6, 6), "paper", "link", 3))
     group.items += _mix(box, rect)
     group.items += _lines(box, rect)
     return group
@@ -108,7 +113,7 @@ def _lines(box: Box, rect: Rect) -> list[Shape | Text | Group]:
             items.append(row)
         else:
             items.append(words)
-        if box.state == "retired" and not index:
+        if (box.struck or box.state == "retired") and not index:
             items.append(
                 _rule(complex(middle - line.width / 2, baseline - 4), line.width, "ink", 1)
             )
@@ -139,7 +144,10 @@ def _edge(edge: Edge, route: Route) -> Group:
     group.items.append(Shape(route.points, None, "line", weight=weight, dash=dash, role="shape"))
     group.items.append(_arrow(route.points[-1], route.tip, 2.4 + weight * 0.7))
     if route.label:
-        group.items.append(_text(cards.label(edge), route.label.x + 5, route.label.bottom - 2))
+        chip = route.label
+        group.items.append(Shape(chip, "paper", "faint", chip.height / 2, 0.7, role="chip"))
+        middle, baseline = chip.x + chip.width / 2, chip.bottom - 3.8
+        group.items.append(_text(cards.label(edge), middle, baseline, centred=True))
     return group
 
 

@@ -1,49 +1,85 @@
-"""A scene as PNG: Graphviz's own rasteriser paints it, as the background of an empty graph."""
+"""A scene as PNG, through Graphviz's own rasteriser.
+
+Shapes go in as the graph's background. Texts go in as pinned nodes, since a text in the
+background crashes Graphviz 14.
+"""
 
 from collections.abc import Iterator
 
+import graphviz
+
 from tfnb.render import engine, text
+from tfnb.render.dot import literal
 from tfnb.render.geometry import Point, Rect, rounded
 from tfnb.render.scene import DIMMED_OPACITY, Group, Scene, Shape, Text, light
 
 _SCALE = 2
 _MOST_PIXELS = 60e6
 _LONGEST_SIDE = 32_000  # Cairo's limit
+_CHUNK = 2000  # DOT limits the length of one quoted string, but joins any number
 
 
 def png(scene: Scene) -> bytes:
     width, height = scene.width, scene.height
     scale = min(_SCALE, (_MOST_PIXELS / width / height) ** 0.5, _LONGEST_SIDE / max(width, height))
-    operations = " ".join(op for group in scene.groups for op in _operations(group, height, 1))
-    # DOT limits the length of one quoted string, but joins any number.
-    chunks = (operations[i : i + 2000].replace('"', '\\"') for i in range(0, len(operations), 2000))
-    background = "+".join(f'"{chunk}"' for chunk in chunks) or '""'
-    source = (
-        f'digraph{{graph[pad=0 dpi={72 * scale:.1f} _background={background}] page[label="" '
-        f"shape=box style=invis fixedsize=true width={width / 72} height={height / 72}]}}"
+    graph = graphviz.Digraph(
+        graph_attr={"pad": "0", "dpi": f"{72 * scale:.1f}", "notranslate": "true"},
+        node_attr={"shape": "plain"},
     )
-    return engine.run(source, program="dot", output="png")
+    graph.node(
+        "page",
+        "",
+        pos=f"{width / 2},{height / 2}",
+        shape="none",
+        width=str(width / 72),
+        height=str(height / 72),
+    )
+    operations, written = [], set()
+    for item, opacity in _flatten(Group("", list(scene.groups)), 1):
+        if isinstance(item, Shape):
+            operations.append(_xdot(item, height, opacity))
+        elif (item, opacity) not in written:  # edges that share a trunk share its label
+            written.add((item, opacity))
+            graph.node(str(len(written)), literal(item.text), **_pinned(item, height, opacity))
+    drawing = " ".join(filter(None, operations))
+    chunks = (f'"{drawing[i : i + _CHUNK]}"' for i in range(0, len(drawing), _CHUNK))
+    if drawing:
+        graph.body.append(f"_background={'+'.join(chunks)}\n")
+    return engine.run(graph.source, program="nop2", output="png")
 
 
-def _operations(item: Shape | Text | Group, height: float, opacity: float) -> Iterator[str]:
-    """The item in xdot, Graphviz's drawing language."""
-    if isinstance(item, Group):
-        for inner in item.items:
-            yield from _operations(inner, height, DIMMED_OPACITY if item.dimmed else opacity)
-    elif isinstance(item, Text):
-        words = item.text.replace("\\", "\u2216")  # a backslash could end the quoted string
-        width = text.width(words, item.size, bold=item.bold)
-        yield f"F {item.size} {_string('Helvetica-Bold' if item.bold else 'Helvetica')}"
-        yield f"c {_colour(item.fill, opacity)}"
-        place = f"{item.x:.1f} {height - item.baseline:.1f} {0 if item.centred else -1}"
-        yield f"T {place} {width:.1f} {_string(words)}"
-    elif item.fill or item.stroke:
-        points = _outline(item.outline, item.radius)
-        yield f"S {_string('dashed' if item.dash else 'solid')}"
-        yield f"S {_string(f'setlinewidth({item.weight:.1f})')}"
-        yield f"c {_colour(item.stroke, opacity)} C {_colour(item.fill, opacity * item.opacity)}"
-        path = " ".join(f"{point.real:.1f} {height - point.imag:.1f}" for point in points)
-        yield f"{'b' if item.fill else 'B'} {len(points)} {path}"
+def _flatten(group: Group, opacity: float) -> Iterator[tuple[Shape | Text, float]]:
+    for item in group.items:
+        if isinstance(item, Group):
+            yield from _flatten(item, DIMMED_OPACITY if item.dimmed else opacity)
+        else:
+            yield item, opacity
+
+
+def _pinned(item: Text, height: float, opacity: float) -> dict[str, str]:
+    x = item.x + (0 if item.centred else text.width(item.text, item.size, bold=item.bold) / 2)
+    return {
+        "pos": f"{x:.1f},{height - item.baseline + item.size * 0.34:.1f}",
+        "fontname": "Liberation Sans,Arial,Helvetica" + " Bold" * item.bold,
+        "fontsize": str(item.size),
+        "fontcolor": _colour(item.fill, opacity),
+    }
+
+
+def _xdot(shape: Shape, height: float, opacity: float) -> str:
+    """The shape in Graphviz's drawing language."""
+    if not (shape.fill or shape.stroke):
+        return ""
+    points = _outline(shape.outline, shape.radius)
+    settings = (
+        ("S", "dashed" if shape.dash else "solid"),
+        ("S", f"setlinewidth({shape.weight:.1f})"),
+        ("c", _colour(shape.stroke, opacity)),
+        ("C", _colour(shape.fill, opacity * shape.opacity)),
+    )
+    pen = " ".join(f"{code} {len(value)} -{value}" for code, value in settings)
+    path = " ".join(f"{point.real:.1f} {height - point.imag:.1f}" for point in points)
+    return f"{pen} {'b' if shape.fill else 'B'} {len(points)} {path}"
 
 
 def _outline(outline: Rect | list[Point], radius: float) -> list[Point]:
@@ -56,8 +92,4 @@ def _outline(outline: Rect | list[Point], radius: float) -> list[Point]:
 
 
 def _colour(paint: str | None, opacity: float) -> str:
-    return _string(f"{light(paint)}{round(opacity * 255):02x}" if paint else "#ffffff00")
-
-
-def _string(words: str) -> str:
-    return f"{len(words.encode())} -{words}"
+    return f"{light(paint)}{round(opacity * 255):02x}" if paint else "#ffffff00"

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tfnb._tf.capi import op_def
 from tfnb.graph import functions
-from tfnb.graph.snapshot import Ref
+from tfnb.graph.snapshot import Node, Ref
 from tfnb.graph.table import count
 from tfnb.view import colours
 from tfnb.view.constants import constant_text
@@ -15,9 +16,11 @@ from tfnb.view.model import Box, Row, View
 from tfnb.view.outline import Outline
 from tfnb.view.parts import Part
 from tfnb.view.scopes import parameters
-from tfnb.view.wiring import codes, ints
+from tfnb.view.wiring import ints
 
 _MOST_ROWS = 4
+_TRACED = "__inference_"  # starts the name of every traced function
+_GONE = ("removed", "retired")
 _ROLES = {"Placeholder": "input", "PlaceholderWithDefault": "input", "_Arg": "input",
           "_Retval": "input", "Const": "constant", "": "missing"}  # fmt: skip
 _OP_WORDS = {"": "not in this graph", "_Arg": "argument", "_Retval": "result"}
@@ -29,9 +32,7 @@ def describe(
     wiring = outline.wiring
     labelled = {str(e.tensor) for e in view.edges if e.count == 1 and not e.aside}
     feeding = {edge.source for edge in view.edges if not edge.control and not edge.aside}
-    if "states" not in outline.memo:
-        outline.memo["states"] = codes([node.state for node in wiring.nodes])
-    state, states = outline.memo["states"]
+    state, states = wiring.coded("state")
     for box, part in zip(view.boxes.values(), parts, strict=True):
         heads = ints(part.heads)
         box.size = 1 if part.id.startswith("m:") else int(outline.sizes[heads].sum())
@@ -43,7 +44,7 @@ def describe(
         if part.kind == "node" and not box.open:
             _describe_node(outline, box, part, show_type=box.id not in feeding)
             if f"{box.node}:0" in texts and f"{box.node}:0" not in labelled:
-                box.rows.append(Row("= " + texts[f"{box.node}:0"]))
+                box.rows.append(Row("value: " + texts[f"{box.node}:0"]))
         else:
             _describe_group(outline, box, part)
 
@@ -56,23 +57,38 @@ def _describe_node(outline: Outline, box: Box, part: Part, *, show_type: bool) -
     box.calls = tuple(dict.fromkeys(functions.called(outline.snapshot, node).values()))
     output = type_text(outline, Ref(node.name))
     op = "variable" if box.role == "variable" and whole else _OP_WORDS.get(node.op, node.op)
-    words = [] if box.title.rpartition("/")[2].rstrip("_0123456789") == op else [op]
+    named = box.title.rpartition("/")[2].rstrip("_0123456789").lower()
+    words = [] if named in (op.lower(), op.lower().removesuffix("v2")) else [op]
     if node.op == "Const":
         words = [constant_text(node)]
     elif show_type:
         words.append(output)
-    box.subtitle = "  ".join(filter(None, words))
+    box.subtitle = " · ".join(filter(None, words))
     lines = [node.describe(), output, node.device, *(f"also named {n}" for n in node.merged[:5])]
-    box.tooltip = "\n".join(filter(None, lines))
+    box.tooltip = "\n".join(filter(None, lines)) + box.tooltip
     if whole and box.role != "variable":
         constants = [wiring.nodes[i] for i in outline.guests(head) if wiring.nodes[i].op == "Const"]
         shown = constants if len(constants) <= _MOST_ROWS else constants[: _MOST_ROWS - 1]
         for constant in shown:
-            name = constant.name.rpartition("/")[2]
+            name = _row_name(node, constant.name)
             box.rows.append(Row(f"{name} = {constant_text(constant)}", constant.name))
         if len(shown) < len(constants):
             box.rows.append(Row(f"and {len(constants) - len(shown):,} more constants"))
-    box.rows.extend(Row(f"ƒ {name}", calls=name) for name in box.calls[: 3 * _MOST_ROWS])
+    box.rows.extend(
+        Row(f"ƒ {name.removeprefix(_TRACED)}", calls=name) for name in box.calls[: 3 * _MOST_ROWS]
+    )
+
+
+def _row_name(consumer: Node, constant: str) -> str:
+    """A constant's own name; or, if that says nothing, the name of the argument that it is."""
+    name = constant.rpartition("/")[2]
+    sources = [ref.node for ref in consumer.inputs]
+    if name.rstrip("_0123456789") not in ("", "Const") or constant not in sources:
+        return name
+    signature, index = op_def(consumer.op), sources.index(constant)
+    if signature and len(signature.input_arg) == len(sources):
+        return str(signature.input_arg[index].name)
+    return f"input {index}"
 
 
 def _describe_group(outline: Outline, box: Box, part: Part) -> None:
@@ -81,13 +97,15 @@ def _describe_group(outline: Outline, box: Box, part: Part) -> None:
         box.title = f"{part.label} ×{len(part.copies):,}"
         words = ["in sequence" if part.chained else "side by side", *words]
         if box.open:
-            words[1] = f"copy {box.copy + 1:,} drawn"
+            words[1] = f"copy {box.copy + 1:,}"
+        else:
+            words[1] = f"{count(box.size // len(part.copies), 'node')} each"
     elif part.kind == "series":
         words = [f"×{len(part.items):,}", *words] if box.size > len(part.items) else words
     if (total := float(parameters(outline)[ints(part.heads)].sum())) and not part.copies:
         words.append(f"{_rounded(total)} param{'s' * (total != 1)}")
     box.subtitle = " · ".join(words)
-    box.tooltip = f"{part.prefix.rstrip('/') or box.title}\n{box.subtitle}"
+    box.tooltip = f"{part.prefix.rstrip('/') or box.title}\n{box.subtitle}{box.tooltip}"
 
 
 def _rounded(number: float) -> str:
@@ -133,6 +151,7 @@ def _colour_by_category(outline: Outline, view: View, colouring: colours.Colouri
             box.colour = entries[own if own >= 0 else max(present, key=counts[1:].__getitem__)][1]
         if len(present) > 1 or (present and not box.node and (by_op or counts[0])):
             box.mix = tuple((entries[i][1], counts[i + 1] / counts.sum()) for i in present)
+        box.struck = colouring.by == "marks" and own >= 0 and entries[own][0] in _GONE
         used.update(present)
         for index, row in enumerate(box.rows):
             mark = int(category[wiring.number[row.node]]) if row.node and not by_op else -1
@@ -149,5 +168,5 @@ def _colour_by_amount(view: View, colouring: colours.Colouring, known: Any) -> N
     for box, total, any_measured in zip(view.boxes.values(), totals, measured, strict=True):
         if any_measured:
             box.colour = colours.heat(max(total, 0) / greatest)
-            box.rows.append(Row(f"{colouring.legend.title} {colours.amount_text(total)}".strip()))
+            box.rows.append(Row(colours.quantity(colouring.legend.title, total)))
     view.legend = colours.heat_legend(colouring.legend.title, greatest)

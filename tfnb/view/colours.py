@@ -29,12 +29,13 @@ _OP_KINDS = (
     ("variable", ORANGE, r"^Var(Handle|IsInit|iable)|Variable(Op|Initialized)|Table"),
     ("constant", GREY, r"^Const$|^(Zeros|Ones)Like|^Fill$"),
     ("control", PINK, r"^(Ref)?(Switch|Merge|Enter|Exit|NextIteration)$|LoopCond|NoOp|Assert"
-        r"|^(Stateless)?(If|While|Case)$|Call$|_Retval|TensorArray|TensorList|^Stack|PyFunc"),
+        r"|^(Stateless)?(If|While|Case)$|Call$|_Retval|TensorArray|TensorList|^Stack|PyFunc"
+        r"|Summary|^_(Host)?(Send|Recv)|^Print"),
     ("layer", BLUE, r"Conv(?!ert)|MatMul|Einsum|Pool|BatchNorm|BiasAdd|LSTM|GRU|RNN|LRN"),
     ("activation", INDIGO, r"Relu|^[ES]e?lu|Sigmoid|Tanh|Soft(max|plus|sign)"),
     ("random", YELLOW, r"Random|TruncatedNormal|Multinomial"),
     ("array", GREY, r"Shape|^Reshape|Squeeze|ExpandDims|Transpose|Concat|^Split|Slice|^(Un)?[Pp]ack"
-        r"|Gather|Tile|Pad|^Cast|Identity|^Size|^Rank|^Range|Broadcast|StopGradient|Reverse"),
+        r"|Gather|Tile|Pad|^Cast|Identity|^Size|^Rank|^Range|Broadcast|StopGradient|Reverse|ToBatch|ToSpace|OneHot"),
     ("math", SKY, r""),
 )  # fmt: skip
 _KIND_ORDER = ("input", "variable", "layer", "activation", "math", "random", "update", "control")
@@ -42,7 +43,7 @@ _KIND_COLOURS = {kind: colour for kind, colour, _ in _OP_KINDS}
 
 # Labels that mean the same in every picture, most notable first.
 _FIXED = {
-    "unsupported": RED, "changed": ORANGE, "removed": RED, "retired": RED, "stale": ORANGE,
+    "unsupported": RED, "changed": BLUE, "removed": RED, "retired": RED, "stale": ORANGE,
     "added": GREEN, "buffered": SKY, "live": GREEN,
 }  # fmt: skip
 
@@ -100,6 +101,12 @@ def op_kind(op: str) -> str:
 def heat(share: float) -> str:
     """The colour of an amount that is this share of the greatest."""
     return _HEAT[min(int(share * len(_HEAT)), len(_HEAT) - 1)]
+
+
+def quantity(title: str, amount: float) -> str:
+    """An amount with the unit that a title such as ``time (µs)`` gives it."""
+    unit = re.search(r"\((.+)\)$", title)
+    return f"{amount_text(amount)} {unit[1]}" if unit else f"{title} {amount_text(amount)}".strip()
 
 
 def heat_legend(title: str, greatest: float) -> Legend:

@@ -30,6 +30,8 @@ def constant_text(node: Node) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, bytes) and b"\0" in value:
+        return f"{len(value):,} bytes"
     if isinstance(value, bytes):
         return f'"{value[:60].decode(errors="replace")}{"…" * (len(value) > 60)}"'
     return f"{value:.6g}" if isinstance(value, float | complex) else str(value)

@@ -12,7 +12,7 @@ from tfnb.view.outline import Outline
 from tfnb.view.scopes import variable_types
 from tfnb.view.wiring import CONTROL, Ints
 
-_BUSY = 9  # a box with this many neighbours on one side goes aside
+_BUSY = 15  # a box with this many neighbours on one side goes aside
 _BUSY_WITH_CONTROL = 4
 _MOST_EDGES = 260  # layout time grows fast beyond this
 
@@ -30,7 +30,12 @@ def bundle(
         inherited = chain[position[box.parent]] if box.parent else -1
         chain[index] = index if box.open and box.id in chains else inherited
     carried = (chain[start] >= 0) & (chain[start] == chain[end]) & (source_copy != target_copy)
-    which = np.flatnonzero((start != end) & (start >= 0) & (end >= 0))
+    for index in np.unique(start[carried & (start == end)]).tolist():
+        boxes[index].links.append("→ itself in the next copy")
+    drawable = (start != end) & (start >= 0) & (end >= 0)
+    which = np.flatnonzero(
+        drawable & ~(wiring.is_context[wiring.source] & wiring.is_context[wiring.target])
+    )
     if not len(which):
         return []
     pair = (start[which] * len(boxes) + end[which]) * 2 + carried[which]
@@ -45,10 +50,7 @@ def bundle(
         edge = Edge(f"e{len(found)}", source, target, None, 0, carried=bool(carried[first]))
         # Within a repeat, an edge tells of the copy that is drawn.
         drawn = group[(source_copy[group] == 0) & (target_copy[group] == 0)]
-        inside_repeat = len(drawn) and (source_copy[group] != 0).any() and target_copy[group].any()
-        _fill(
-            outline, edge, drawn if inside_repeat else group[:1] if edge.carried else group, texts
-        )
+        _fill(outline, edge, drawn if len(drawn) else group[:1] if edge.carried else group, texts)
         found.append(edge)
     return found
 
@@ -58,21 +60,24 @@ def _fill(outline: Outline, edge: Edge, group: Ints, texts: Mapping[str, str]) -
     data = group[wiring.port[group] != CONTROL]
     if not len(data):
         edge.count = len(group)
-        edge.label = f"×{edge.count:,}" if edge.count > 1 else ""
+        edge.label = f"×{edge.count:,}" * (edge.count > 1)
         edge.tooltip = count(edge.count, "control edge")
         return
-    _, firsts = np.unique((wiring.source[data] << 32) + wiring.port[data], return_index=True)
+    source, host = wiring.source[data], outline.host[wiring.source[data]]
+    source = np.where(outline.is_variable[host], host, source)  # its reads are all one value
+    _, firsts = np.unique((source << 32) + wiring.port[data], return_index=True)
     refs = [wiring.ref(each) for each in data[np.sort(firsts)[:6]].tolist()]
     edge.tensor, edge.count = refs[0], len(firsts)
     lines = [f"{ref}  {type_text(outline, ref)}".rstrip() for ref in refs[:5]]
     edge.tooltip = "\n".join(lines + [f"and {edge.count - 5:,} more"] * (edge.count > 5))
     if edge.count > 1:
-        edge.label = count(edge.count, "tensor")
+        edge.label = f"×{edge.count:,}"
     else:
+        edge.value = int(source[0]), refs[0].port
         port = f":{refs[0].port} " if refs[0].port else ""
         edge.label = port + (texts.get(str(refs[0])) or type_text(outline, refs[0]))
     if edge.carried:
-        edge.label = "to the next copy"
+        edge.label = "from the copy before"
 
 
 def type_text(outline: Outline, ref: Ref) -> str:
@@ -94,13 +99,13 @@ def set_aside(view: View, housekeeping: Set[str]) -> None:
     for box_id, side in sorted(sides, key=lambda each: -len(each[1])):
         drawn = [edge for edge in side if edge not in hubs]
         controls = [edge for edge in drawn if edge.control]
-        chore = box_id in housekeeping and len(into[box_id]) + len(out_of[box_id]) > 1
+        chore = box_id in housekeeping and len(view.edges) > 3
         overfull = len(view.edges) - len(hubs) > _MOST_EDGES
         if chore or overfull or (len(drawn) >= _BUSY and not _is_fan(drawn, into, out_of)):
             hubs.update(dict.fromkeys(drawn, box_id))
         elif len(controls) >= _BUSY_WITH_CONTROL:
             hubs.update(dict.fromkeys(controls, box_id))
-    _put_in_words(view, hubs)
+    _put_in_words(view, hubs, housekeeping)
     for box_id in set(hubs.values()):
         view.boxes[box_id].aside = all(edge.aside for edge in into[box_id] + out_of[box_id])
 
@@ -111,17 +116,23 @@ def _is_fan(
     """Whether these are the only way into, or out of, most of the boxes at their far ends."""
     outward = side[0].source == side[1].source
     only = sum(len(into[e.target] if outward else out_of[e.source]) == 1 for e in side)
-    return len(side) <= 2 * _BUSY and only > len(side) / 2 and not side[0].control
+    return len(side) <= 24 and only > len(side) / 2 and not side[0].control
 
 
-def _put_in_words(view: View, hubs: Mapping[Edge, str]) -> None:
-    ends: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for edge in hubs:
+def _put_in_words(view: View, hubs: Mapping[Edge, str], housekeeping: Set[str]) -> None:
+    said: dict[tuple[str, str], list[str]] = defaultdict(list)
+    noted: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for edge, hub in hubs.items():
         edge.aside = True
-        ends[edge.target, "←"].append(view.boxes[edge.source].title)
-        ends[edge.source, "→"].append(view.boxes[edge.target].title)
-    for (box_id, arrow), titles in sorted(ends.items()):
-        text = listing(titles, 2) if len(titles) <= 3 else f"{len(titles):,} boxes"
-        view.boxes[box_id].links.append(
-            f"{arrow} {', '.join(titles) if len(titles) == 3 else text}"
-        )
+        for end, arrow, other in ((edge.target, "←", edge.source), (edge.source, "→", edge.target)):
+            noted[end, arrow].append(view.boxes[other].title)
+            if end != hub and (edge.control or hub in housekeeping):
+                view.boxes[end].tied = True
+            else:
+                said[end, arrow].append(view.boxes[other].title)
+    for (box_id, arrow), titles in sorted(said.items()):
+        words = ", ".join(titles)
+        words = words if len(titles) == 1 or len(words) <= 30 else f"{len(titles):,} boxes"
+        view.boxes[box_id].links.append(f"{arrow} {words}")
+    for (box_id, arrow), titles in sorted(noted.items()):
+        view.boxes[box_id].tooltip += f"\n{arrow} {listing(titles, 12)}"

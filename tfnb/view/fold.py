@@ -46,7 +46,7 @@ def fold(
     if path:
         _trim_surroundings(view)
     parts = [placed.parts[box_id] for box_id in view.boxes]
-    edges.set_aside(view, {part.id for part in parts if is_housekeeping(part)})
+    edges.set_aside(view, {part.id for part in parts if is_housekeeping(outline, part)})
     captions.describe(outline, view, parts, texts, pending=pending)
     captions.colour(outline, view, colouring, dimmed)
     return view

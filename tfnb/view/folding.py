@@ -1,14 +1,17 @@
 """What is open: the reader's choices, and what opens unasked within a budget of boxes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from tfnb.graph import functions
+from tfnb.view.grouping import CROWDED
 from tfnb.view.outline import Outline
 from tfnb.view.parts import Part
+from tfnb.view.wiring import ints
 
 BUDGET = 150  # no view has more boxes than this
-COMFORTABLE = 26  # groups open unasked while the view stays within this
+COMFORTABLE = 20  # groups open unasked while the view stays within this
 
 _DEEPEST = 12  # frames within frames
 
@@ -90,30 +93,43 @@ class Unfolded:
                 pending.append(child)
 
     def _open_unasked(self, parts: list[Part], limit: int) -> None:
-        """Open a whole depth at a time, since like things should look alike; or the one giant."""
-        everything = self._outline.is_small and limit >= COMFORTABLE
-        shown = len(parts)
         for _ in range(_DEEPEST):
-            groups = [part for part in parts if part.kind != "node"]
-            total = sum(len(part.heads) for part in parts)
-            giants = [part for part in groups if len(part.heads) > 0.6 * total]
-            scopes = [part for part in groups if part.kind == "scope" and not self._is_aside(part)]
-            for chosen in [groups] if everything else [scopes, giants]:
-                room = BUDGET if everything else limit + 10 * (chosen is giants and shown <= 8)
-                if chosen and (gain := self._gain(chosen, room - shown)) is not None:
+            for chosen, most in self._candidates(parts, limit):
+                gain = self._gain(chosen, most - len(parts)) if chosen else None
+                if gain is not None and self.size + gain + len(chosen) <= BUDGET:
                     break
             else:
                 return
-            if len(self._parent) + gain + len(chosen) > BUDGET:
-                return
-            shown += gain
             for part in chosen:
                 self._open(part)
             parts = [new for part in parts for new in self.children.get(part, [part])]
 
-    def _is_aside(self, part: Part) -> bool:
-        wiring = self._outline.wiring
-        return is_housekeeping(part) or bool(wiring.is_context[part.heads].all())
+    def _candidates(self, parts: list[Part], limit: int) -> Iterator[tuple[list[Part], int]]:
+        """Sets of groups worth opening, best first, and how many boxes may then show."""
+        main = [part for part in parts if not self._is_backdrop(part)]
+        groups = [part for part in main if part.kind != "node"]
+        if self._outline.is_small:
+            few = [p for p in parts if p.kind != "node" and (p in main or len(p.heads) <= 6)]
+            yield few, BUDGET
+        # A whole depth at a time, since like things should look alike.
+        if not any(part.kind == "section" for part in groups):
+            yield [part for part in groups if part.kind == "scope"], limit
+        total = sum(len(part.heads) for part in main)
+        share = 0.6 if len(main) <= 5 else 0.8
+        giants = [part for part in groups if len(part.heads) > share * total]
+        if len(parts) == 1 and parts[0].kind != "node":
+            yield parts, max(limit, CROWDED * (limit >= COMFORTABLE))
+        elif not any(part.kind == "series" and part.items[0].kind == "node" for part in giants):
+            yield giants, limit * (2 if len(main) <= 8 else 1)
+
+    def _is_backdrop(self, part: Part) -> bool:
+        """Whether a closed box says all that most readers want of this part."""
+        heads, outline = ints(part.heads), self._outline
+        if outline.wiring.nodes[heads[0]].op in ("_Arg", "_Retval") and part.kind != "section":
+            return True
+        only_variables = len(heads) > 3 and outline.is_variable[heads].all()
+        earlier = outline.wiring.is_context[heads].all()
+        return bool(only_variables or earlier or is_housekeeping(outline, part))
 
     def _gain(self, parts: Iterable[Part], room: int) -> int | None:
         gain = 0
@@ -131,7 +147,7 @@ class Unfolded:
             tried.add(part)
             if part not in self.children and self._outline.can_open(part):
                 self._open(part)
-                self._open_unasked(self.children[part], min(self._folding.comfortable, 20) + 8)
+                self._open_unasked(self.children[part], self._folding.comfortable // 2)
                 self._make_room(part, age)
 
     def _make_room(self, newest: Part, age: dict[str, int]) -> None:
@@ -144,12 +160,16 @@ class Unfolded:
             self._close(min(others, key=lambda part: age.get(part.id, -1), default=newest))
 
 
-def is_housekeeping(part: Part) -> bool:
+def is_housekeeping(outline: Outline, part: Part) -> bool:
     """Savers and initializer groups: they touch every variable and say little of the model."""
-    return part.label.partition("/")[0].rstrip("_0123456789") in _HOUSEKEEPING
-
-
-_HOUSEKEEPING = ("save", "init", "init_all_tables", "report_uninitialized_variables")
+    word = part.label.partition("/")[0].rstrip("_0123456789")
+    if part.kind != "node":
+        return word in ("save", "report_uninitialized_variables")
+    node = outline.wiring.nodes[part.heads[0]]
+    if node.op == "NoOp":
+        return word in ("init", "init_all_tables")
+    names = functions.called(outline.snapshot, node).values()
+    return any("__traced_save" in name or "__traced_restore" in name for name in names)
 
 
 def revealing_few(outline: Outline, names: Iterable[str]) -> Folding:
@@ -158,7 +178,7 @@ def revealing_few(outline: Outline, names: Iterable[str]) -> Folding:
     for name in islice(names, 40):
         wider = folding.revealing(outline, name)
         if set(wider.opened) != set(folding.opened):
-            if Unfolded(outline, wider, outline.root).size > 2 * COMFORTABLE:
+            if Unfolded(outline, wider, outline.root).size > 2.5 * COMFORTABLE:
                 break
             folding = wider
     return folding

@@ -13,10 +13,10 @@ from tfnb.view.repeats import Group
 from tfnb.view.wiring import ints
 
 TIDY = 14  # a level of this many parts is left alone
-CROWDED = 36  # no level has more parts than this
+CROWDED = 48  # no level has more parts than this
 
 _SECTIONS = 12
-_WORD = re.compile(r"[^_/]+_(?=.*[^\d_])")
+_WORD = re.compile(r"[^_/…]+_(?=[^/…]*[^\d_/…])")
 _DIGITS = "0123456789"
 
 OpOf = Callable[[Part], str]
@@ -43,7 +43,7 @@ def _series(level: Level, op_of: OpOf) -> list[Group]:
     for index, part in enumerate(level.parts):
         if part.kind in ("node", "scope"):
             found[part.label.rstrip(_DIGITS).removesuffix("_"), op_of(part)].append(index)
-    alike = [(stem, members) for (stem, _), members in found.items() if len(members) >= 5]
+    alike = [(stem, members) for (stem, _), members in found.items() if len(members) >= 4]
     return _without_false_cycles(level, [_one_series(level, *each) for each in alike])
 
 
@@ -104,7 +104,7 @@ def _sections(level: Level, op_of: OpOf) -> list[Group]:
     position = np.empty(len(level), np.int64)
     position[ints(order)] = np.arange(len(order))
     crossing = repeats.crossings(len(order), position[level.source], position[level.target])
-    count = min(_SECTIONS, ceil(len(order) / 16))
+    count = min(_SECTIONS, ceil(len(order) / 18))
     step = len(order) / count
     cuts = [0]
     for ideal in (round(step * k) for k in range(1, count)):

@@ -3,8 +3,9 @@
 import re
 
 import numpy as np
+from tensorflow.core.framework.types_pb2 import DT_INT32, DT_INT64
 
-from tfnb.view.wiring import CONTROL, Flags, Ints, Wiring, codes
+from tfnb.view.wiring import CONTROL, Flags, Ints, Wiring
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 _ASSIGN_OPS = ("Assign", "AssignVariableOp")
@@ -29,8 +30,7 @@ def hosts(wiring: Wiring, is_variable: Flags) -> Ints:
     """For each node, the node in whose box it is drawn: itself, for most."""
     host = np.arange(len(wiring))
     # Nothing hides in a box whose cell, state or device would misdescribe it.
-    origin, _ = codes([(node.cell, node.state, node.device) for node in wiring.nodes])
-    origin = origin * 2 + wiring.is_context
+    origin = wiring.agreement("cell", "state", "device")
     _join_variables(wiring, is_variable, origin, host)
     _join_consumers(wiring, origin, host)
     for _ in range(2):
@@ -81,17 +81,25 @@ def _join_consumers(wiring: Wiring, origin: Ints, host: Ints) -> None:
     consumer[source[data]] = target[data]
     sole = (consumer >= 0) & (origin[consumer] == origin) & (host == np.arange(len(wiring)))
     sole[source[(target != consumer[source]) & (data | ~is_read[source])]] = False
+    # Freezing leaves each variable as a constant and an Identity named "read".
+    edges = wiring.has_op("Const")[source] & wiring.has_op("Identity")[target] & sole[source]
+    pairs = zip(source[edges].tolist(), target[edges].tolist(), strict=True)
+    frozen = [(c, read) for c, read in pairs if wiring.names[read] == wiring.names[c] + "/read"]
+    is_read[[read for _, read in frozen]] = True
     sole &= is_read | wiring.has_op("Const")
     if len(wiring) <= _ROOMY:
         for number in np.flatnonzero(sole & ~is_read).tolist():
             sole[number] = _is_minor(wiring, number, int(consumer[number]))
     host[sole] = consumer[sole]
+    for constant, read in frozen:
+        if not (sole[constant] and sole[read]):
+            host[constant] = host[read] = constant
 
 
 def _is_minor(wiring: Wiring, constant: int, consumer: int) -> bool:
     """A scalar, or a constant that TensorFlow made and named, such as ``Reshape/shape``."""
     node = wiring.nodes[constant]
     scalar = "value" in node.attrs and not node.attrs["value"].tensor.tensor_shape.dim
-    unnamed = re.search(r"(^|/)Const(_\d+)?$", node.name) and node.op == "Const"
-    is_integer = "dtype" in node.attrs and node.attrs["dtype"].type in (3, 9)
+    unnamed = re.search(r"(^|/)Const(_\d+)?$", node.name)
+    is_integer = "dtype" in node.attrs and node.attrs["dtype"].type in (DT_INT32, DT_INT64)
     return scalar or node.scope == wiring.names[consumer] or bool(unnamed and is_integer)

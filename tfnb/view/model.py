@@ -47,6 +47,8 @@ class Box:
     context: bool = False
     dimmed: bool = False
     aside: bool = False
+    struck: bool = False  # marked as removed
+    tied: bool = False  # it has edges to a saver or a group, which only its tooltip lists
 
 
 @dataclass(eq=False)
@@ -58,6 +60,7 @@ class Edge:
     target: str
     tensor: Ref | None  # the first one; None for a control edge
     count: int  # of distinct tensors, or of control edges
+    value: tuple[int, int] | None = None  # equal for edges that carry one and the same value
     label: str = ""
     tooltip: str = ""
     dimmed: bool = False

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from tfnb.errors import NotFoundError
+from tfnb.graph.collector import paused_collector
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.view import grouping, hosts
 from tfnb.view.parts import Level, Part, distinct_edges
-from tfnb.view.wiring import Ints, Neighbours, Wiring, codes, ints, scramble, sum_by
+from tfnb.view.wiring import Ints, Neighbours, Wiring, ints, scramble, sum_by
 
 SMALL = 30  # a graph of this many boxes is drawn whole
 
@@ -28,6 +29,7 @@ class Outline:
     any label) are not drawn as one.
     """
 
+    @paused_collector()
     def __init__(
         self,
         snapshot: Snapshot,
@@ -53,6 +55,7 @@ class Outline:
             if self._paths[number].endswith(_CAPTURE):  # two scopes that hold nothing else
                 self._paths[number] = self._paths[number].removesuffix(_CAPTURE) + "…resource"
 
+    @paused_collector()
     def children(self, part: Part, copy: int = 0) -> list[Part]:
         """What shows when `part` is open. For a repeat, that is one of its copies."""
         key = (part.id, copy)
@@ -167,12 +170,17 @@ class Outline:
         """The nodes and scopes directly under `prefix`. A scope takes in the node of its name."""
         paths, names, start = self._paths, self.wiring.names, len(prefix)
         branches: dict[str, list[int]] = defaultdict(list)
+        inside: str | tuple[()] = ()
         for head in heads:
-            branches[paths[head][start:].partition("/")[0]].append(head)
+            path = paths[head]
+            if not path.startswith(inside):  # most nodes follow one of the same scope
+                word = path[start:].partition("/")[0]
+                inside, members = f"{prefix}{word}/", branches[word]
+            members.append(head)
         parts = []
         for word, members in branches.items():
             if word and self._is_scope(prefix + word, members):
-                path = prefix + word if self.is_small else self._deepest(prefix + word, members)
+                path = self._deepest(prefix + word, members)
                 parts.append(Part("s:" + path, "scope", path[start:], members, path + "/"))
                 continue
             for head in members:
@@ -187,7 +195,11 @@ class Outline:
             return nested and not self.wiring.is_context[only]
         # The slots named under a variable sit beside it.
         named = self.wiring.number.get(path)
-        return named is None or not self.is_variable[named]
+        if named is None:
+            return True
+        # So do the Switch and Enter nodes that v1 control flow names under their consumer.
+        ops = (self.wiring.nodes[i].op for i in members if i != named)
+        return not self.is_variable[named] and not all(op in ("Switch", "Enter") for op in ops)
 
     def _deepest(self, path: str, members: list[int]) -> str:
         """Join scopes that hold nothing but one scope: ``a/b/c``."""
@@ -207,8 +219,7 @@ class Outline:
     def _content(self) -> Ints:
         """For each node, a hash of all that must agree for two boxes to be drawn as one."""
         wiring, unlike = self.wiring, self._unlike
-        looks, _ = codes([(node.state, node.device) for node in wiring.nodes])
-        own = scramble(scramble(wiring.op * 2 + wiring.is_context) + looks)
+        own = scramble(wiring.agreement("op", "state", "device"))
         if not unlike:
             return own
         labels = np.zeros(len(wiring), np.int64)
@@ -231,4 +242,15 @@ class Outline:
         inner_edges = scramble((rank[source[within]] << 32) + rank[target[within]])
         content = sum_by(len(parts), owners, scramble(self._content[heads] + ranks))
         content += sum_by(len(parts), owner[source[within]], inner_edges)
-        return Level(parts, *distinct_edges(owner[source], owner[target]), content)
+        edges = distinct_edges(owner[source], owner[target])
+        return Level(parts, *edges, content, self._ties(owner, content))
+
+    def _ties(self, owner: Ints, content: Ints) -> Ints:
+        """What holds one variable's update together when the variable lies in another scope."""
+        variable, user = self.host[self.wiring.source], owner[self.wiring.target]
+        outside = self.is_variable[variable] & (owner[variable] < 0) & (user >= 0)
+        users: dict[int, set[int]] = defaultdict(set)
+        for each, part in zip(variable[outside].tolist(), user[outside].tolist(), strict=True):
+            users[each].add(part)
+        groups = (sorted(g) for g in users.values() if len({content[i] for i in g}) == len(g))
+        return ints([(group[0], other) for group in groups for other in group[1:]]).reshape(-1, 2).T

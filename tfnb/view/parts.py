@@ -1,7 +1,7 @@
 """The things that a picture draws as one box, and the graph among those of one level."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -41,7 +41,8 @@ class Level:
     parts: list[Part]
     source: Ints
     target: Ints
-    content: Ints = field(repr=False)
+    content: Ints
+    ties: Ints  # two rows: pairs of parts that use the same outside variable in different ways
 
     def __len__(self) -> int:
         return len(self.parts)
@@ -75,7 +76,8 @@ class Level:
             parts[first], content[first] = group, hash(group.id)
         kept, moved = np.unique(leader, return_inverse=True)
         source, target = distinct_edges(moved[self.source], moved[self.target])
-        return Level([parts[i] for i in kept.tolist()], source, target, content[kept]), moved
+        parts = [parts[i] for i in kept.tolist()]
+        return Level(parts, source, target, content[kept], moved[self.ties]), moved
 
     def in_cycles(self) -> set[int]:
         """The parts that lie on a cycle (Kosaraju's method)."""

@@ -6,18 +6,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tfnb.view.hosts import VARIABLE_OPS
 from tfnb.view.parts import Level, Part
 from tfnb.view.wiring import Flags, Ints, Neighbours, ints, scramble, sum_by
 
 Group = tuple[Part, list[int]]
 
 _LONGEST_PERIOD = 64
+_WORTH_SAVING = 9  # boxes
 _UPDATE = re.compile(r"Assign|Apply|Scatter")
 
 
 def side_by_side(level: Level, op_of: Callable[[Part], str]) -> list[Group]:
     """Sets of identical subgraphs that meet only at shared parts, such as a learning rate."""
-    source, target = level.source, level.target
+    source, target = np.concatenate([[level.source, level.target], level.ties], axis=1)
     shared = _shared(level)
     inner = ~shared[source] & ~shared[target]
     source, target = source[inner], target[inner]
@@ -37,8 +39,12 @@ def side_by_side(level: Level, op_of: Callable[[Part], str]) -> list[Group]:
     return [
         _repeat(level, copies, op_of, chained=False)
         for copies in alike.values()
-        if len(copies) >= (2 if len(copies[0]) >= 8 else 3)
+        if (len(copies) - 1) * len(copies[0]) >= _WORTH_SAVING and not _is_series(level, copies[0])
     ]
+
+
+def _is_series(level: Level, copy: list[int]) -> bool:
+    return len({level.parts[i].label.rstrip("_0123456789") for i in copy}) == 1
 
 
 def in_sequence(level: Level, op_of: Callable[[Part], str]) -> list[Group]:
@@ -64,7 +70,8 @@ def in_sequence(level: Level, op_of: Callable[[Part], str]) -> list[Group]:
                 tokens[start : start + shift], tokens[end - shift : end]
             ):
                 end -= period
-            if free[start + shift : end].all():
+            first_copy = order[start + shift : start + shift + period].tolist()
+            if free[start + shift : end].all() and not _is_series(level, first_copy):
                 free[start + shift : end] = False
                 copies = order[start + shift : end].reshape(-1, period).tolist()
                 chained = bool(crossing[start + shift + period])
@@ -106,12 +113,12 @@ def _repeat(
 
 
 def _name(copy: Sequence[Part], op_of: Callable[[Part], str]) -> str:
-    if _UPDATE.search(op_of(copy[-1])):
+    if any(_UPDATE.search(op_of(part)) for part in copy[-2:]):
         return "update"
     words = Counter(op_of(part) or re.sub(r"_?\d+$", "", part.label) for part in copy)
-    telling = [word for word in words if word not in ("Const", "Identity", "VarHandleOp")]
+    telling = [word for word in words if word not in ("Const", "Identity", *VARIABLE_OPS)]
     telling = telling or list(words)
-    return " · ".join(telling if len(telling) <= 3 else [telling[0], "…", telling[-1]])
+    return " · ".join(telling) if len(telling) <= 3 else f"{telling[0]} … {telling[-1]}"
 
 
 def _shared(level: Level) -> Flags:

@@ -5,11 +5,14 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from tensorflow.core.framework.types_pb2 import DT_BFLOAT16, DT_DOUBLE, DT_FLOAT, DT_HALF
 
 from tfnb.graph.functions import dtype_name, shape_of
 from tfnb.graph.snapshot import Node, Output
 from tfnb.view.outline import Outline
 from tfnb.view.wiring import CONTROL
+
+_FLOATS = {DT_FLOAT, DT_DOUBLE, DT_HALF, DT_BFLOAT16}
 
 
 class Scope(NamedTuple):
@@ -42,14 +45,25 @@ def children(outline: Outline, scope: str = "") -> list[Scope]:
 
 
 def parameters(outline: Outline) -> Any:
-    """For each node, how many elements it holds as a variable."""
+    """For each node, how many elements it holds as a variable, or as a frozen graph's weights."""
     if "parameters" not in outline.memo:
         sizes = np.zeros(len(outline.wiring))
         for number, held in variable_types(outline).items():
             if held.shape is not None:
                 sizes[number] = prod(size or 0 for size in held.shape)
+        if not outline.is_variable.any():
+            constants, nodes = np.flatnonzero(outline.wiring.has_op("Const")), outline.wiring.nodes
+            sizes[constants] = [_weights(nodes[i].proto.attr) for i in constants.tolist()]
         outline.memo["parameters"] = sizes
     return outline.memo["parameters"]
+
+
+def _weights(attrs: Any) -> int:
+    if "value" not in attrs:
+        return 0
+    tensor = attrs["value"].tensor
+    dims = tensor.dtype in _FLOATS and tensor.tensor_shape.dim
+    return prod(max(dim.size, 0) for dim in dims) if dims else 0
 
 
 def variable_types(outline: Outline) -> dict[int, Output]:

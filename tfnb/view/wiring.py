@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Set
 from functools import cached_property
+from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -26,17 +28,15 @@ class Wiring:
         self.nodes = nodes = list(snapshot.nodes.values())
         self.names = list(snapshot.nodes)
         self.number = dict(zip(self.names, range(len(nodes)), strict=True))
-        refs = [ref for node in nodes for ref in node.inputs]
-        wanted = [ref[0] for ref in refs] + [name for node in nodes for name in node.controls]
-        each = np.arange(len(nodes))
-        target = np.concatenate([
-            np.repeat(each, ints([len(node.inputs) for node in nodes])),
-            np.repeat(each, ints([len(node.controls) for node in nodes])),
-        ])  # fmt: skip
+        # These maps run at C speed, where comprehensions would be half the cost of a picture.
+        inputs, controls = self.column("inputs"), self.column("controls")
+        refs = list(chain.from_iterable(inputs))
+        wanted = [*map(itemgetter(0), refs), *chain.from_iterable(controls)]
+        counts = np.fromiter(map(len, chain(inputs, controls)), np.int64)
+        target = np.repeat(np.tile(np.arange(len(nodes)), 2), counts)
         port = np.full(len(wanted), CONTROL)
-        port[: len(refs)] = [min(ref[1], 2**31) for ref in refs]
-        find = self.number.get
-        source = ints([find(name, -1) for name in wanted])
+        port[: len(refs)] = np.fromiter(map(itemgetter(1), refs), float).clip(0, 2**31)
+        source = np.fromiter(map(self.number.get, wanted, repeat(-1)), np.int64)
         for edge in np.flatnonzero(source < 0).tolist():
             if self.names[target[edge]] not in context:
                 source[edge] = self._stand_in(wanted[edge])
@@ -44,7 +44,8 @@ class Wiring:
         self.source: Ints = source[known]
         self.target: Ints = target[known]
         self.port: Ints = port[known]
-        self.op, self.op_names = codes([node.op for node in nodes])
+        self._coded: dict[str, tuple[Ints, list[Any]]] = {}
+        self.op, self.op_names = self.coded("op")
         self.is_context = self.flags(context)
         self.is_context[len(snapshot) :] = True
 
@@ -58,6 +59,15 @@ class Wiring:
     def __len__(self) -> int:
         return len(self.nodes)
 
+    def column(self, field: str) -> list[Any]:
+        """One field of every node."""
+        return list(map(itemgetter(Node._fields.index(field)), self.nodes))
+
+    def coded(self, field: str) -> tuple[Ints, list[Any]]:
+        if field not in self._coded:
+            self._coded[field] = codes(self.column(field))
+        return self._coded[field]
+
     def numbers(self, names: Iterable[str]) -> Ints:
         """The numbers of those names that are known."""
         number = self.number
@@ -67,6 +77,14 @@ class Wiring:
         flags = np.zeros(len(self), bool)
         flags[self.numbers(names)] = True
         return flags
+
+    def agreement(self, *fields: str) -> Ints:
+        """A number for each node that is equal where these fields, and being context, are."""
+        combined = self.is_context.astype(np.int64)
+        for field in fields:
+            code, distinct = self.coded(field)
+            combined = combined * len(distinct) + code
+        return combined
 
     def has_op(self, *ops: str) -> Flags:
         return np.array([name in ops for name in self.op_names], bool)[self.op]
@@ -107,7 +125,7 @@ def codes(values: list[Any]) -> tuple[Ints, list[Any]]:
     distinct = {value: code for code, value in enumerate(dict.fromkeys(values))}
     if len(distinct) == 1:
         return np.zeros(len(values), np.int64), list(distinct)
-    return ints([distinct[value] for value in values]), list(distinct)
+    return np.fromiter(map(distinct.__getitem__, values), np.int64), list(distinct)
 
 
 def scramble(values: Ints) -> Ints:

@@ -128,13 +128,14 @@ def show(
         open: scopes to open, or nodes to bring into view.
         scope: draw only this scope, and what it touches.
         around: draw only what lies within two steps of this node or tensor.
-        function: draw the body of this function of the graph.
+        function: draw the body of this function; any unique part of its name will do.
         colour_by: "op", "cell", "device", "state", "colocation" or "none".
         tags: which graph of a SavedModel that holds several.
     """
     snapshot = snapshot_of(source, tags=tags)
     if function is not None:
-        snapshot = functions.body(snapshot, function)
+        matches = [name for name in snapshot.functions if function in name]
+        snapshot = functions.body(snapshot, matches[0] if len(matches) == 1 else function)
     outline = Outline(snapshot)
     if around is not None:
         outline = neighbourhood(outline, outline.resolve(around), steps=2)
