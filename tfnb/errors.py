@@ -25,6 +25,10 @@ class FileError(Error):
     """A file cannot be read or written. The session and any older file are unchanged."""
 
 
+class ClusterError(Error, ConnectionError):
+    """A worker is absent, killed or frozen. The graph is kept: mend the cluster and reconnect."""
+
+
 class Notice(UserWarning):
     """Something worth knowing that did not stop the work."""
 

@@ -21,9 +21,15 @@ from tfnb.workflows.report import CellReport
 from tfnb.workflows.status import status
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tfnb.workflows.ask_node import NodeInfo
     from tfnb.workflows.export import Written
     from tfnb.workflows.load_handle import Loaded
+    from tfnb.workflows.probe_nan import NanReport
+    from tfnb.workflows.probe_optimize import Optimization
+    from tfnb.workflows.probe_placement import Placement
+    from tfnb.workflows.probe_trace import Trace
 
 Feeds = Mapping[Any, Any] | None
 
@@ -199,6 +205,15 @@ class Session:
         from tfnb.workflows.probe_training import train
 
         return train(self.run, self._core, step, steps, watch, feed_dict)
+
+    def reconnect(self) -> None:
+        """Open a new session on the cluster, after one of its workers was restarted.
+
+        The graph stays, and so do the variables that can still be read. A notice names the others,
+        which start again from their initializers.
+        """
+        with self._core.lock:
+            self._core.runtime.reconnect()
 
     def reset(self) -> None:
         """Start again with an empty graph. Variables and the history go: this cannot be undone."""

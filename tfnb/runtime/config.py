@@ -13,7 +13,6 @@ from tfnb.runtime import pools
 
 MOST_CPUS = 64
 MOST_THREADS = 1024
-REMOTE_TIMEOUT_SECONDS = 20
 
 _THREADS = re.compile(r"caller|private(:\d+)?|shared(:\d+)?(@[\w.-]+)?", re.ASCII)
 _TARGET = re.compile(r"grpc://\S+:\d+")
@@ -43,7 +42,8 @@ class Settings:
             proto.gpu_options.allow_growth = True
             _grow_eager_gpu_memory()
         if self.target:
-            _set_remote(proto)
+            # Workers otherwise share variables by name among all their clients.
+            proto.isolate_session_state = True
         else:
             proto.graph_options.place_pruned_graph = True
             if self.cpus is not None:
@@ -104,13 +104,6 @@ class Settings:
             raise GraphError(f"threads={threads!r} contradicts config.{clashes[0]}. Give only one.")
         if config.experimental.executor_type == "SINGLE_THREADED_EXECUTOR":
             raise GraphError("SINGLE_THREADED_EXECUTOR can crash. Use threads='caller' instead.")
-
-
-def _set_remote(proto: Any) -> None:
-    # Without a timeout, a call to an absent or frozen worker never returns.
-    proto.operation_timeout_in_ms = proto.operation_timeout_in_ms or REMOTE_TIMEOUT_SECONDS * 1000
-    # Workers otherwise share variables by name among all their clients.
-    proto.isolate_session_state = True
 
 
 def _set_threads(proto: Any, threads: str | None) -> None:

@@ -1,7 +1,7 @@
 """TensorFlow's run errors, retold briefly and with the node's cell and line."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -20,7 +20,12 @@ _NOISE = re.compile(
 
 def retold(error: tf.errors.OpError, live: LiveGraph) -> tf.errors.OpError:
     """The same class of error, since training loops catch `OutOfRangeError`."""
-    records = (_nearest(live, name) for name in _NODE.findall(error.message))
+    return retold_by(error, live.record_named)
+
+
+def retold_by(error: tf.errors.OpError, find: Callable[[str], Any]) -> tf.errors.OpError:
+    """`find` gives the record or node of a name, or None."""
+    records = (_nearest(find, name) for name in _NODE.findall(error.message))
     culprit = next(filter(None, records), None)
     message = unversioned(_NODE.sub(r"\1", _NOISE.sub("", error.message))).strip()
     if culprit:
@@ -39,11 +44,11 @@ def _brief(error: Any) -> Any:
     return error
 
 
-def _nearest(live: LiveGraph, name: str) -> Record | None:
+def _nearest(find: Callable[[str], Any], name: str) -> Any:
     # An inlined or lowered node is named after the call, loop or branch that held it.
-    while name and not live.record_named(name):
+    while name and not find(name):
         name = name.rpartition("/")[0]
-    return live.record_named(name)
+    return find(name)
 
 
 def unfed(placeholders: Iterable[Record], needer: str = "This run") -> FeedError:

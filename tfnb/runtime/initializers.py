@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.errors import Error, GraphError
+from tfnb.errors import ClusterError, Error, GraphError
 from tfnb.graph import kinds
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record, Resource, needed
@@ -90,6 +90,8 @@ class Initializers:
             return
         try:
             self._execute([r.initializer for r in resources if r.initializer], feeds)
+        except ClusterError:
+            raise  # no fault of these initializers
         except (tf.errors.OpError, Error) as error:
             if len(resources) == 1 or isinstance(error, tf.errors.DeadlineExceededError):
                 self.problems.update(dict.fromkeys(resources, error))

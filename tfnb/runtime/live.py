@@ -2,6 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import wait
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -13,15 +15,19 @@ from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record, Resource
+from tfnb.runtime.background import in_background
 from tfnb.runtime.config import Settings
+from tfnb.runtime.remote import Cluster
 
 _MOST_CALLABLES = 256
+_CLOSE_SECONDS = 2
 
 
 class LiveGraph:
     def __init__(self, settings: Settings, library: Library) -> None:
         self.closed = False
         self.records: dict[int, Record] = {}  # one for each node, by key
+        self.cluster = Cluster(settings) if settings.target else None
         self._settings = settings
         self._library = library
         self._graph = tf.Graph()
@@ -119,17 +125,24 @@ class LiveGraph:
         if key in self._callables:
             self._callables.move_to_end(key)
         elif create:
-            if self._session is None:
-                settings = self._settings
-                self._session = tf.compat.v1.Session(settings.target, self._graph, settings.proto())
-            self._callables[key] = capi.make_callable(self._session, *request, options)
+            self._callables[key] = self._make_callable(*request, options)
             if len(self._callables) > _MOST_CALLABLES:
                 self._callables.popitem(last=False)
         return self._callables.get(key)
 
+    def _make_callable(self, *request: Any) -> Callable[..., list[Any]]:
+        if self._session is None:
+            settings = self._settings
+            self._session = tf.compat.v1.Session(settings.target, self._graph, settings.proto())
+        if cluster := self.cluster:
+            return partial(cluster.call, cluster.call(capi.make_callable, self._session, *request))
+        return capi.make_callable(self._session, *request)
+
     def close(self) -> None:
         """End the session. This cancels its runs and loses its state."""
         self.closed = True
-        if self._session is not None:
+        if self._session is not None and self.cluster:  # closing waits on a frozen worker
+            wait([in_background(self._session.close)], _CLOSE_SECONDS)
+        elif self._session is not None:
             self._session.close()
         self._callables.clear()

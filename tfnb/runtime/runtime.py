@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.errors import GraphError, Notice
+from tfnb.errors import ClusterError, GraphError, Notice
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Record, Resource, needed
@@ -244,6 +244,8 @@ class Runtime:
                 raise tf.errors.DeadlineExceededError(None, None, message) from None
             if not (watch.interrupted.is_set() or isinstance(error, KeyboardInterrupt)):
                 raise
+        if self.settings.target and not reports:  # the wait has ended, but the run goes on
+            reports.append(self._rescue(prepared))
         raise failures.interruption(reports[0] if reports else "No state was lost.")
 
     def _rescue(self, blocked: Prepared) -> str:
@@ -256,10 +258,8 @@ class Runtime:
         access = state.Access(self.live, options, self.helpers)
         try:
             values, lost = state.read_all(access, self._used - busy)
-        except tf.errors.OpError as error:
-            if not self.settings.target:
-                return f"The variables could not be read, so the run was left: {error.message}"
-            values, lost, busy = {}, list(self._used), set()
+        except (tf.errors.OpError, ClusterError) as error:
+            return f"The variables could not be read, so the run was left: {error}"
         names = [resource.handle.name for resource in (*lost, *busy)]
         names += (
             f"any elements that {record.name} had taken"
@@ -284,6 +284,26 @@ class Runtime:
         self._aside.clear()
         old.close()
         return f"State lost: {listing(sorted(names), 8)}." if names else ""
+
+    def reconnect(self) -> None:
+        """Move to a new session on the cluster, with whatever state the old one can still give."""
+        if not self.live.cluster:
+            raise GraphError("This session is local: only one with a target can reconnect.")
+        self.live.cluster.check()
+        values: dict[Resource, Any] = {}
+        lost: list[Resource] = []
+        for device in {resource.handle.proto.device for resource in self._used}:
+            group = [resource for resource in self._used if resource.handle.proto.device == device]
+            try:
+                found, unreadable = state.read_all(self._access(), group)
+            except (tf.errors.OpError, ClusterError):
+                found, unreadable = {}, group
+            values |= found
+            lost += unreadable
+        names = [resource.handle.name for resource in lost if resource.handle.active]
+        if loss := self._replace_live(values, lost, names):
+            message = f"Reconnected. {loss} Initializers will run again for these."
+            warnings.warn(message, Notice, stacklevel=3)
 
     def compact_if_due(self) -> None:
         """Start a new live graph once retired nodes outweigh the work of moving."""
@@ -331,6 +351,11 @@ class Runtime:
         except tf.errors.OpError as error:
             raise GraphError(f"The variables could not be read: {error.message}") from None
         return found | {r: self.saved[r] for r in wanted if r in self.saved}
+
+    def contents(self, handle: Record) -> Any:
+        """A copy of a table's entries or of an iterator's position."""
+        self._restore([handle.resource] if handle.resource else [])
+        return state.CARRIERS[handle.op].read(self._access(), handle)
 
     def retire(self, records: Iterable[Record]) -> None:
         for record in records:

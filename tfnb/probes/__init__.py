@@ -1,0 +1,1 @@
+"""Questions about what the runtime really does. All but a trace work on a copy of the graph."""

@@ -1,0 +1,54 @@
+"""The shapes and sizes of tensors, as far as they follow from the shapes of the feeds."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf.registry import infer_outputs
+from tfnb.graph.cone import Cone
+from tfnb.graph.snapshot import Output, Ref
+
+OPAQUE = ("resource", "variant")  # dtypes that cannot be fetched as arrays
+
+
+def outputs_given_feeds(cone: Cone) -> dict[Ref, Output]:
+    graph_def = cone.snapshot.to_graph_def()
+    fix_feed_shapes(graph_def, cone)
+    try:
+        inferred = infer_outputs(graph_def)
+    except (ValueError, tf.errors.InvalidArgumentError):  # the run will say what does not fit
+        inferred = infer_outputs(cone.snapshot.to_graph_def())
+    found = {}
+    for name, outputs in inferred.items():
+        for port, (dtype, shape) in enumerate(outputs):
+            ref = Ref(name, port)
+            built = cone.snapshot.output(ref)  # an import forgets the shapes that a call returns
+            found[ref] = built if built and shape is None else Output(dtype, shape)
+    return found
+
+
+def fix_feed_shapes(graph_def: Any, cone: Cone) -> None:
+    for node in graph_def.node:
+        if node.op == "Placeholder" and Ref(node.name) in cone.feeds:
+            shape = tf.TensorShape(np.shape(cone.feeds[Ref(node.name)]))
+            node.attr["shape"].shape.CopyFrom(shape.as_proto())
+
+
+def size_in_bytes(output: Output) -> int | None:
+    """None where only a run can tell."""
+    if output.shape is None or None in output.shape or output.dtype in (*OPAQUE, "string"):
+        return None
+    return int(math.prod(size or 0 for size in output.shape) * tf.as_dtype(output.dtype).size)
+
+
+def array_bytes(array: np.ndarray) -> int:
+    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+
+
+def bytes_text(size: int | None) -> str:
+    if size is None:
+        return "?"
+    power = min(3, max(0, size.bit_length() - 1) // 10)
+    return f"{size / 1024**power:,.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"
