@@ -81,10 +81,10 @@ def _quoted(item: bytes | str, most: int | None) -> str:
     return repr(whole)
 
 
-def brief(value: Any, *, most: int = 4) -> str:
+def brief(value: Any, *, most: int = 4, digits: int | None = 4) -> str:
     """A few words for an edge label: the elements of a tiny tensor, else its dtype and shape."""
     array = plain(value)
     if array.ndim > 1 or array.size > most or kind_of(array) == "opaque":
         return dtype_name(value) + shape_text(array.shape)
-    texts = [element(item, digits=4, most=16) for item in array.flat]
+    texts = [element(item, digits=digits, most=4 * most) for item in array.flat]
     return texts[0] if array.ndim == 0 else f"[{', '.join(texts)}]"

@@ -1,0 +1,214 @@
+"""What the panels of one explorer share: the graph on show, what is open and what is selected."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfnb.errors import NotFoundError
+from tfnb.graph.snapshot import Node, Ref, Snapshot
+from tfnb.view.fold import Folding, fold
+from tfnb.view.model import View
+from tfnb.view.outline import Outline
+from tfnb.view.overlay import Overlay
+from tfnb.view.wiring import CONTROL
+from tfnb.widgets.scenes import Neighbourhood, Scene, whole_of
+from tfnb.widgets.subjects import Subject
+
+
+class Selection(NamedTuple):
+    """A node, with a port if one of its tensors was picked; or else a group; or nothing."""
+
+    node: str | None = None
+    port: int | None = None
+    box: str | None = None
+    scope: str | None = None
+
+    @property
+    def text(self) -> str | None:
+        if self.node is not None:
+            return self.node if self.port is None else str(Ref(self.node, self.port))
+        return None if self.scope is None else self.scope + "/"
+
+
+class Exploration:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.latest = subject.snapshot()
+        self.overlay: Overlay | None = None
+        self.step: int | None = None
+        self.findings: Overlay | None = None  # the overlay as it stands at `step`
+        self.replayed: str | None = None  # the last cell shown, while replaying
+        self.colour = "op"
+        self.highlight: str | None = None
+        self.selection = Selection()
+        self.reveals = 0  # counts the requests to bring the selection into sight
+        self.scenes = [Scene(subject.title, Outline(self.latest))]
+        self._outlined: tuple[Any, ...] = (self.latest, None, None)
+        self._version = subject.version
+        self._folded: tuple[tuple[Any, ...], View] | None = None
+
+    @property
+    def scene(self) -> Scene:
+        return self.scenes[-1]
+
+    @property
+    def outline(self) -> Outline:
+        """The whole graph, or the whole function body, that the reader is in."""
+        return whole_of(self.scene)
+
+    @property
+    def node(self) -> Node | None:
+        return self.outline.snapshot.nodes.get(self.selection.node or "")
+
+    def follow(self) -> None:
+        """Catch up with the subject, keeping what is open and selected where it still exists."""
+        self.latest = self.subject.snapshot()
+        if self._version != self.subject.version:  # findings about an older graph would mislead
+            self._version, self.overlay, self.findings = self.subject.version, None, None
+        if self.replayed not in self.subject.cells[:-1]:
+            self.replayed = None
+        self._rebuild()
+
+    def replay(self, cell: str | None) -> None:
+        self.replayed, self.overlay, self.findings = cell, None, None
+        self.follow()
+
+    def show_overlay(self, overlay: Overlay | None, step: int | None = None) -> None:
+        self.overlay, self.step, self.replayed = overlay, step, None
+        self.findings = overlay.at(step) if overlay else None
+        self._rebuild()
+        if self.findings and self.findings.focus in self.findings.snapshot.nodes:
+            del self.scenes[1:]
+            self.select(str(self.findings.focus), reveal=True)
+
+    def _rebuild(self) -> None:
+        snapshot = self.findings.snapshot if self.findings else self.latest
+        marks = self.findings.marks if self.findings else {}
+        labels = {name: mark for name, mark in marks.items() if isinstance(mark, str)} or None
+        if self._outlined == (snapshot, self.replayed, labels):
+            return
+        self._outlined = (snapshot, self.replayed, labels)
+        if self.replayed is not None:
+            snapshot = _up_to(snapshot, self.subject.cells, self.replayed)
+        self.scenes[0].outline = Outline(snapshot, unlike=labels)
+        for depth, scene in enumerate(self.scenes[1:], 1):
+            outline = scene.derive(self.scenes[depth - 1].outline)
+            if outline is None:
+                del self.scenes[depth:]
+                self.selection = Selection()
+                break
+            scene.outline = outline
+        if not self.selected_nodes():
+            self.selection = Selection()
+
+    def styling(self) -> Mapping[str, Any]:
+        """How `fold` is to colour and label the scene."""
+        if not self.findings or self.scene.function:
+            return {"colour_by": self.colour}
+        return {
+            "colour_by": "op" if self.findings.marks else self.colour,
+            "marks": self.findings.marks,
+            "labels": self.findings.edge_labels,
+            "dimmed": self.findings.dimmed,
+        }
+
+    def view(self) -> View:
+        key = (self.scene.outline, self.scene.folding, self.colour, self.findings)
+        if self._folded is None or self._folded[0] != key:
+            self._folded = key, fold(self.scene.outline, self.scene.folding, **self.styling())
+        return self._folded[1]
+
+    def select(self, name: str, *, reveal: bool = False) -> None:
+        """Select ``"node"``, ``"node:0"`` or ``"scope/"``, leaving scenes that do not hold it."""
+        for depth in reversed(range(len(self.scenes))):
+            if found := _find(self.scenes[depth].outline.snapshot, name):
+                break
+        else:
+            raise NotFoundError(f"There is no node or scope {name!r} in this graph.")
+        del self.scenes[depth + 1 :]
+        self.selection = found
+        if reveal:
+            self.reveal()
+
+    def reveal(self) -> None:
+        self.reveals += 1
+        while True:
+            scene, (node, _, _, scope) = self.scene, self.selection
+            outline, folding = scene.outline, scene.folding
+            if node is not None:
+                path, scene.folding = outline.path_to(node), folding.revealing(outline, node)
+            else:
+                path = outline.scope_path(scope or "")
+                scene.folding = folding.revealing_scope(outline, scope or "")
+                self.selection = Selection(box=path[-1].id if path else None, scope=scope)
+            if not folding.root or any(part.id == folding.root for part in path):
+                return
+            self.scenes.pop()  # it lies outside the one group that this scene shows
+
+    def enter(self, scene: Scene) -> None:
+        if isinstance(scene, Neighbourhood) and isinstance(self.scene, Neighbourhood):
+            self.scenes.pop()  # walking from neighbour to neighbour leaves no long trail
+        if scene.function != self.scene.function:
+            self.selection = Selection()
+        self.scenes.append(scene)
+
+    def leave(self, depth: int) -> None:
+        """Go back to an earlier scene of the trail."""
+        left, inner = self.scenes[depth + 1 :], self.scene.function
+        del self.scenes[depth + 1 :]
+        if inner != self.scene.function:
+            calls = (scene.origin for scene in left if scene.function != self.scene.function)
+            self.selection = Selection(next(calls))
+        if self.selection.node in self.scene.outline.snapshot.nodes:
+            self.reveal()
+
+    def close_all(self) -> None:
+        self.scene.folding = Folding(root=self.scene.folding.root, comfortable=0)
+
+    def selected_box(self) -> str | None:
+        view, (node, _, box, _) = self.view(), self.selection
+        if box in view.boxes:
+            return box
+        return view.box_of(node) if node in self.scene.outline.snapshot.nodes and node else None
+
+    def selected_nodes(self) -> list[str]:
+        nodes, (node, _, box, scope) = self.outline.snapshot.nodes, self.selection
+        if node is not None:
+            return [node] if node in nodes else []
+        if scope is not None:
+            return [name for name in nodes if name.startswith(scope + "/") or name == scope]
+        return [name for name in self.view().nodes_in(box) if name in nodes] if box else []
+
+    def group_outputs(self) -> list[Ref]:
+        """The tensors that leave the selected group, most telling first; then its loose ends."""
+        wiring = self.outline.wiring
+        inside = np.zeros(len(wiring), bool)
+        inside[wiring.numbers(self.selected_nodes())] = True
+        carried = inside[wiring.source] & (wiring.port != CONTROL)
+        leaving = carried & ~inside[wiring.target]
+        # The tensor that a layer hands on is used before the ones that its gradient borrows.
+        order = np.argsort(wiring.target[leaving], kind="stable")
+        pairs = [*zip(wiring.source[leaving][order], wiring.port[leaving][order], strict=True)]
+        pairs.sort(key=lambda pair: self.outline.is_variable[self.outline.host[pair[0]]])
+        inside[wiring.source[carried]] = False
+        pairs += [(i, 0) for i in np.flatnonzero(inside)[::-1] if wiring.nodes[i].outputs]
+        return list(dict.fromkeys(Ref(wiring.names[i], int(port)) for i, port in pairs))
+
+
+def _find(snapshot: Snapshot, name: str) -> Selection | None:
+    node, port = Ref.parse(name)
+    if name in snapshot.nodes:
+        return Selection(name)
+    if node in snapshot.nodes:
+        return Selection(node, port)
+    if twin := next((one.name for one in snapshot if node in one.merged), None):
+        return Selection(twin, None if node == name else port)
+    prefix = name.rstrip("/") + "/"
+    inside = any(other.startswith(prefix) for other in snapshot.nodes)
+    return Selection(scope=prefix[:-1]) if inside else None
+
+
+def _up_to(snapshot: Snapshot, cells: list[str], last: str) -> Snapshot:
+    later = set(cells[cells.index(last) + 1 :])
+    return snapshot.with_nodes(node for node in snapshot if node.cell not in later)

@@ -1,0 +1,121 @@
+"""The explorer, as Python sees it."""
+
+import os
+from typing import Any
+
+import traitlets
+
+from tfnb.session import Session, current
+from tfnb.view.overlay import Overlay
+from tfnb.view.values import Value
+from tfnb.widgets.exploration import Selection
+from tfnb.widgets.hub import Hub
+from tfnb.widgets.subjects import LiveSubject, Subject, overlay_of
+from tfnb.widgets.widget import PanelWidget
+
+
+def explore(source: Any = None) -> "Explorer":
+    """A live view of a graph, in which any tensor is one click from its value.
+
+    With no `source` it follows the kernel's session as cells run. A path, GraphDef, ``tf.Graph``,
+    function or Keras model opens read-only. The result of ``placement``, ``trace``, ``find_nan``
+    or ``optimize`` opens with its findings drawn on its graph.
+    """
+    source = current() if source is None else source
+    return Explorer(LiveSubject(source) if isinstance(source, Session) else Subject(source))
+
+
+def _panel(name: str, doc: str) -> Any:
+    return property(lambda explorer: explorer._alone(name), doc=doc)
+
+
+class Explorer(PanelWidget):
+    """All the panels in one widget. `tfnb.explore` makes one.
+
+    `selection` is what was last clicked: ``"node"``, ``"node:0"`` for an edge, ``"scope/"``, or
+    None. Assign a name, tensor or variable to reveal it, and watch it with ``observe``.
+    """
+
+    selection = traitlets.Any(None)
+
+    graph = _panel("graph", "The graph panel alone. All of an explorer's panels share a selection.")
+    tensors = _panel("tensors", "The panel of the selected tensor's value and the pinned tensors.")
+    inspector = _panel("inspector", "The panel of the selected node's op, attributes and origin.")
+    scopes = _panel("scopes", "The tree of scopes.")
+    buffer = _panel("buffer", "The panel of pending nodes, past flushes and the replay.")
+    devices = _panel("devices", "The panel of devices and colocation groups.")
+
+    def __init__(self, subject: Subject) -> None:
+        hub = Hub(subject, self._copy_selection)
+        first = "tensors" if subject.is_live and not subject.overlay else "inspector"
+        super().__init__(hub, list(hub.panels), first)
+        self._widgets: dict[str, PanelWidget] = {}
+
+    def _alone(self, name: str) -> PanelWidget:
+        if name not in self._widgets:
+            self._widgets[name] = PanelWidget(self._hub, [name], None if name == "graph" else name)
+        return self._widgets[name]
+
+    def _copy_selection(self) -> None:
+        self.selection = self._hub.exploration.selection.text
+
+    @traitlets.validate("selection")
+    def _select(self, proposal: Any) -> str | None:
+        wanted, held = proposal["value"], self._hub.exploration.selection.text
+        if not isinstance(wanted, str | None) or wanted != held:
+            with self._hub.changing() as shared:
+                if wanted is None:
+                    shared.selection = Selection()
+                else:
+                    shared.leave(0)  # a function's body may have a node of the same name
+                    shared.select(shared.subject.name_of(wanted), reveal=True)
+        return self._hub.exploration.selection.text
+
+    @property
+    def selected_nodes(self) -> list[str]:
+        """The selected node, or all the nodes of the selected scope or group."""
+        with self._hub.changing() as shared:
+            return shared.selected_nodes()
+
+    @property
+    def value(self) -> Value | None:
+        """The whole of the value that the tensors panel shows, or None where it shows none."""
+        with self._hub.changing():
+            seen = self._hub.tensors.current()
+            return seen.value if seen else None
+
+    @property
+    def overlay(self) -> Overlay | None:
+        """Assign the result of placement, trace, find_nan or optimize to draw it on the graph."""
+        return self._hub.exploration.overlay
+
+    @overlay.setter
+    def overlay(self, result: Any) -> None:
+        with self._hub.changing() as shared:
+            shared.show_overlay(None if result is None else overlay_of(result))
+
+    def pin(self, tensor: Any) -> None:
+        """Fetch a tensor or variable after each cell, and plot its history."""
+        with self._hub.changing():
+            self._hub.tensors.pin(tensor)
+
+    def unpin(self, tensor: Any) -> None:
+        """Stop fetching a pinned tensor."""
+        with self._hub.changing():
+            self._hub.tensors.unpin(tensor)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph as it is now folded and coloured: .svg, .png, .dot or .html."""
+        with self._hub.changing():
+            self._hub.graph.picture().save(path)
+
+    def close(self) -> None:
+        """Remove the explorer and its panels from the page, and stop following the session."""
+        if hasattr(self, "_widgets"):
+            self._hub.close()
+            for widget in self._widgets.values():
+                widget.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<Explorer of {self._hub.exploration.subject.title}>"

@@ -1,0 +1,125 @@
+"""Keeps an explorer's widgets in step with each other, with the session and with the notebook."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tfnb.errors import Error
+from tfnb.widgets.buffer_panel import BufferPanel
+from tfnb.widgets.devices_panel import DevicesPanel
+from tfnb.widgets.exploration import Exploration
+from tfnb.widgets.graph_panel import GraphPanel
+from tfnb.widgets.inspector_panel import InspectorPanel
+from tfnb.widgets.looking import explain
+from tfnb.widgets.panel import Panel, State
+from tfnb.widgets.scopes_panel import ScopesPanel
+from tfnb.widgets.shell import CellWatch
+from tfnb.widgets.subjects import LiveSubject, Subject
+from tfnb.widgets.tensors_panel import TensorsPanel
+
+
+class Hub:
+    """While a cell runs it only notes changes, and catches up once, when the cell ends."""
+
+    def __init__(self, subject: Subject, on_change: Callable[[], None]) -> None:
+        self.exploration = shared = Exploration(subject)
+        self.graph, self.tensors = GraphPanel(shared), TensorsPanel(shared)
+        self.panels: dict[str, Panel] = {
+            "graph": self.graph,
+            "tensors": self.tensors,
+            "inspector": InspectorPanel(shared),
+            "scopes": ScopesPanel(shared),
+            "buffer": BufferPanel(shared),
+            "devices": DevicesPanel(shared, self.tensors),
+        }
+        self._on_change = on_change
+        self._updates: dict[Callable[[], None], None] = {}  # of the widgets that are on a page
+        self._abandoned = False  # it was on a page, and no longer is
+        self._lock = threading.RLock()  # a widget's messages may arrive on another thread
+        self._depth = 0
+        self._cells: CellWatch | None = None
+        self._stops: list[Callable[[], None]] = []
+        if subject.overlay:
+            shared.show_overlay(subject.overlay)
+        if isinstance(subject, LiveSubject):
+            self._cells = CellWatch(self._after_cell)
+            self._stops = [self._cells.stop, subject.session.subscribe(self._session_changed)]
+
+    @contextmanager
+    def changing(self) -> Iterator[Exploration]:
+        """Use the exploration; afterwards every widget shows what became of it."""
+        with self._lock:
+            self._depth += 1
+            try:
+                self.exploration.follow()
+                yield self.exploration
+            finally:
+                try:
+                    if self._depth == 1:
+                        self._publish()
+                finally:
+                    self._depth -= 1
+
+    def _publish(self) -> None:
+        self.exploration.follow()
+        self._on_change()
+        for update in list(self._updates):
+            update()
+
+    def states(self, name: str) -> dict[str, State]:
+        drawing = {"drawing": self.graph.drawing()} if name == "graph" else {}
+        return {**drawing, name: self.panels[name].state()}
+
+    def attend(self, update: Callable[[], None], is_shown: bool) -> None:
+        """Only widgets on a page are updated, so a replaced explorer costs nothing."""
+        if is_shown:
+            with self.changing():
+                self._updates[update] = None
+        with self._lock:
+            if not is_shown:
+                self._updates.pop(update, None)
+            self._abandoned = not self._updates
+            if self._abandoned:
+                self.tensors.forget()
+
+    def perform(self, action: str | None, arguments: Mapping[str, Any]) -> State:
+        """Do what the browser asks. Gives ``{"reply": ...}`` or ``{"error": text}``."""
+        try:
+            with self.changing():
+                return {"reply": (action and self._method(action)(**arguments)) or {}}
+        except (Exception, KeyboardInterrupt) as error:  # from here it would reach no cell's output
+            return {"error": explain(error)}
+
+    def _method(self, action: str) -> Any:
+        panel, _, name = action.partition(".")
+        method = getattr(self.panels.get(panel), name, None)
+        if not getattr(method, "is_action", False):
+            raise Error(f"The explorer has no action {action!r}.")
+        return method
+
+    def _session_changed(self, kind: str) -> None:
+        if self._cells and self._cells.running:
+            return
+        if self._lock.acquire(blocking=False):  # whoever holds it will catch up
+            try:
+                if not self._depth:
+                    self._after_cell()
+            finally:
+                self._lock.release()
+
+    def _after_cell(self) -> None:
+        subject = self.exploration.subject
+        if isinstance(subject, LiveSubject) and subject.is_closed:
+            self.close()
+        elif not self._abandoned and (self._updates or self.tensors.pins):
+            with self.changing():
+                self.tensors.state_may_have_changed()
+        else:
+            self.tensors.forget()
+
+    def close(self) -> None:
+        while self._stops:
+            self._stops.pop()()
+        self._updates.clear()
+        self.tensors.forget()

@@ -1,0 +1,170 @@
+"""The inspector: all that the graph itself says of the selected node or group."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf.capi import op_def
+from tfnb.graph import functions
+from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
+from tfnb.view import scopes
+from tfnb.view.constants import dtype_name, shape_of
+from tfnb.view.tensor_text import brief, element, shape_text
+from tfnb.widgets.panel import Panel, State, name_list, row_list
+
+_LISTED_VALUES = 12
+_STATES = {
+    "buffered": "buffered: not yet in the live graph",
+    "stale": "stale: re-run its cell",
+    "retired": "retired: only stale cells still use it",
+}
+_BLANK: State = {
+    **{key: [] for key in ("facts", "notes", "calls", "attributes", "ops")},
+    **{key: {"total": 0} for key in ("inputs", "outputs", "consumers")},
+}
+
+
+class InspectorPanel(Panel):
+    def state(self) -> State:
+        shared = self.exploration
+        if shared.node:
+            return _BLANK | self._of_node(shared.node)
+        names = shared.selected_nodes()
+        return _BLANK | (self._of_group(names) if names else self._of_graph())
+
+    def _of_graph(self) -> State:
+        """With nothing selected: what goes in, and what the graph is made of."""
+        shared = self.exploration
+        outline = shared.outline
+        snapshot, wiring = outline.snapshot, outline.wiring
+        fed = wiring.has_op("Placeholder", "PlaceholderV2", "_Arg") & ~outline.is_variable
+        inputs = [Ref(wiring.names[number]) for number in np.flatnonzero(fed)]
+        tally = np.bincount(wiring.op[: len(snapshot)])
+        commonest = np.argsort(-tally, kind="stable")[:_LISTED_VALUES]
+        facts = {
+            "Nodes": len(snapshot),
+            "Parameters": int(scopes.parameters(outline).sum()),
+            "Functions": len(snapshot.functions),
+        }
+        return {
+            "name": shared.scene.function or shared.subject.title,
+            "summary": "Select a node to see its op, attributes and origin.",
+            "facts": [[label, f"{number:,}"] for label, number in facts.items() if number],
+            "inputs": row_list((_port(snapshot, ref) for ref in inputs), len(inputs), most=10),
+            "ops": [[wiring.op_names[op], f"{tally[op]:,}"] for op in commonest],
+        }
+
+    def _of_node(self, node: Node) -> State:
+        shared = self.exploration
+        outline, outside = shared.outline, not shared.scene.function
+        snapshot, wiring = outline.snapshot, outline.wiring
+        summary, _, description = _documentation(node.op).partition("\n\n")
+        facts = {
+            "Cell": node.cell,
+            "Line": node.line,
+            "State": _STATES.get(node.state, node.state),
+            "Device": node.device,
+            "Colocated with": ", ".join(node.colocated),
+            "Also named": ", ".join(node.merged),
+        }
+        notes = shared.findings.notes.get(node.name, {}) if shared.findings and outside else {}
+        outputs = [Ref(node.name, port) for port in range(len(node.outputs or ()))]
+        users = dict.fromkeys(wiring.names[i] for i in wiring.consumers(wiring.number[node.name]))
+        return {
+            "name": node.name,
+            "kind": node.op,
+            "summary": " ".join(summary.split()),
+            "description": description,
+            "facts": [[label, str(text)] for label, text in facts.items() if text],
+            "notes": [[label, str(text)] for label, text in notes.items()],
+            "inputs": row_list(_inputs(snapshot, node), len(node.inputs) + len(node.controls)),
+            "outputs": row_list((_port(snapshot, ref) for ref in outputs), len(outputs)),
+            "calls": [list(pair) for pair in functions.called(snapshot, node).items()],
+            "attributes": [
+                [name, _attribute(node.attrs[name])]
+                for name in sorted(node.attrs, key=lambda name: (name.startswith("_"), name))
+                if name not in ("_output_shapes", "_class")  # shown as outputs and colocation
+            ],
+            "consumers": name_list(users),
+        }
+
+    def _of_group(self, names: list[str]) -> State:
+        shared = self.exploration
+        outline, box = shared.outline, shared.view().boxes.get(shared.selection.box or "")
+        nodes = [outline.snapshot.nodes[name] for name in names]
+        parameters = int(scopes.parameters(outline)[outline.wiring.numbers(names)].sum())
+        cells = ", ".join(dict.fromkeys(node.cell for node in nodes if node.cell))
+        facts = {"Nodes": f"{len(names):,}", "Parameters": f"{parameters:,}", "Cells": cells}
+        leaving = shared.group_outputs()
+        ops = Counter(node.op for node in nodes).most_common(_LISTED_VALUES)
+        return {
+            "name": shared.selection.text or (box.title if box else ""),
+            "kind": box.kind if box and not shared.selection.scope else "scope",
+            "facts": [[label, text] for label, text in facts.items() if text],
+            "outputs": row_list(
+                (_port(outline.snapshot, r) for r in leaving), len(leaving), most=10
+            ),
+            "ops": [[op, f"{number:,}"] for op, number in ops],
+        }
+
+
+def _documentation(op: str) -> str:
+    text = inspect.getdoc(vars(tf.raw_ops)[op]) if op in vars(tf.raw_ops) else None
+    if text:
+        return text.replace("TODO: add doc.", "")
+    return "" if op_def(op) or op.startswith("_") else "This TensorFlow has no op of that name."
+
+
+def _port(snapshot: Snapshot, ref: Ref, role: str = "") -> State:
+    kind = str(snapshot.output(ref) or "")
+    return {"role": role, "name": str(ref), "type": kind, "known": ref.node in snapshot.nodes}
+
+
+def _inputs(snapshot: Snapshot, node: Node) -> Iterator[State]:
+    definition = op_def(node.op)
+    roles = [argument.name for argument in definition.input_arg] if definition else []
+    for index, ref in enumerate(node.inputs):
+        # With a list among the arguments, the counts differ and positions no longer tell roles.
+        yield _port(snapshot, ref, roles[index] if len(roles) == len(node.inputs) else str(index))
+    for name in node.controls:
+        yield {"role": "after", "name": name, "type": "control", "known": name in snapshot.nodes}
+
+
+def _shape(proto: Any) -> str:
+    shape = shape_of(proto)
+    return "unknown" if shape is None else shape_text(shape)
+
+
+def _tensor(proto: Any) -> str:
+    shape = shape_of(proto.tensor_shape)
+    if shape is not None and len(shape) <= 1 and all((size or 0) <= 8 for size in shape):
+        try:
+            return brief(tf.make_ndarray(proto), most=8, digits=None)
+        except (TypeError, ValueError, KeyError):  # a variant, or bytes that do not fit the shape
+            pass
+    return str(Output(dtype_name(proto.dtype), shape))
+
+
+_TEXT_OF: dict[str, Callable[[Any], str]] = {
+    "s": lambda data: element(data, most=300),
+    "f": "{:.7g}".format,
+    "type": dtype_name,
+    "shape": _shape,
+    "tensor": _tensor,
+    "func": lambda function: function.name,
+}
+
+
+def _attribute(value: Any) -> str:
+    kind = value.WhichOneof("value")
+    if kind != "list":
+        return _TEXT_OF.get(kind, str)(getattr(value, kind)) if kind else ""
+    for field, items in value.list.ListFields():
+        texts = [_TEXT_OF.get(field.name, str)(item) for item in items[:_LISTED_VALUES]]
+        rest = f", … {len(items):,} in all" if len(items) > _LISTED_VALUES else ""
+        return f"[{', '.join(texts)}{rest}]"
+    return "[]"

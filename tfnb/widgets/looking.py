@@ -1,0 +1,62 @@
+"""One look at a tensor: its value, or what is in the way. State changes only with consent."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from tfnb.errors import Error, Notice
+from tfnb.view.values import Value
+from tfnb.widgets.feed_form import FeedForm
+from tfnb.widgets.subjects import LiveSubject
+from tfnb.workflows.peek import Obstacles, obstacles, peek
+
+_ON_COPY = "Computed on a copy, so that its seeded random numbers are not used up."
+
+
+@dataclass(eq=False)
+class Look:
+    name: str
+    needs: Obstacles = Obstacles()
+    value: Value | None = None
+    fed: str = ""
+    notices: list[str] = field(default_factory=list)
+    error: str = ""
+    seconds: float = 0.0
+
+
+def look(subject: LiveSubject, name: str, form: FeedForm, *, allowed: Sequence[str] = ()) -> Look:
+    """Fetch `name` if its feeds are settled, and no node but those `allowed` changes state."""
+    seen, started = Look(name), time.perf_counter()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", Notice)
+        try:
+            _fetch(seen, subject, form, allowed)
+        except (Error, tf.errors.OpError, MemoryError, KeyboardInterrupt) as error:
+            seen.error = explain(error)
+    seen.notices += dict.fromkeys(str(w.message) for w in caught if isinstance(w.message, Notice))
+    seen.seconds = time.perf_counter() - started
+    return seen
+
+
+def _fetch(seen: Look, subject: LiveSubject, form: FeedForm, allowed: Sequence[str]) -> None:
+    needs = seen.needs = obstacles(subject.core, seen.name)
+    last = subject.core.last_feeds
+    if needs.no_value:
+        seen.notices.append(needs.no_value)
+    elif form.answers(needs.feeds, last):
+        feeds = form.feed_dict(needs.feeds, last)
+        if set(needs.effects) <= set(allowed):
+            value = peek(subject.core, seen.name, feeds, on_copy=needs.on_copy)
+            seen.value = Value(seen.name, value)
+            seen.notices += [_ON_COPY] * needs.on_copy
+        seen.fed = form.summary(needs.feeds)
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    text = error.message if isinstance(error, tf.errors.OpError) else str(error)
+    return f"{type(error).__name__}: {text[:3000]}".removesuffix(": ")

@@ -1,0 +1,142 @@
+// The tensors panel: the selected tensor's value, the form for its feeds, and pinned tensors.
+
+import { choice, h, hint, iconButton, nameText, nodeLink, patch, section } from "./dom.js";
+import { histogramPlot, historyPlot } from "./plots.js";
+import { sliceView } from "./slices.js";
+
+export function tensorsPanel(element, kernel) {
+  let state;
+  let edits = {}; // what has been changed in the form since it was last sent
+  let formOpen = false;
+
+  function fetchTensor(consent = null) {
+    const feeds = Object.fromEntries(state.feeds.map((feed) => [feed.name, entryOf(feed)]));
+    kernel.ask("tensors.fetch", { name: state.name, feeds, consent });
+    edits = {};
+  }
+
+  const entryOf = ({ name, source, text, shape }) => ({ source, text, shape, ...edits[name] });
+
+  function feedRow(feed) {
+    const entry = entryOf(feed);
+    const edit = (changes) => {
+      edits[feed.name] = { ...edits[feed.name], ...changes };
+      draw();
+    };
+    const field = (tag, key, label, placeholder) =>
+      h(tag, {
+        key,
+        "aria-label": `${label} of ${feed.name}`,
+        placeholder,
+        spellcheck: "false",
+        value: entry[key],
+        oninput: (event) => edit({ [key]: event.target.value }),
+        onkeydown(event) {
+          if (event.key !== "Enter" || event.shiftKey) return;
+          event.preventDefault();
+          fetchTensor();
+        },
+      });
+    return h(
+      ".feed",
+      { key: feed.name },
+      h(".row", {}, h("b.code.shrink", {}, nameText(feed.name)), h("span.muted.code", {}, feed.wanted)),
+      choice(`Feed ${feed.name}`, feed.sources, entry.source, (source) => edit({ source })),
+      entry.source === "typed" && field("textarea.code", "text", "Value", "1 2 3, or [[1, 2], [3, 4]]"),
+      ["zeros", "random"].includes(entry.source) &&
+        feed.open &&
+        h("label.row.muted", {}, "Shape", field("input.code.grow", "shape", "Shape", "8, 28, 28")),
+    );
+  }
+
+  function feedForm() {
+    const toggle = () => {
+      formOpen = !formOpen;
+      draw();
+    };
+    const summary = state.fed && h("button.link.fed", { onclick: toggle, title: "Change the feeds" }, state.fed);
+    const open = state.feeds.length > 0 && (formOpen || !state.fed);
+    const button = !state.question && h("button.primary", { onclick: () => fetchTensor() }, "Fetch");
+    return h(".stack", { key: "feeds" }, summary, open && h(".card", {}, state.feeds.map(feedRow), button));
+  }
+
+  function valueView(value) {
+    const figure = ([label, text]) =>
+      h(
+        ".figure",
+        { class: ["NaN", "inf"].includes(label) ? "alarm" : "" },
+        h(".muted", {}, label),
+        h(".code", {}, text),
+      );
+    return h(
+      ".stack.value",
+      { key: "value" },
+      value.figures.length > 0 && h(".figures", {}, value.figures.map(figure)),
+      value.histogram && histogramPlot(value.histogram),
+      value.window ? sliceView(kernel, value) : hint("The tensor has no elements."),
+    );
+  }
+
+  const pinRow = ({ name, latest, points, problem }) =>
+    h(
+      ".pin",
+      { key: name },
+      h(
+        ".row",
+        {},
+        nodeLink(kernel, name),
+        h("span.grow"),
+        h("span.code.latest", {}, latest),
+        iconButton("close", `Unpin ${name}`, () => kernel.ask("tensors.unpin", { name })),
+      ),
+      points.length > 0 && historyPlot(points),
+      problem && h(".muted", {}, problem),
+    );
+
+  function selectedTensor() {
+    const { name, pinned, question } = state;
+    const pin = () => kernel.ask(pinned ? "tensors.unpin" : "tensors.pin", { name });
+    const pick = (other) => kernel.ask("tensors.choose", { name: other });
+    return [
+      h(
+        "header",
+        {},
+        h(
+          ".row",
+          {},
+          h(".subject.grow", {}, nameText(name)),
+          state.repeatable && iconButton("refresh", "Fetch again", () => fetchTensor()),
+          state.pinnable && iconButton("pin", pinned ? "Unpin" : "Pin", pin, { "aria-pressed": pinned && "true" }),
+        ),
+        h(".muted", {}, h("span.code.type", {}, state.type), state.origin),
+      ),
+      state.others.length > 1 && choice("Output", state.others, name, pick),
+      state.notices.map((text) => h(".notice", {}, text)),
+      state.error && h(".notice.error", { role: "alert" }, state.error),
+      feedForm(),
+      question &&
+        h(
+          ".notice.question.stack",
+          { key: "question" },
+          question.text,
+          h(".list", {}, question.nodes.map((text) => h(".code", {}, text))),
+          h("button.primary", { onclick: () => fetchTensor(question.consent) }, "Run it once"),
+        ),
+      state.value && valueView(state.value),
+    ];
+  }
+
+  function draw() {
+    patch(
+      element,
+      h(".stack", { key: "selected" }, state.name ? selectedTensor() : hint(state.hint)),
+      state.pins.length > 0 && section("Pinned", state.pins.map(pinRow)),
+    );
+  }
+
+  kernel.watch("tensors", (next) => {
+    if (next.fed !== state?.fed) formOpen = false;
+    state = next;
+    draw();
+  });
+}

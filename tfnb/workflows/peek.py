@@ -1,0 +1,95 @@
+"""Fetching one tensor for a reader who is only looking."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfnb.errors import GraphError
+from tfnb.graph import kinds
+from tfnb.graph.record import Record, needed
+from tfnb.graph.snapshot import Output
+from tfnb.probes.effects import harmless_copy
+from tfnb.probes.scratch import named_feeds, replica
+from tfnb.workflows.core import Core
+from tfnb.workflows.requests import locate
+
+TIMEOUT = 30.0  # seconds; a click must not hold the kernel for ever
+
+_COPIED = kinds.VARIABLES | kinds.STATIC_TABLES
+
+
+class Obstacles(NamedTuple):
+    """What stands between a tensor and its value."""
+
+    feeds: Mapping[str, Output] = {}
+    effects: Sequence[str] = ()  # the nodes that would change state, described
+    no_value: str = ""  # why it has none
+    on_copy: bool = False  # it draws from a seeded stream, which only a copy leaves where it is
+
+
+def obstacles(core: Core, name: str) -> Obstacles:
+    with core.lock:
+        needs = core.needs(name)
+        request = core.runner.request(name, ())
+        cone = needed(request.fetches, request.targets, ())
+        seeded = [record for record in cone if _draws_seeded(core, record)]
+    effects = needs.effects
+    if any(kinds.holds_state(record.op) and record.op not in _COPIED for record in cone):
+        effects = [*effects, *(record.describe() for record in seeded)]
+    return Obstacles(
+        needs.placeholders, effects, needs.no_value or "", bool(seeded and not effects)
+    )
+
+
+def peek(core: Core, name: str, feeds: Mapping[str, Any], *, on_copy: bool) -> Any:
+    """The value of `name`. These feeds do not become the session's last feeds."""
+    try:
+        if on_copy:
+            return _run_on_copy(core, name, feeds)
+        with _keeping(core.last_feeds):
+            return core.run(name, feeds, timeout=TIMEOUT)
+    except tf.errors.InvalidArgumentError as error:
+        if "does not have value" not in error.message:
+            raise
+        node = locate(core.draft, name)[0].describe()
+        raise GraphError(f"{node} has no value: it is in a branch that was not taken.") from None
+
+
+def full_name(core: Core, thing: Any) -> str:
+    """``"node:0"`` for a tensor, a variable or a node's bare name; ``"node"`` for an operation."""
+    with core.lock:
+        record, port = locate(core.draft, thing)
+        is_variable = not (isinstance(thing, str | tf.Operation) or tf.is_symbolic_tensor(thing))
+        if is_variable and record.op == "ReadVariableOp":
+            record = record.inputs[0][0]
+        return f"{record.name}:{port or 0}" if core.draft.outputs(record) else record.name
+
+
+def _draws_seeded(core: Core, record: Record) -> bool:
+    library = core.draft.library
+    bodies = (library.functions[name].node_def for name in library.used_by([record.proto]))
+    return any(
+        proto.op in kinds.RANDOM
+        and any(k in proto.attr and proto.attr[k].i for k in ("seed", "seed2"))
+        for proto in (record.proto, *(node for body in bodies for node in body))
+    )
+
+
+def _run_on_copy(core: Core, name: str, feeds: Mapping[str, Any]) -> Any:
+    cone = core.cone(name, feeds)
+    options = tf.compat.v1.RunOptions(timeout_in_ms=int(TIMEOUT * 1000))
+    with replica(cone, harmless_copy(cone), core.settings.proto()) as copy:
+        fetch = str(cone.fetches[0]) if cone.fetches else cone.targets[0]
+        return copy.run(fetch, named_feeds(cone), options=options)
+
+
+@contextmanager
+def _keeping(mapping: dict[str, Any]) -> Iterator[None]:
+    before = dict(mapping)
+    try:
+        yield
+    finally:
+        mapping.clear()
+        mapping.update(before)
