@@ -86,8 +86,8 @@ def main() -> None:
                 )
         first, last = translated.stages[0], translated.stages[-1]
         print(
-            f"| {name} | {translating:.1f} s | {first.transposes} → {last.transposes} | {error:.0e} "
-            f"| {ours * 1e3:.1f} ms | {plain / ours:.2f}× | {ours / theirs:.2f}× |",
+            f"| {name} | {translating:.1f} s | {first.transposes} → {last.transposes} "
+            f"| {error:.0e} | {ours * 1e3:.1f} ms | {plain / ours:.2f}× | {ours / theirs:.2f}× |",
             flush=True,
         )
 

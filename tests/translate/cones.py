@@ -56,6 +56,8 @@ class Cases:
         if self.mode == "constant":
             return tf.constant(array)
         shape = [None, *array.shape[1:]] if self.mode == "batch" and array.ndim else array.shape
+        if self.mode == "image":
+            shape = [None] * (array.ndim - 1) + [array.shape[-1]]
         tensor = tf.compat.v1.placeholder(tf.as_dtype(array.dtype), shape)
         self.feeds[tensor] = array
         return tensor

@@ -149,7 +149,7 @@ def test_static_inputs_are_evaluated(s):
 def test_a_rule_of_ones_own(s, own_rules):
     with s.cell("model"):
         x = placeholder(tf.float32, [2], name="x")
-        y = tf.math.xdivy(x, x * x, name="y")
+        y = tf.raw_ops.Xdivy(x=x, y=x * x, name="y")
     assert "Xdivy" not in supported_ops()
     for build, complaint in [
         (lambda op: 1 / 0, "its rule failed: division by zero"),
@@ -272,7 +272,8 @@ def test_import_without_openvino_and_without_telemetry():
     script = """
 import sys
 import tfnb
-sys.addaudithook(lambda event, _: event.startswith(("socket.connect", "socket.get", "urllib")) and print(event))
+network = ("socket.connect", "socket.getaddrinfo", "urllib")
+sys.addaudithook(lambda event, _: event.startswith(network) and print(event))
 sys.modules["openvino"] = None
 try:
     import tfnb.translate

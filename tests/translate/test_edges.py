@@ -195,7 +195,7 @@ EMPTY_USES = [
     lambda x: tf.reduce_sum(x, 0),
     lambda x: tf.reduce_sum(x, 1),
     lambda x: tf.reduce_prod(x, 0),
-    lambda x: tf.reduce_mean(x, 0),
+    lambda x: tf.nn.relu(tf.reduce_mean(x, 0)),
     lambda x: tf.reduce_max(x, 0),
     lambda x: tf.reduce_all(x > 0),
     lambda x: tf.reduce_sum(tf.cast(x, tf.int32)),

@@ -119,7 +119,7 @@ class Bridge:
         return compare(self._cone, self, originals, max(repeats, 1))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes OpenVINO IR: ``model.xml``, and ``model.bin`` with the weights at full precision."""
+        """Writes OpenVINO IR: ``model.xml``, and ``model.bin`` with the weights in full."""
         xml = Path(path).expanduser()
         if xml.suffix.lower() != ".xml":
             raise FileError(f"OpenVINO IR needs a name that ends in .xml, not {xml.name!r}.")

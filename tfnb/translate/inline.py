@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.registry import op_def as definition
+from tfnb._tf.capi import op_def as definition
 from tfnb.errors import GraphError
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.translate.signature import attributes, types_of
@@ -18,7 +18,7 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
     """A body goes under its call's name, with its cell and line; the call becomes an IdentityN."""
     taken = set(snapshot.nodes)
     flat = []
-    pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in snapshot][::-1]
+    pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in list(snapshot)[::-1]]
     while pending:
         node, callers = pending.pop()
         name = _callee(node, snapshot)
@@ -29,7 +29,7 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
         pending.extend((inner, (*callers, name)) for inner in reversed(body))
         if len(taken) > _MOST_NODES:
             raise GraphError(
-                f"Inlining {node.describe()} passes {_MOST_NODES:,} nodes. Translate a smaller part."
+                f"Inlining {node.describe()} passes {_MOST_NODES:,} nodes. Translate less."
             )
     return snapshot.with_nodes(flat)
 

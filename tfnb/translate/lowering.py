@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfnb._tf.registry import op_def as definition
+from tfnb._tf.capi import op_def as definition
 from tfnb.graph.order import postorder
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 from tfnb.translate import dtypes, static
@@ -212,7 +212,7 @@ def _build(op: Op, rule: Rule) -> list[Value]:
     if rule.free:
         return items
     floats = [value.range for value in op.values if dtypes.kind(value.dtype) == "f"]
-    known = result_range(op.type, rule.moves, floats)
+    known = Range.ANY if op.may_make_nan else result_range(op.type, rule.moves, floats)
     made = []
     for item, dtype in zip(items, output_types(op.type, op.attrs), strict=False):
         tensor = as_output(item)
@@ -232,7 +232,7 @@ def _value(tensor: Tensor, dtype: tf.DType, source: str, known: Range) -> Value:
         raise Refused("OpenVINO loses the dynamic sizes of an empty tensor; pass static shapes=")
     if 0 in shape:
         # An empty tensor is a constant, so TensorFlow decides what its sum or maximum is.
-        return Value.constant(np.empty(shape, dtype.as_numpy_dtype), source)  # type: ignore[arg-type]
+        return Value.constant(np.empty(shape, dtype.as_numpy_dtype), source)
     return Value(dtype, source, tensor, range=known)
 
 

@@ -73,6 +73,7 @@ class Op:
         self.values = values
         self.context = context
         self.guards: list[tuple[Tensor, str]] = []
+        self.may_make_nan = False  # even from finite inputs, for an op that usually does not
 
     def __getitem__(self, index: int) -> Tensor:
         return self.context.tensor(self.values[index])

@@ -45,7 +45,10 @@ class Provenance:
         """After a pass: an untagged node that it made belongs to its first consumer."""
         for node in reversed(model.get_ordered_ops()):
             source = self.of(node)
-            node.set_rt_info(source, TAG)
+            if node.get_friendly_name().rpartition("/")[2].startswith(node.get_type_name()):
+                node.set_rt_info(source, TAG)
+            else:
+                self.name(node, source)  # a folded constant, under the name of the op it replaced
             self.tag(node.input_values(), source)
 
     def snapshot(self, model: Any, origin: Snapshot) -> Snapshot:

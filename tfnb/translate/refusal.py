@@ -31,7 +31,7 @@ class TranslationError(Error):
         lines = "".join(f"\n  {node.describe()}: {reason}" for node, reason in refusals)
         super().__init__(
             f"{self.table.title}:{lines}\n"
-            "Choose inputs= and outputs= that leave them out, or add a rule with tfnb.translate.rule."
+            "Choose inputs= and outputs= around them, or add a rule with tfnb.translate.rule."
         )
 
     def to_frame(self) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.registry import op_def as definition
+from tfnb._tf.capi import op_def as definition
 from tfnb.graph.snapshot import Node
 
 _READERS: dict[str, Any] = {
@@ -46,11 +46,12 @@ def types_of(argument: Any, attrs: dict[str, Any]) -> list[tf.DType]:
 
 
 def output_types(op_type: str, attrs: dict[str, Any]) -> list[tf.DType]:
-    return [dtype for arg in definition(op_type).output_arg for dtype in types_of(arg, attrs)]
+    op_def: Any = definition(op_type)
+    return [dtype for arg in op_def.output_arg for dtype in types_of(arg, attrs)]
 
 
 def is_stateful(op_type: str) -> bool:
-    op_def = definition(op_type)
+    op_def: Any = definition(op_type)
     # Assign and its kin write through a reference without being marked, and Python can do anything.
     writes = any(argument.is_ref for argument in op_def.input_arg)
     return bool(op_def.is_stateful or writes or op_type == "PyFuncStateless")

@@ -20,7 +20,7 @@ _MOST_COLOURS = 10
 
 
 class SideBySide:
-    """Two pictures, `.tensorflow` and `.openvino`, in which what belongs together has one colour."""
+    """Two pictures, `.tensorflow` and `.openvino`, where what belongs together has one colour."""
 
     def __init__(self, source: Snapshot, stage: Stage) -> None:
         self._title = f"OpenVINO, {stage.title}"

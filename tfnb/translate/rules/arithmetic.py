@@ -25,7 +25,6 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "Ceil": opset.ceiling,
     "Cos": opset.cos,
     "Cosh": opset.cosh,
-    "Erf": opset.erf,
     "Erfc": lambda x: opset.add(opset.erf(opset.negative(x)), floats(1)),
     "Floor": opset.floor,
     "Inv": lambda x: divide(floats(1), x),
@@ -109,6 +108,12 @@ def _near_zero(x: Tensor, coefficients: Sequence[float], elsewhere: Tensor) -> T
 
 def log1p(x: Tensor) -> Tensor:
     return _near_zero(x, [1, -1 / 2, 1 / 3, -1 / 4, 1 / 5], opset.log(opset.add(x, floats(1))))
+
+
+@rule("Erf")
+def erf(op: Op) -> Tensor:
+    """The clamp changes no value. It keeps OpenVINO from taking a near miss of GELU for GELU."""
+    return keep_nan(op, opset.erf(opset.clamp(op[0], -10, 10)))
 
 
 @rule("Exp")

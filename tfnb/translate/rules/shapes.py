@@ -101,7 +101,21 @@ def pad(op: Op) -> Tensor:
 
 @moving("Tile")
 def tile(op: Op) -> Tensor:
-    return opset.tile(op[0], op[1]) if op.rank() else op[0]
+    """Gathers, as OpenVINO's Tile mixes up the elements of some 4-D tensors with a dynamic batch."""
+    x, known = op[0], op.values[1].array is not None or op.values[1].partial is not None
+    for axis, times in enumerate(op.sizes(1) if known else [None] * op.rank()):
+        size = op.shape()[axis]
+        if times == 1:
+            continue
+        if size is not None and times is not None:
+            indices = ints(np.tile(np.arange(size), times))
+        else:
+            length = emit.dimensions(op[0], axis)
+            grid = [opset.gather(op[1], ints([axis]), ints(0)), emit.unsqueeze(length, [0])]
+            once = opset.range(ints(0), length, ints(1), "i32")
+            indices = emit.reshape(opset.broadcast(once, opset.concat(grid, 0)), [-1])
+        x = opset.gather(x, indices, ints(axis))
+    return x
 
 
 @moving("BroadcastTo")

@@ -1,4 +1,4 @@
-"""Slices and gathers. OpenVINO clamps or wraps an index that TensorFlow rejects, hence the guards."""
+"""Slices and gathers. OpenVINO clamps or wraps an index that TensorFlow rejects, hence guards."""
 
 import numpy as np
 
