@@ -43,9 +43,7 @@ def variable(graph: Any, name: str, read: str, initializer: str | None, trainabl
     with graph.as_default():
         if is_resource:
             return resource_variable_ops.ResourceVariable(variable_def=described)
-        made = ref_variable.RefVariable(variable_def=described)
-    made._unique_id = made.name  # Keras optimizers file their slots under it
-    return made
+        return ref_variable.RefVariable(variable_def=described)
 
 
 def adopt_contexts(graph: Any, contexts: Iterable[Any]) -> list[tuple[str, Any]]:

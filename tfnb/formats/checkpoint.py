@@ -54,7 +54,7 @@ def latest(folder: Path) -> Path | None:
         text_format.Merge(b"s: " + line[1], holder)
     except (text_format.Error, ValueError):
         return None
-    return folder / re.split(r"[\\/]", holder.s.decode(errors="replace"))[-1]
+    return prefix_of(folder / re.split(r"[\\/]", holder.s.decode(errors="replace"))[-1])
 
 
 def find(path: Path) -> Path:
@@ -99,16 +99,25 @@ class Checkpoint:
             ]
 
     @cached_property
-    def key_of_variable(self) -> dict[str, str]:
-        """For an object-based checkpoint, each unambiguous variable name and its key."""
+    def _saved_objects(self) -> list[tuple[int, Any]]:
         if _OBJECT_GRAPH not in self.keys:
-            return {}
-        keys: dict[str, list[str]] = {}
+            return []
         with self._explained():
             objects = TrackableObjectGraph.FromString(self._reader.get_tensor(_OBJECT_GRAPH))
-        for saved in (attribute for node in objects.nodes for attribute in node.attributes):
+        return [(i, saved) for i, node in enumerate(objects.nodes) for saved in node.attributes]
+
+    @cached_property
+    def key_of_variable(self) -> dict[str, str]:
+        """For an object-based checkpoint, each unambiguous variable name and its key."""
+        keys: dict[str, list[str]] = {}
+        for _, saved in self._saved_objects:
             keys.setdefault(saved.full_name, []).append(saved.checkpoint_key)
         return {name: found[0] for name, found in keys.items() if len(found) == 1}
+
+    @cached_property
+    def object_of_key(self) -> dict[str, int]:
+        """Each key's object, numbered as in a SavedModel's own object graph."""
+        return {saved.checkpoint_key: number for number, saved in self._saved_objects}
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

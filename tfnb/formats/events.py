@@ -77,9 +77,13 @@ def _graph_in(event: Any) -> Any:
         if value.metadata.plugin_data.plugin_name.startswith("graph_run_metadata"):
             traced = RunMetadata.FromString(b"".join(value.tensor.string_val)).function_graphs
             graphs = [one.pre_optimization_graph for one in traced]
-            largest = max(graphs, key=lambda graph: len(graph.node), default=GraphDef())
+            largest = max(graphs[::-1], key=_size, default=GraphDef())  # eager ops are there too
             return largest if largest.node else None
     return None
+
+
+def _size(graph_def: Any) -> int:
+    return sum(not node.op.startswith("_") for node in graph_def.node)
 
 
 def _masked_crc(data: bytes) -> int:

@@ -20,6 +20,7 @@ class Frozen(NamedTuple):
 
     name: str
     dtype: Any
+    by_reference: bool  # most ops take such a variable as a plain tensor already
 
 
 class Call(NamedTuple):
@@ -46,7 +47,7 @@ def freeze(snapshot: Snapshot, values: Mapping[str, Any]) -> Snapshot:
         if node.op in kinds.VARIABLES:
             dtype = tf.as_dtype(attr(node, "dtype").type).base_dtype
             nodes[node.name] = edit.constant(node.name, values[node.name], dtype, node.controls)
-            carried[Ref(node.name)] = Frozen(node.name, dtype)
+            carried[Ref(node.name)] = Frozen(node.name, dtype, node.op in kinds.REF_VARIABLES)
     freezer = _Freezer(snapshot.functions)
     freezer.rewrite(nodes, carried)
     frozen = replace(snapshot, nodes=nodes, functions=freezer.functions)
@@ -82,12 +83,12 @@ class _Freezer:
     def _rewritten(
         self, node: Node, given: dict[int, Frozen], nodes: Mapping[str, Node]
     ) -> tuple[list[Node], dict[int, Frozen]]:
-        variable = next(iter(given.values()))
-        source = nodes.get(node.inputs[next(iter(given))].node)
         plain = node.op.removeprefix("Ref")
-        by_reference = source is not None and not _gives_handles(source)
-        if by_reference and not any(arg.is_ref for arg in _input_args(node)):
+        if not any(arg.is_ref for arg in _input_args(node)):
+            given = {index: frozen for index, frozen in given.items() if not frozen.by_reference}
+        if not given:
             return [], {}
+        variable = next(iter(given.values()))
         if plain in _PASSES_ON:
             new = _retyped(node, op=plain, T=variable.dtype)
             return [new], dict.fromkeys(range(_PASSES_ON[plain]), variable)
@@ -147,10 +148,6 @@ class _Freezer:
             self.functions[signature.name] = new
             self._made[key] = signature.name, passed
         return self._made[key]
-
-
-def _gives_handles(node: Node) -> bool:
-    return node.op not in kinds.REF_VARIABLES and not node.op.startswith("Ref")
 
 
 def _input_args(node: Node) -> Any:

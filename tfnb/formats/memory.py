@@ -117,7 +117,7 @@ def _from_concrete(
     by_handle = {id(variable.handle): variable for variable in concrete.variables}
     outside = concrete.captured_inputs
     split = len(concrete.inputs) - len(outside)
-    variables, tables, renamed = {}, {}, {}
+    variables, tables, renamed, uncopied = {}, {}, {}, []
     for tensor, inside in zip(outside, concrete.inputs[split:], strict=True):
         node = nodes[inside.op.name]
         if (variable := by_handle.get(id(tensor))) is not None:
@@ -125,13 +125,15 @@ def _from_concrete(
             renamed[node.name], nodes[name], variables[name] = name, node, variable
             node.name = name
             _make_variable(node, variable)
-        elif types := _table_types(inside, concrete.graph):
+        elif types := _table_types(inside, graph_def):
             tables[node.name] = tensor, *types
             _make_table(node, *types)
         elif tensor.dtype not in (tf.resource, tf.variant) and hasattr(tensor, "numpy"):
             node.op = "Const"
             node.attr.pop("shape", None)
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tensor.numpy(), tensor.dtype))
+        else:
+            uncopied.append(node.name)
     for node in graph_def.node:
         node.input[:] = [renamed.get(text, text) for text in node.input]
         if "_class" in node.attr:
@@ -152,6 +154,11 @@ def _from_concrete(
                 f"{label} has variables that were made in a graph, not eagerly, so it holds no "
                 "weights. If a cell made it, call it in a cell instead of loading it."
             )
+        if uncopied:
+            raise GraphError(
+                f"{label} captures {uncopied[0]!r}, an iterator, a queue or another graph's "
+                "tensor, which cannot be copied. Make it an argument of the function."
+            )
         with sources.eagerly():
             arrays = {name: _array(variable) for name, variable in variables.items()}
             return Weights(arrays, {name: _entries(*table) for name, table in tables.items()})
@@ -167,12 +174,12 @@ def _make_variable(node: Any, variable: Any) -> None:
     node.attr["shared_name"].s = node.name.encode()
 
 
-def _table_types(handle: Any, graph: Any) -> tuple[Any, Any] | None:
+def _table_types(handle: Any, graph_def: Any) -> tuple[Any, Any] | None:
     """The key and value dtypes, if a captured handle is looked up in, here or in a call."""
     if handle.dtype != tf.resource:
         return None
-    functions = {f.signature.name: f for f in graph.as_graph_def().library.function}
-    pending = [([op.node_def for op in handle.consumers()], handle.op.name)]
+    functions = {f.signature.name: f for f in graph_def.library.function}
+    pending = [(graph_def.node, handle.op.name)]
     for nodes, name in pending:
         for node in (node for node in nodes if name in node.input):
             if node.op in ("LookupTableFindV2", "LookupTableInsertV2"):
@@ -219,9 +226,10 @@ def _keep_side_effects(concrete: Any, nodes: dict[str, Any]) -> None:
 
 def _write_signature(signature: Any, concrete: Any, inputs: list[Any]) -> None:
     structured = concrete.structured_outputs
-    flat = isinstance(structured, dict) and len(structured) == len(concrete.outputs)
-    keys = sorted(structured) if flat else [f"output_{i}" for i in range(len(concrete.outputs))]
-    for key, tensor in zip(keys, concrete.outputs, strict=True):
+    leaves = [leaf for leaf in tf.nest.flatten(structured, True) if leaf is not None]
+    flat = isinstance(structured, dict) and len(structured) == len(leaves)
+    keys = sorted(structured) if flat else [f"output_{i}" for i in range(len(leaves))]
+    for key, tensor in zip(keys, concrete.outputs, strict=False):  # a gradient may have added more
         signature.outputs[str(key)].name = tensor.name
     for tensor in inputs:
         signature.inputs[tensor.op.name].name = tensor.name

@@ -1,6 +1,6 @@
 """What a MetaGraph says besides its graph: assets, init ops, variables, collections, signatures."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -107,7 +107,9 @@ def initializers(snapshot: Snapshot) -> dict[str, str]:
     return found
 
 
-def variable_collections(snapshot: Snapshot, meta: Any) -> dict[str, list[str]]:
+def variable_collections(
+    snapshot: Snapshot, meta: Any, objects: Mapping[str, int]
+) -> dict[str, list[str]]:
     """Collection key to variable node names. With nothing recorded, the nodes tell."""
     variables = {n.name: n for n in snapshot.nodes.values() if n.op in kinds.VARIABLES}
     if not variables:
@@ -117,30 +119,15 @@ def variable_collections(snapshot: Snapshot, meta: Any) -> dict[str, list[str]]:
         described = parsed(VariableDef, collection(meta, key, "bytes_list"))
         texts = [*collection(meta, key), *(one.variable_name for one in described)]
         found[key] = [name for text in texts if (name := Ref.parse(text).node) in variables]
-    saved = [o.variable for o in meta.object_graph_def.nodes if o.HasField("variable")]
-    if saved:
-        trainable = {variable.name for variable in saved if variable.trainable}
-        shared = {name: edit.attr(node, "shared_name").s for name, node in variables.items()}
-        found[TRAINABLE] = _trainable_objects(saved, shared, trainable)
+    if saved := meta.object_graph_def.nodes:
+        trainable = {number for number, one in enumerate(saved) if one.variable.trainable}
+        known = [name for name in variables if objects.get(name) in trainable]
+        found[TRAINABLE] = known if objects else _seem_trainable(snapshot, variables)
     elif not any(key in meta.collection_def for key in _VARIABLE_COLLECTIONS):
         found[TRAINABLE] = _seem_trainable(snapshot, variables)
     local = set(found[LOCAL])
     found[GLOBAL] = [name for name in variables if name not in local]
     return {key: names for key, names in found.items() if names}
-
-
-def _trainable_objects(
-    saved: list[Any], shared: dict[str, bytes], trainable: set[str]
-) -> list[str]:
-    """Objects record the names that Python gave, and the graph numbers any repeats in order."""
-    flags: dict[str, bool] = {}
-    for variable in saved:
-        flags[edit.free_name(variable.name, flags)] = variable.trainable
-    return [
-        name
-        for name, storage in shared.items()
-        if flags.get(name, flags.get(text := storage.decode(errors="replace"), text in trainable))
-    ]
 
 
 def _seem_trainable(snapshot: Snapshot, variables: dict[str, Any]) -> list[str]:

@@ -1,6 +1,6 @@
 """A model as it was found, before any check or repair."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 class Weights(NamedTuple):
     values: dict[str, Any]  # by variable
     tables: dict[str, tuple[Any, Any]]  # each table's keys and values
+    objects: Mapping[str, int] = {}  # each variable's place in a SavedModel's object graph
 
 
 @dataclass(frozen=True, eq=False)

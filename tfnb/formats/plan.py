@@ -1,6 +1,5 @@
 """From a model and the load options to exactly what a session is to add."""
 
-import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,9 +75,9 @@ def plan(model: Model, options: Options) -> Plan:
     snapshot = _mended(snapshot, model, options, notices)
     snapshot, values = repair.thaw_assigned_constants(snapshot, model.label, notices)
     setup = [name for name in setup if name in snapshot.nodes and _is_own(snapshot, name)]
-    snapshot = _restored(whole, snapshot, model, options, values, setup)
+    snapshot, objects = _restored(whole, snapshot, model, options, values, setup)
 
-    grouped = meta.variable_collections(snapshot, model.meta)
+    grouped = meta.variable_collections(snapshot, model.meta, objects)
     initializers = meta.initializers(snapshot)
     snapshot, reads = _with_reads(snapshot)
     assigned = {
@@ -201,7 +200,7 @@ def _restored(
     options: Options,
     values: dict[str, Any],
     setup: list[str],
-) -> Snapshot:
+) -> tuple[Snapshot, Mapping[str, int]]:
     """Add the variables' values to `values`, and ops that fill tables to the graph and `setup`."""
     prefixes = weights.checkpoints_for(model, options.checkpoint)
     saved = weights.restore(whole, snapshot, model.meta.saver_def.restore_op_name, prefixes)
@@ -213,7 +212,7 @@ def _restored(
         if name in snapshot.nodes:
             added += weights.table_filler(snapshot.nodes[name], *entries, snapshot.nodes)
             setup.append(added[-1].name)
-    return edit.updated(snapshot, added)
+    return edit.updated(snapshot, added), saved.objects
 
 
 def _with_reads(snapshot: Snapshot) -> tuple[Snapshot, dict[str, str]]:
@@ -243,7 +242,7 @@ def _untrained_notice(names: list[str], some_restored: bool, initializers: Conta
 
 def _new_names(snapshot: Snapshot, options: Options, notices: list[str]) -> dict[str, str]:
     prefix = options.prefix.rstrip("/")
-    if prefix and not re.fullmatch(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*", prefix):
+    if prefix and surgery.valid_name(prefix) != prefix:
         raise GraphError(
             f"prefix={options.prefix!r} is not a valid name. Use letters, digits and _ . - /, "
             "and start with a letter or digit."

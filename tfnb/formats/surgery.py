@@ -10,7 +10,7 @@ from tfnb.formats.edit import OUTSIDE, attr
 from tfnb.graph import kinds, order
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
-_VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
+_VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
 _VERSION_MARK = re.compile(r"__v(?=\d)")  # the draft tells versions of one name apart by it
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's "share with nobody"
 
@@ -77,7 +77,7 @@ def run_after(snapshot: Snapshot, controls: Collection[str], exempt: Container[s
 def valid_name(name: str) -> str:
     if _VALID_NAME.fullmatch(name) and "__v" not in name and name[-1] != "/":
         return name
-    name = re.sub(r"[^A-Za-z0-9_./>-]", "_", name).lstrip("_/>-").rstrip("/")
+    name = re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_/-").rstrip("/")
     return _VERSION_MARK.sub("_-v", name) or "node"
 
 

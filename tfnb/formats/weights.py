@@ -48,7 +48,8 @@ def checkpoints_for(model: Model, given: Any) -> list[Path]:
 
 def restore(whole: Snapshot, kept: Snapshot, restore_op: str, prefixes: Sequence[Path]) -> Weights:
     """Values for the variables and tables of `kept`, a part of `whole` under the same names."""
-    weights = Weights({}, {})
+    objects: dict[str, int] = {}
+    weights = Weights({}, {}, objects)
     if not prefixes:
         return weights
     own: dict[str, list[tuple[Saved, ...]]] = {}
@@ -70,6 +71,8 @@ def restore(whole: Snapshot, kept: Snapshot, restore_op: str, prefixes: Sequence
                 arrays = [source.read(*one) for one in saved]
                 if node.op in kinds.VARIABLES and len(arrays) == 1:
                     weights.values[node.name] = _fitted(node, arrays[0], prefix)
+                    if saved[0].key in source.object_of_key:
+                        objects[node.name] = source.object_of_key[saved[0].key]
                 elif len(arrays) == 2:
                     weights.tables[node.name] = arrays[0], arrays[1]
                 found += bool(arrays)
