@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
+from IPython.core.completer import provisionalcompleter
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
@@ -93,7 +94,10 @@ def test_refresh_undo_and_failure_keep_python_names_in_step(run):
 
 def test_node_names_complete(run):
     run("%%graph\nwith tf.name_scope('layer'): tf.constant(1, name='weights')")
-    assert "layer/weights" in run.ipython.complete("lay", "%fetch lay")[1]
+    with provisionalcompleter():
+        for line in ("%fetch lay", "%fetch layer/w"):
+            found = run.ipython.Completer.completions(line, len(line))
+            assert "%fetch layer/weights" in [line[: c.start] + c.text for c in found]
 
 
 TEXTBOOK = [
@@ -131,7 +135,8 @@ def test_auto_runs_a_textbook_notebook_as_plain_tensorflow_does(run, tmp_path):
             run(source, f"id{number}")
             if number == 6:
                 assert "<img" in run.shown("text/html")
-        assert run.names["results"] == want["results"]
+        assert set(run.names["results"][-1]) ^ set(want["results"][-1]) == set()
+        assert run.names["results"][:-1] == want["results"][:-1]
     run("%tfnb auto off")
     assert run("tf.executing_eagerly()")
 

@@ -327,6 +327,35 @@ class Session:
 
         return write_events(self._core, logdir, summaries, feed_dict, step)
 
+    def save(self, path: Any) -> "Written":
+        """Write the whole session to one file: cells, graph, buffer, variables and tables."""
+        from tfnb.workflows.persist import save
+
+        return save(self._core, path)
+
+    @classmethod
+    def open(
+        cls,
+        path: Any,
+        *,
+        cpus: int | None = None,
+        threads: str | None = None,
+        target: str = "",
+        config: Any = None,
+    ) -> "Session":
+        """The session that `save` wrote. Re-running its cells finds the trained weights.
+
+        In a notebook whose own session is still empty, it becomes the one that ``%%graph`` uses.
+        Open only files that you would trust as code.
+        """
+        from tfnb.workflows.persist import in_notebook, open_session
+
+        options = {"cpus": cpus, "threads": threads, "target": target, "config": config}
+        session: Session = open_session(cls, path, options)
+        if in_notebook() and not (_current and _current._open_core and _current.cells):
+            current(session)
+        return session
+
     def describe(self, node: Any) -> "NodeInfo":
         """A node's inputs, outputs and attributes, with its op's OpDef and documentation."""
         return ask.describe(self._core, node)

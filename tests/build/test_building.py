@@ -36,6 +36,12 @@ def test_flush_imports_only_new_nodes_and_maps_their_inputs(s):
     assert tf.executing_eagerly()
 
 
+def test_a_node_can_be_sent_after_those_in_its_scope(s):
+    with s.cell():
+        total = tf.constant(1) + 2
+    assert (s.run("add/y:0"), s.run(total)) == (2, 3)
+
+
 def test_equal_pure_ops_merge_and_feeding_one_leaves_the_other(s):
     with s.cell():
         x = v1.placeholder(tf.float32, [], name="x")
@@ -106,7 +112,9 @@ def build_training(cell, kind):
             step = v1.train.AdamOptimizer(0.05).minimize(loss, var_list=weights)
         else:
             optimizer, gradients = keras.optimizers.Adam(0.05), tf.gradients(loss, weights)
-            step = tf.function(lambda: optimizer.apply(gradients, model.trainable_weights))()
+            step = tf.function(
+                lambda: (optimizer.apply(gradients, model.trainable_weights), 0)[1]
+            )()
     return x, loss, step
 
 

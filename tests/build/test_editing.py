@@ -52,7 +52,7 @@ NOTEBOOKS = {
     "keras optimizer in a function": [
         "layer = keras.layers.Dense(2); y = layer(x)",
         "opt = keras.optimizers.Adam(); g = tf.gradients(y, [w.value for w in layer.weights])\n"
-        "step = tf.function(lambda: opt.apply(g, layer.weights))()",
+        "step = tf.function(lambda: (opt.apply(g, layer.weights), 0)[1])()",
     ],
     "cond": [W, "y = tf.cond(x[0, 0] > 0, lambda: tf.exp(x * w), lambda: x - w)", TRAIN],
     "while": [W, LOOP, TRAIN],

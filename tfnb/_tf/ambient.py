@@ -4,10 +4,12 @@ import copy
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from keras.src.backend.common import global_state
+from keras.src.backend import name_scope
 from keras.src.random import seed_generator
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops, random_seed, stack
@@ -15,6 +17,8 @@ from tensorflow.python.ops import variable_scope
 
 _STORE_KEYS = (variable_scope._VARSTORE_KEY, variable_scope._VARSCOPESTORE_KEY)
 _CACHES = ("_values", "_external_values", "_loop_enters", "_loop_exits")
+_KERAS_SCOPE_ENTRY = name_scope.__enter__.__code__
+_FRAMES_TO_A_SCOPE = 8
 _KERAS_NAMES = "object_name_uids"
 
 
@@ -91,6 +95,17 @@ class FlowContexts:
         for flow in self._reentered:
             vars(flow).update({key: copy.copy(kept) for key, kept in self._as_built[flow].items()})
         self._new, self._reentered = set(), set()
+
+
+def keras_scope_site(frame: FrameType | None) -> str:
+    """Where Keras is opening a name scope, if it is. It opens some on a first call only."""
+    for _ in range(_FRAMES_TO_A_SCOPE):
+        if frame is None:
+            break
+        if frame.f_code is _KERAS_SCOPE_ENTRY and (caller := frame.f_back):
+            return f"@{caller.f_code.co_name}+{caller.f_lineno - caller.f_code.co_firstlineno}"
+        frame = frame.f_back
+    return ""
 
 
 def eager_seed() -> int | None:

@@ -172,9 +172,7 @@ class DraftGraph(tf.Graph):
         return self._host.claim_name(f"{scope}/{name}" if scope else name, mark_as_used)
 
     def physical_name(self, logical: str) -> str:
-        """A name for a new op that no op has had."""
-        if logical not in self._physical:
-            return logical
+        """A name that no op has had. An import also refuses one that is some op's scope."""
         physical = versioned(logical, len(self._physical) + len(self._logical))
         self._logical[physical] = logical
         return physical
@@ -192,7 +190,7 @@ class DraftGraph(tf.Graph):
     ) -> Any:
         name = op_type if name is None else name
         logical = name[:-1] if name.endswith("/") else self.unique_name(name)
-        physical = self.physical_name(logical)
+        physical = self.physical_name(logical) if logical in self._physical else logical
         if attrs and (op_type == "VarHandleOp" or op_type in _REF_VARIABLES):
             attrs = self._with_storage(logical, attrs)
         try:

@@ -81,7 +81,8 @@ class OpenCell:
         return int(self.claims.take("op seed", "", int, keep))
 
     def claim_name(self, requested: str, keep: bool = True) -> str:
-        name = str(self.claims.take("name", requested, numbered(requested), keep))
+        site = ambient.keras_scope_site(sys._getframe(2))
+        name = str(self.claims.take("name", requested + site, numbered(requested), keep))
         if name != requested:
             self._requested[name] = requested
         return name
@@ -91,6 +92,8 @@ class OpenCell:
         stem = re.sub(r"_\d+$", "", physical)
         retired = stem not in self.ops and self.draft.named(stem) is None
         name = stem if retired and self.draft.graph.has_physical(stem) else physical
+        if name in self.ops or self.draft.named(name):
+            return self.claim_name(name)
         self.claims.keep(Claim("name", "", name))
         return name
 

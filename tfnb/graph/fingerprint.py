@@ -69,10 +69,8 @@ def _python(thing: Any, depth: int = 0) -> bytes:
         parts = (thing.co_code, thing.co_consts, thing.co_names)
     elif isinstance(thing, types.FunctionType):
         cells = tuple(_cell_value(cell) for cell in thing.__closure__ or ())
-        if str(thing.__module__).startswith(
-            ("tensorflow.", "keras.")
-        ):  # they never change their lists
-            cells = tuple(tuple(cell) if isinstance(cell, list) else cell for cell in cells)
+        if _is_library(thing):
+            cells = tuple(map(_as_library_uses, cells))
         parts = (thing.__code__, thing.__defaults__, cells, id(thing.__globals__))
     elif isinstance(thing, tuple):
         parts = thing
@@ -81,6 +79,18 @@ def _python(thing: Any, depth: int = 0) -> bytes:
     if depth > _DEEPEST_CLOSURE:
         parts = (id(thing),)
     return digest(_python(part, depth + 1) for part in parts)
+
+
+def _is_library(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).startswith(("tensorflow.", "keras."))
+
+
+def _as_library_uses(value: Any) -> Any:
+    # TensorFlow's wrappers make their lists and option objects afresh, and never change them.
+    if isinstance(value, list):
+        return tuple(value)
+    options = _is_library(value) and type(value).__name__.endswith("Options")
+    return repr(vars(value)) if options else value
 
 
 def _cell_value(cell: types.CellType) -> Any:

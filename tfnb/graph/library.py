@@ -8,7 +8,7 @@ from tfnb.graph.fingerprint import content, digest
 from tfnb.graph.kinds import calls_functions
 from tfnb.graph.order import postorder
 
-_COUNTERS = re.compile(r"_\d+|(?<=^_make_dataset).*")
+_COUNTERS = re.compile(r"(?<=^_make_dataset).*|_\d+")
 
 
 class Library:

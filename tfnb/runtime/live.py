@@ -44,11 +44,10 @@ class LiveGraph:
         return len(self.records)
 
     def name_of(self, record: Record) -> str:
-        """The node's name here, which has a suffix if a retired node took the plain one."""
+        """The node's name here. An import refuses a name that is, or begins, an existing one."""
         name = self._names.get(record.key)
         if name is None:
-            name = versioned(record.name, record.key) if record.name in self._keys else record.name
-            self._names[record.key] = name
+            name = self._names[record.key] = versioned(record.name, record.key)
             self._keys[name] = record.key
         return name
 

@@ -17,7 +17,8 @@ def dump(core: Core) -> tuple[dict[str, Any], Any, dict[str, np.ndarray]]:
     """Data for JSON, a GraphDef, and arrays. Nothing is flushed or initialized."""
     with core.changing("save"), core.lock:
         runtime, records = core.runtime, archive.archived_records(core.draft)
-        data, graph_def = archive.dump(core.draft, records)
+        with core.draft.graph.as_default():  # a variable will not describe itself in eager mode
+            data, graph_def = archive.dump(core.draft, records)
         data["buffered"] = [i for i, record in enumerate(records) if record.key not in runtime.sent]
         holders = {r.resource: i for i, r in enumerate(records) if r.resource}
         arrays = {}

@@ -40,7 +40,7 @@ class CellReport:
         self._merged = len(outcome.added) - len(self.added)
         if self.restarted:
             self._notes.append(
-                f"Starts afresh, as its dtype, shape or initializer changed: "
+                f"Starts afresh, as its definition changed: "
                 f"{listing(self.restarted)}. Undo brings the old value back."
             )
         if lost := [
