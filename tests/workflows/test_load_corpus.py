@@ -42,5 +42,7 @@ def test_a_model_loads_and_gives_its_values_also_after_a_save(s, shared, tmp_pat
     assert len(s.as_graph_def().node) >= entry["nodes"]
     if entry.get("case"):
         s.run([h[name] for name in entry.get("init_ops", ())])
-        # SAVE
+        s.save(tmp_path / "session")
         check(s, entry, folder)
+        with tfnb.Session.open(tmp_path / "session") as opened:
+            check(opened, entry, folder)

@@ -42,7 +42,7 @@ def parse(path: Path) -> Any:
             head = stream.read(4096)
             if events.starts_log(head):
                 return events.last_graph(path)
-            _refuse_foreign(head, path)
+            refuse_foreign(head, path)
             size = path.stat().st_size
             limits.check_bytes(size, str(path))
             is_text = not _CONTROL_BYTE.search(head)
@@ -61,7 +61,7 @@ def graph_defs(parsed: Any) -> list[Any]:
     return [parsed.graph_def if isinstance(parsed, MetaGraphDef) else parsed]
 
 
-def _refuse_foreign(head: bytes, path: Path) -> None:
+def refuse_foreign(head: bytes, path: Path) -> None:
     if not head:
         raise FileError(f"{path} is empty.")
     for pattern, what in _FOREIGN.items():

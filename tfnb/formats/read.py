@@ -1,10 +1,8 @@
 """Any source to a snapshot for pictures, or to a model for loading. Nothing here runs a graph."""
 
-import gc
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tfnb.errors import FileError
 from tfnb.formats import limits, locate, memory, outputs
 from tfnb.formats.model import Model
+from tfnb.graph.collector import paused_collector
 from tfnb.graph.snapshot import Node, Ref, Snapshot, colocation_of
 from tfnb.graph.table import listing
 
@@ -73,18 +72,6 @@ def snapshot_of(graph_def: Any, label: str) -> Snapshot:
 
 
 _LATER_FIELDS = tuple(Node._field_defaults[name] for name in Node._fields[8:])
-
-
-@contextmanager
-def paused_collector() -> Iterator[None]:
-    """Making many small objects would trigger one fruitless collection after another."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _choose(saved: Any, tags: Tags, any_tags: bool, label: str) -> Any:

@@ -21,6 +21,7 @@ from tfnb.formats.model import Model
 from tfnb.formats.plan import Options, Plan, plan
 from tfnb.formats.validate import LOAD_LESS
 from tfnb.graph import kinds
+from tfnb.graph.collector import paused_collector
 from tfnb.graph.record import Port, Record
 from tfnb.graph.snapshot import Output
 from tfnb.graph.table import listing
@@ -60,7 +61,7 @@ def load(core: Core, source: Any, request: Request) -> Loaded:
         raise GraphError("share must be the result of an earlier load into this session.")
     if not isinstance(request.prefix, str) or not isinstance(request.name, str | None):
         raise GraphError("prefix and name must be strings.")
-    with progress("Loading") as stage, read.paused_collector():
+    with progress("Loading") as stage, paused_collector():
         model = model_of(source, request.tags)
         try:
             handle = _load(core, model, request, stage, recorded_shapes=True)
