@@ -154,6 +154,12 @@ class Notebook:
     def __len__(self):
         return self._on_panel("return panel.content.widgets.length")
 
+    def is_trusted(self, index):
+        return self._on_panel("return panel.model.cells.get(x).trusted", index)
+
+    def has_kernel(self):
+        return self._on_panel("return !!panel.sessionContext.session?.kernel")
+
     def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
 

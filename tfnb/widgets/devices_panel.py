@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tfnb.errors import FeedError
 from tfnb.graph.table import count
 from tfnb.view import colours, devices
 from tfnb.view.overlay import Overlay
@@ -58,10 +57,7 @@ class DevicesPanel(Panel):
     def place(self) -> None:
         shared = self.exploration
         if isinstance(shared.subject, LiveSubject) and (name := shared.selection.node):
-            feeds = self._tensors.feed_dict(name)
-            if feeds is None:
-                raise FeedError(f"{name!r} needs feeds. Choose them in the Tensors panel first.")
-            placement = shared.subject.session.placement(name, feeds)
+            placement = shared.subject.session.placement(name, self._tensors.feed_dict(name))
             self._placed = (placement.overlay(), placement.devices)
             shared.show_overlay(self._placed[0])
 

@@ -63,12 +63,26 @@ class Exploration:
 
     def follow(self) -> None:
         """Catch up with the subject, keeping what is open and selected where it still exists."""
-        self.latest = self.subject.snapshot()
+        latest = self.subject.snapshot()
+        if latest is not self.latest and self._is_being_read():
+            self._keep_open()
+        self.latest = latest
         if self._version != self.subject.version:  # findings about an older graph would mislead
             self._version, self.overlay, self.findings = self.subject.version, None, None
         if self.replayed not in self.subject.cells[:-1]:
             self.replayed = None
         self._rebuild()
+
+    def _is_being_read(self) -> bool:
+        folding = self.scene.folding
+        return bool(self.selection != Selection() or folding.opened or folding.closed)
+
+    def _keep_open(self) -> None:
+        """Groups that opened unasked must not close under a reader because the graph grew."""
+        if self._folded and self._folded[0][0] is self.scene.outline:
+            folding = self.scene.folding
+            frames = [box.id for box in self._folded[1].boxes.values() if box.open]
+            self.scene.folding = folding.opening(*frames).opening(*folding.opened)
 
     def replay(self, cell: str | None) -> None:
         self.replayed, self.overlay, self.findings = cell, None, None

@@ -15,6 +15,8 @@ from tfnb.widgets.panel import LISTED, State
 _VARIABLE = "variable:"
 _MADE = {"typed": "Typed values", "zeros": "Zeros", "random": "Random values"}
 
+Wanted = Mapping[str, Output]
+
 
 class Entry(NamedTuple):
     source: str  # "last", "variable:NAME", or one of _MADE
@@ -23,48 +25,38 @@ class Entry(NamedTuple):
 
 
 class FeedForm:
-    def __init__(self) -> None:
-        self.entries: dict[str, Entry] = {}
+    def __init__(self, entries: Mapping[str, Entry] | None = None) -> None:
+        self.entries = dict(entries or {})
 
     def submit(self, entries: Mapping[str, Mapping[str, str]]) -> None:
         self.entries.update({name: Entry(**entry) for name, entry in entries.items()})
 
-    def answers(self, wanted: Mapping[str, Output], last: Mapping[str, Any]) -> bool:
-        """Whether every feed is settled, so that nothing need be asked."""
-        return all(self._entry(name, last) for name in wanted)
+    def settled(self, wanted: Wanted, last: Mapping[str, Any]) -> dict[str, Entry] | None:
+        """An entry for each feed, or None if some must be asked for."""
+        chosen = {name: self._entry(name, last) for name in wanted}
+        # The labels of the last run go with the images of the last run, not with others.
+        batched = (name for name, output in wanted.items() if output.shape != ())
+        if set(wanted) <= set(last) and any(name not in self.entries for name in batched):
+            return dict.fromkeys(wanted, Entry("last"))
+        found = {name: entry for name, entry in chosen.items() if entry}
+        return found if len(found) == len(wanted) else None
 
     def _entry(self, name: str, last: Mapping[str, Any]) -> Entry | None:
         entry = self.entries.get(name, Entry("last"))
         return None if entry.source == "last" and name not in last else entry
 
-    def feed_dict(self, wanted: Mapping[str, Output], last: Mapping[str, Any]) -> dict[str, Any]:
-        feeds = {}
-        for name, output in wanted.items():
-            try:
-                feeds[name] = _value(self._entry(name, last), output, last.get(name))
-            except FeedError as error:
-                raise FeedError(f"Feed {name}: {error}") from None
-        return feeds
+    def rows(self, wanted: Wanted, last: Mapping[str, Any]) -> list[State]:
+        entries = self.settled(wanted, last) or {name: self._entry(name, last) for name in wanted}
+        return [self._row(name, output, entries[name], last) for name, output in wanted.items()]
 
-    def summary(self, wanted: Mapping[str, Output]) -> str:
-        """``x = batch, keep = last feed``."""
-        words = []
-        for name in wanted:
-            source, text, _ = self.entries.get(name, Entry("last"))
-            told = {"last": "last feed", "typed": " ".join(text.split())[:24]}.get(source, source)
-            words.append(f"{name.removesuffix(':0')} = {told.removeprefix(_VARIABLE)}")
-        return "Fed " + ", ".join(words) if words else ""
-
-    def rows(self, wanted: Mapping[str, Output], last: Mapping[str, Any]) -> list[State]:
-        return [self._row(name, output, last) for name, output in wanted.items()]
-
-    def _row(self, name: str, output: Output, last: Mapping[str, Any]) -> State:
+    def _row(
+        self, name: str, output: Output, entry: Entry | None, last: Mapping[str, Any]
+    ) -> State:
         variables = tensor_feeds.candidates(shell.namespace(), output)
         sources = {"last": f"Last feed: {brief(last[name])}"} if name in last else {}
         for variable, holds in list(variables.items())[-LISTED:]:
             sources[_VARIABLE + variable] = f"{variable}: {holds}"
         sources |= _MADE
-        entry = self._entry(name, last)
         if entry is None or entry.source not in sources:
             entry = Entry("typed" if output.shape == () or output.dtype == "string" else "random")
         smallest = ", ".join(map(str, tensor_feeds.smallest_shape(output)))
@@ -77,9 +69,26 @@ class FeedForm:
         }
 
 
-def _value(entry: Entry | None, output: Output, last: Any) -> Any:
-    if entry is None:
-        raise FeedError("it has no last feed. Choose another.")
+def feed_dict(entries: Mapping[str, Entry], wanted: Wanted, last: Mapping[str, Any]) -> Any:
+    feeds = {}
+    for name, entry in entries.items():
+        try:
+            feeds[name] = _value(entry, wanted[name], last.get(name))
+        except FeedError as error:
+            raise FeedError(f"Feed {name}: {error}") from None
+    return feeds
+
+
+def summary(entries: Mapping[str, Entry]) -> str:
+    """``x = batch, keep = last feed``."""
+    words = []
+    for name, (source, text, _) in entries.items():
+        told = {"last": "last feed", "typed": " ".join(text.split())[:24]}.get(source, source)
+        words.append(f"{name.removesuffix(':0')} = {told.removeprefix(_VARIABLE)}")
+    return "Feeds: " + ", ".join(words) if words else ""
+
+
+def _value(entry: Entry, output: Output, last: Any) -> Any:
     if entry.source == "last":
         return last
     if entry.source == "typed":

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfnb.errors import Error, Notice
 from tfnb.view.values import Value
-from tfnb.widgets.feed_form import FeedForm
+from tfnb.widgets.feed_form import Entry, FeedForm, feed_dict
 from tfnb.widgets.subjects import LiveSubject
 from tfnb.workflows.peek import Obstacles, obstacles, peek
 
@@ -21,7 +21,7 @@ class Look:
     name: str
     needs: Obstacles = Obstacles()
     value: Value | None = None
-    fed: str = ""
+    entries: dict[str, Entry] = field(default_factory=dict)  # the feeds that were used
     notices: list[str] = field(default_factory=list)
     error: str = ""
     seconds: float = 0.0
@@ -46,13 +46,13 @@ def _fetch(seen: Look, subject: LiveSubject, form: FeedForm, allowed: Sequence[s
     last = subject.core.last_feeds
     if needs.no_value:
         seen.notices.append(needs.no_value)
-    elif form.answers(needs.feeds, last):
-        feeds = form.feed_dict(needs.feeds, last)
+    elif (entries := form.settled(needs.feeds, last)) is not None:
+        seen.entries = entries
+        feeds = feed_dict(entries, needs.feeds, last)
         if set(needs.effects) <= set(allowed):
-            value = peek(subject.core, seen.name, feeds, on_copy=needs.on_copy)
+            value = peek(subject.core, seen.name, feeds, needs)
             seen.value = Value(seen.name, value)
             seen.notices += [_ON_COPY] * needs.on_copy
-        seen.fed = form.summary(needs.feeds)
 
 
 def explain(error: BaseException) -> str:

@@ -1,9 +1,11 @@
 """A tensor that is fetched after each cell, with its history."""
 
 from collections import deque
+from collections.abc import Mapping
 
 from tfnb.view.tensor_stats import statistics
 from tfnb.view.tensor_text import brief, plain
+from tfnb.widgets.feed_form import Entry, FeedForm
 from tfnb.widgets.looking import Look
 from tfnb.widgets.panel import State
 
@@ -11,8 +13,9 @@ HISTORY = 200  # points
 
 
 class Pin:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, feeds: Mapping[str, Entry]) -> None:
         self.name = name
+        self.form = FeedForm(feeds)  # its own, so that its history is of one set of feeds
         self._points: deque[State] = deque(maxlen=HISTORY)
         self._latest = self._problem = ""
 

@@ -10,7 +10,7 @@ from tfnb.view.tensor_stats import histogram, statistics
 from tfnb.view.tensor_text import dtype_name, element, plain, shape_text
 from tfnb.view.values import Value
 from tfnb.widgets.exploration import Exploration, Selection
-from tfnb.widgets.feed_form import FeedForm
+from tfnb.widgets.feed_form import FeedForm, feed_dict, summary
 from tfnb.widgets.looking import Look, look
 from tfnb.widgets.panel import LISTED, Panel, State, action
 from tfnb.widgets.pins import Pin
@@ -112,8 +112,10 @@ class TensorsPanel(Panel):
 
     def _refresh_pins(self, subject: LiveSubject) -> None:
         for name, pin in self.pins.items():
-            pin.record(again := look(subject, name, self._form))
-            if self._seen_at == (name, None, None) and not again.needs.effects:
+            pin.record(again := look(subject, name, pin.form))
+            on_show = self._form.settled(again.needs.feeds, subject.core.last_feeds)
+            same = self._seen_at == (name, None, None) and on_show == again.entries
+            if same and not again.needs.effects:
                 self._take(again)
 
     def state(self) -> State:
@@ -141,7 +143,7 @@ class TensorsPanel(Panel):
             "notices": notices,
             "error": seen.error,
             "feeds": [] if seen.needs.no_value else self._form.rows(seen.needs.feeds, last),
-            "fed": "" if seen.error else seen.fed,
+            "fed": "" if seen.error else summary(seen.entries),
             "question": self._question(seen),
             "value": value,
             "repeatable": repeatable and not seen.needs.effects,
@@ -157,10 +159,10 @@ class TensorsPanel(Panel):
         effects = seen.needs.effects
         if not effects or seen.needs.no_value:
             return None
-        rest = f" (the first 5 of {len(effects):,})" if len(effects) > 5 else ""
+        rest = f" and {len(effects) - 2:,} more" if len(effects) > 2 else ""
         return {
-            "text": f"Fetching this changes state, as it runs{rest}:",
-            "nodes": list(effects[:5]),
+            "text": "Fetching this changes state. It runs:",
+            "nodes": [*effects[:2], rest.strip()],
             "consent": self._consent,
         }
 
@@ -188,7 +190,9 @@ class TensorsPanel(Panel):
         if consent not in (None, self._consent):
             return  # the second half of a double click, or the answer to an older question
         allowed = () if consent is None else seen.needs.effects
-        self._take(self._look(name, allowed))
+        self._take(seen := self._look(name, allowed))
+        if name in self.pins and seen.value is not None and not allowed:
+            self._start_pin(seen)
         if allowed and isinstance(self.exploration.subject, LiveSubject):
             self._refresh_pins(self.exploration.subject)
 
@@ -211,8 +215,14 @@ class TensorsPanel(Panel):
             raise GraphError(subject.no_values)
         name = full_name(subject.core, name)
         if name not in self.pins:
-            self.pins[name] = Pin(name)
-            self.pins[name].record(look(subject, name, self._form))
+            self._start_pin(look(subject, name, self._form))
+
+    def _start_pin(self, seen: Look) -> None:
+        """A history starts again when its feeds change."""
+        pin = self.pins.get(seen.name)
+        if pin is None or pin.form.entries != seen.entries:
+            pin = self.pins[seen.name] = Pin(seen.name, seen.entries)
+        pin.record(seen)
 
     @action
     def unpin(self, name: Any) -> None:
@@ -227,7 +237,8 @@ class TensorsPanel(Panel):
         if not isinstance(subject, LiveSubject):
             return None
         wanted, last = obstacles(subject.core, name).feeds, subject.core.last_feeds
-        return self._form.feed_dict(wanted, last) if self._form.answers(wanted, last) else None
+        entries = self._form.settled(wanted, last)
+        return feed_dict(entries, wanted, last) if entries else None
 
 
 def _summary(value: Any) -> State:

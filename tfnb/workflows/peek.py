@@ -1,7 +1,7 @@
 """Fetching one tensor for a reader who is only looking."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -43,13 +43,18 @@ def obstacles(core: Core, name: str) -> Obstacles:
     )
 
 
-def peek(core: Core, name: str, feeds: Mapping[str, Any], *, on_copy: bool) -> Any:
+def peek(core: Core, name: str, feeds: Mapping[str, Any], found: Obstacles) -> Any:
     """The value of `name`. These feeds do not become the session's last feeds."""
     try:
-        if on_copy:
+        if found.on_copy:
             return _run_on_copy(core, name, feeds)
         with _keeping(core.last_feeds):
-            return core.run(name, feeds, timeout=TIMEOUT)
+            value = core.run(name, feeds, timeout=TIMEOUT)
+        # A callable hands back the tensor of an untaken branch as an empty one; a copy says so.
+        if getattr(value, "shape", None) == (0,) and not found.effects:
+            with suppress(GraphError):  # the graph cannot be copied
+                _run_on_copy(core, name, feeds)
+        return value
     except tf.errors.InvalidArgumentError as error:
         if "does not have value" not in error.message:
             raise

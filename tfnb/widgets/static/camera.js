@@ -73,7 +73,12 @@ export function makeCamera(stage, sheet, minimap) {
     const [sx, sy, w, tall] = [x + left * scale, y + top * scale, width * scale, height * scale];
     const dx = shift(sx, w, MARGIN, room()[0], stage.clientWidth / 2 - sx - w / 2);
     const dy = shift(sy, tall, MARGIN, room()[1], CONTROLS - sy);
-    if (dx || dy) pan(dx, dy, true);
+    // No blank space is brought in for the sake of centring, and a drawing that fits is all shown.
+    const snug = (at, size, low, high) =>
+      size > high - low ? Math.min(Math.max(at, high - size), low) : (low + high - size) / 2;
+    const toX = dx ? snug(x + dx, drawing.width * scale, 0, stage.clientWidth) : x;
+    const toY = dy ? snug(y + dy, drawing.height * scale, CONTROLS, stage.clientHeight) : y;
+    if (dx || dy) pan(toX - x, toY - y, true);
   }
 
   /** Take a new drawing, keeping the box `anchor`, or else the most central one, where it was. */

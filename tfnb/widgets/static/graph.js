@@ -179,6 +179,7 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
   });
   kernel.watch("graph", (next) => {
     state = next;
+    sheet.hidden = !!next.empty;
     next.stepper ? drawStepper(next.stepper) : patch(stepper);
     markSelection();
     drawControls();

@@ -81,7 +81,7 @@ export function bufferPanel(element, kernel) {
     );
   const cellRow = ({ name, state, summary, pending, merged }) =>
     disclosure(
-      [h("span.dot", { class: state, title: state }), name],
+      [h("span.dot", { class: state, title: state }), nameText(name)],
       summary,
       nodeList(kernel, pending),
       merged.total > 0 && [h(".muted", {}, "Merged with an equal node"), pairs(merged)],
@@ -120,7 +120,7 @@ export function bufferPanel(element, kernel) {
 export function devicesPanel(element, kernel) {
   const group = ({ name, colour, summary, nodes }) =>
     disclosure(
-      [colour && h("span.swatch", { style: `background:${colour}` }), name],
+      [colour && h("span.swatch", { style: `background:${colour}` }), nameText(name)],
       summary,
       nodeList(kernel, nodes),
     );

@@ -85,8 +85,8 @@ export function pixelPlot({ mode, size, step, pixels, roles }, pick) {
   }
 
   const style = numbers
-    ? `width:100%;height:${Math.min(Math.max(rows * 14, 28), 190)}px`
-    : `width:min(100%, ${(200 * columns) / rows}px)`;
+    ? `width:100%;height:${Math.min(Math.max(rows * 14, 28), 176)}px`
+    : `width:min(100%, ${(168 * columns) / rows}px)`;
   const onclick = (event) => pick(under(event).slice(1));
   const ramp = scale && `background:linear-gradient(to right, ${scale.stops.map((c) => `rgb(${c})`)})`;
   const key = (name, colour) => h("span", {}, h("span.swatch", { style: `background:rgb(${colour})` }), name);

@@ -58,7 +58,7 @@ export function sliceView(kernel, { modes, shape, window: cut, page }) {
   const toTable = (at) => show(mode === "heat" ? { mode: "table", start: at } : {});
   if (!shape.length) return h(".scalar.code", {}, cut.cells[0][0]);
   return [
-    modes.length > 1 && h(".segments", {}, modes.toSorted().reverse().map(modeButton)),
+    modes.length > 1 && h(".segments", {}, Object.keys(MODE_NAMES).filter((name) => modes.includes(name)).map(modeButton)),
     mode === "table" ? elementTable(cut) : pixelPlot(cut, toTable),
     cut.note && h(".muted", {}, cut.note),
     (paged(0) || paged(1)) && h(".row.wrap", {}, paged(0) && pager("row", 0), paged(1) && pager("column", 1)),

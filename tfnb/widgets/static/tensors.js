@@ -90,7 +90,7 @@ export function tensorsPanel(element, kernel) {
         iconButton("close", `Unpin ${name}`, () => kernel.ask("tensors.unpin", { name })),
       ),
       points.length > 0 && historyPlot(points),
-      problem && h(".muted", {}, problem),
+      problem && h(".muted.latest", { title: problem }, problem),
     );
 
   function selectedTensor() {
@@ -108,7 +108,7 @@ export function tensorsPanel(element, kernel) {
           state.repeatable && iconButton("refresh", "Fetch again", () => fetchTensor()),
           state.pinnable && iconButton("pin", pinned ? "Unpin" : "Pin", pin, { "aria-pressed": pinned && "true" }),
         ),
-        h(".muted", {}, h("span.code.type", {}, state.type), state.origin),
+        h(".muted", {}, state.type && h("span.code.type", {}, state.type), state.origin),
       ),
       state.others.length > 1 && choice("Output", state.others, name, pick),
       state.notices.map((text) => h(".notice", {}, text)),
@@ -119,7 +119,7 @@ export function tensorsPanel(element, kernel) {
           ".notice.question.stack",
           { key: "question" },
           question.text,
-          h(".list", {}, question.nodes.map((text) => h(".code", {}, text))),
+          h(".list", {}, question.nodes.map((text) => h(".muted", {}, text))),
           h("button.primary", { onclick: () => fetchTensor(question.consent) }, "Run it once"),
         ),
       state.value && valueView(state.value),
@@ -129,7 +129,7 @@ export function tensorsPanel(element, kernel) {
   function draw() {
     patch(
       element,
-      h(".stack", { key: "selected" }, state.name ? selectedTensor() : hint(state.hint)),
+      h(".stack.selected", { key: "selected" }, state.name ? selectedTensor() : hint(state.hint)),
       state.pins.length > 0 && section("Pinned", state.pins.map(pinRow)),
     );
   }

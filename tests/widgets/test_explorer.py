@@ -1,0 +1,119 @@
+import json
+
+import pytest
+import tensorflow as tf
+
+import tfnb
+from tests.widgets.conftest import Page
+
+v1 = tf.compat.v1
+
+
+@pytest.fixture
+def layers(s):
+    with s.cell("layers"):
+        out = v1.placeholder(tf.float32, [None, 2], name="x")
+        for name, width in (("first", 30), ("second", 40)):
+            with tf.name_scope(name):
+                out = out @ tf.Variable(tf.ones([2, 2]), name="w")
+                for step in range(width):
+                    out = (tf.sin, tf.cos, tf.tanh)[step**2 % 7 % 3](out)
+    return out
+
+
+def test_the_selection_is_shared_between_panels_and_python(layers, page):
+    explorer, seen = page.widget, []
+    explorer.observe(lambda change: seen.append(change["new"]), "selection")
+    inspector = Page(explorer.inspector)
+    page.ask("graph.select_box", box="s:first")
+    assert inspector["inspector"]["name"] == "first/" and "first/MatMul" not in seen
+    assert "first/matmul" in explorer.selected_nodes
+    explorer.selection = layers
+    assert inspector["inspector"]["kind"] == layers.op.type
+    assert page["graph"]["box"] == f"n:{layers.op.name}"
+    with pytest.raises(tfnb.Error, match="no node or scope 'nothing'"):
+        explorer.selection = "nothing"
+    explorer.selection = None
+    assert seen == ["first/", layers.name, None]
+
+
+def test_it_follows_the_session_and_keeps_what_is_open(s, layers, page):
+    page.ask("graph.close_all")
+    page.ask("graph.toggle", box="s:second")
+    with s.cell("loss"):
+        tf.reduce_sum(layers, name="loss")
+    assert "n:loss" in page["drawing"]["places"] and page["drawing"]["frames"] == ["s:second"]
+    page.ask("graph.select_box", box="n:loss")
+    s.undo()
+    assert "n:loss" not in page["drawing"]["places"] and page.widget.selection is None
+    assert "no longer" in page.error("graph.select_box", box="n:loss")
+    s.reset()
+    assert page["graph"]["empty"]
+
+
+def test_an_explorer_that_left_the_page_does_no_work(s, layers, page):
+    page.tell("vanish")
+    drawn = page["drawing"]
+    with s.cell("loss"):
+        tf.reduce_sum(layers, name="loss")
+    assert page["drawing"] == drawn
+    page.tell("appear")
+    assert "n:loss" in page["drawing"]["places"]
+
+
+def test_isolating_and_neighbourhoods_have_a_way_back(layers, page):
+    page.ask("graph.isolate", box="s:first")
+    page.ask("graph.select", name="first/matmul", reveal=True)
+    page.ask("graph.neighbours")
+    assert page["graph"]["trail"] == ["Session", "first", "around first/matmul"]
+    page.ask("graph.select", name=layers.op.name, reveal=True)
+    assert page["graph"]["trail"] == ["Session"]
+
+
+def test_the_inspector_tells_what_the_graph_knows(s, layers, page):
+    page.ask("graph.select", name="first/matmul")
+    state = page["inspector"]
+    assert state["summary"].startswith("Multiply the matrix")
+    assert state["inputs"]["rows"][0] == {
+        "role": "a",
+        "name": "x:0",
+        "type": "float32[?,2]",
+        "known": True,
+    }
+    assert dict(state["attributes"])["transpose_a"] == "False"
+    assert dict(state["facts"])["Line"] == str(s.snapshot().nodes["first/matmul"].line)
+
+
+def test_only_actions_can_be_called(page):
+    assert "no action" in page.error("graph.picture")
+
+
+def test_each_probe_is_an_overlay(s, page, open_page):
+    with s.cell("model"):
+        y = tf.math.log(tf.negative(v1.placeholder(tf.float32, [], name="x")), name="y")
+    feeds = {"x:0": 1.0}
+    for result in (s.placement(y, feeds), s.trace(y, feeds), s.find_nan(y, feeds), s.optimize(y)):
+        page.widget.overlay = result
+        for each in (page, open_page(result)):
+            assert each["graph"]["stepper"]["title"] == result.overlay().title
+            for position, step in enumerate(result.overlay().steps):
+                each.ask("graph.step", position=position)
+                assert each["graph"]["stepper"]["title"] == step.title
+                assert step.focus in (None, each.widget.selection)
+    with s.cell("more"):
+        tf.negative(y)
+    assert page.widget.overlay is None
+    with pytest.raises(tfnb.Error, match="no overlay"):
+        page.widget.overlay = "y"
+
+
+def test_every_panel_describes_every_public_model(shared, open_page):
+    manifest = json.loads((shared / "graphs" / "manifest.json").read_text())
+    for model in manifest:
+        page = open_page(shared / "graphs" / model["path"])
+        nodes = list(page.widget._hub.exploration.latest)
+        assert page["drawing"]["places"] and page["scopes"]["nodes"] == f"{len(nodes):,}"
+        assert page["devices"]["requested"] and page["buffer"]["hint"]
+        for node in list({node.op: node for node in nodes}.values())[-4:]:
+            assert page.click(node.name)["name"].startswith(node.name)
+            assert page["inspector"]["kind"] == node.op
