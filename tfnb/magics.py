@@ -180,7 +180,8 @@ class GraphMagics(Magics):
 
 def _split_feeds(line: str) -> list[str]:
     """The tensor, then each feed's name and value. ``f(a, axis=0)`` stays whole."""
-    parts, start = [], 0
+    parts: list[str] = []
+    start = 0
     for found in _FEED.finditer(line):
         before = line[start : found.start()]
         if sum(map(before.count, "([{")) == sum(map(before.count, ")]}")):

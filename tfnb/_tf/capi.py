@@ -1,7 +1,7 @@
 """TensorFlow's C API: imports, callables and the op registry."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -62,6 +62,29 @@ def make_callable(
         request.run_options.CopyFrom(options)
     made: Callable[..., list[Any]] = session._make_callable_from_options(request)
     return made
+
+
+def make_checked_run(
+    session: Any,
+    feeds: Sequence[tuple[COperation, int]],
+    fetches: Sequence[tuple[COperation, int]],
+    targets: Sequence[COperation],
+    options: Any,
+) -> Callable[..., list[Any]]:
+    """As `make_callable`, but slower. It raises for a dead tensor, which a callable gives as []."""
+    fed, fetched = ([c_api_util.tf_output(*port) for port in ports] for ports in (feeds, fetches))
+    serialized = options.SerializeToString()
+
+    def run(*arrays: Any, run_metadata: Any = None) -> list[Any]:
+        with c_api_util.tf_buffer(serialized) as given, c_api_util.tf_buffer() as metadata:
+            values = dict(zip(fed, arrays, strict=True))
+            results = session._call_tf_sessionrun(given, values, fetched, list(targets), metadata)
+            if run_metadata is not None:
+                run_metadata.ParseFromString(c_api.TF_GetBuffer(metadata))
+        return list(results)
+
+    session._extend_graph()
+    return run
 
 
 def graph_element(thing: Any) -> Any:

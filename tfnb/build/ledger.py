@@ -135,7 +135,7 @@ class Ledger:
             self._activate(cell)
         cells = {**self.cells, **change.cells}
         order = dict.fromkeys((*(change.order or ()), *cells))
-        self.cells = {name: cell for name in order if (cell := cells.get(name))}
+        self.cells = {name: kept for name in order if (kept := cells.get(name))}
         self.redefine(change.definitions)
         self._changed()
         self._on_retire(retired)

@@ -1,25 +1,31 @@
 """TensorFlow's run errors, retold briefly and with the node's cell and line."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfnb._tf.draft import unversioned
 from tfnb.errors import FeedError
-from tfnb.graph.record import Record
+from tfnb.graph.record import Port, Record
 from tfnb.graph.table import listing
 from tfnb.runtime.live import LiveGraph
 
 _NODE = re.compile(r"\{\{(?:node|colocation_node) ([^}]+)\}\}")
+_DEAD = re.compile(r"Retval\[(\d+)\] does not have value")
 _NOISE = re.compile(
     r"\s*\[\[.*?\]\]|\{\{function_node [^}]+\}\} ?|\n?Colocation Debug Info.*", re.S
 )
 
 
-def retold(error: tf.errors.OpError, live: LiveGraph) -> tf.errors.OpError:
+def retold(
+    error: tf.errors.OpError, live: LiveGraph, fetches: Sequence[Port] = ()
+) -> tf.errors.OpError:
     """The same class of error, since training loops catch `OutOfRangeError`."""
+    if (dead := _DEAD.match(error.message)) and int(dead[1]) < len(fetches):
+        why = "has no value in this run: it is in a branch that was not taken, or inside a loop."
+        return _brief(type(error)(None, None, f"{fetches[int(dead[1])][0].describe()} {why}"))
     return retold_by(error, live.record_named)
 
 

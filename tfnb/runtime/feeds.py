@@ -22,7 +22,7 @@ class Feed:
             value = self._cast(value)
         if value.shape != self._good_shape:
             self._check_shape(value.shape)
-        return value  # type: ignore[no-any-return]
+        return value
 
     def _refuse(self, problem: str) -> FeedError:
         return FeedError(f"{self.port[0].describe()} takes {self.output}, but {problem}.")

@@ -113,6 +113,7 @@ class LiveGraph:
         options: Any,
         *,
         create: bool = True,
+        may_be_dead: bool = False,
     ) -> Any:
         """TensorFlow's callable for nodes that are here. A new one costs by the whole graph."""
         request = (
@@ -123,19 +124,26 @@ class LiveGraph:
         key = (request, options.SerializeToString(deterministic=True))
         if key in self._callables:
             self._callables.move_to_end(key)
+        elif create and may_be_dead:
+            fed, fetched = (
+                [(self._operations[r.key], i) for r, i in ps] for ps in (feeds, fetches)
+            )
+            run = [self._operations[record.key] for record in targets]
+            return self._make(capi.make_checked_run, fed, fetched, run, options)
         elif create:
-            self._callables[key] = self._make_callable(*request, options)
+            self._callables[key] = self._make(capi.make_callable, *request, options)
             if len(self._callables) > _MOST_CALLABLES:
                 self._callables.popitem(last=False)
         return self._callables.get(key)
 
-    def _make_callable(self, *request: Any) -> Callable[..., list[Any]]:
+    def _make(self, make: Callable[..., Any], *request: Any) -> Callable[..., list[Any]]:
         if self._session is None:
             settings = self._settings
             self._session = tf.compat.v1.Session(settings.target, self._graph, settings.proto())
         if cluster := self.cluster:
-            return partial(cluster.call, cluster.call(capi.make_callable, self._session, *request))
-        return capi.make_callable(self._session, *request)
+            return partial(cluster.call, cluster.call(make, self._session, *request))
+        made: Callable[..., list[Any]] = make(self._session, *request)
+        return made
 
     def close(self) -> None:
         """End the session. This cancels its runs and loses its state."""

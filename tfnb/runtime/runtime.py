@@ -1,5 +1,6 @@
 """Flushes and runs, and the state that outlives any one live graph."""
 
+import contextlib
 import threading
 import time
 import warnings
@@ -39,6 +40,7 @@ class Prepared:
     cone: Sequence[Record]
     may_block: bool
     timeout: float | None = None
+    fetches: Sequence[Port] = ()
     assigns: Sequence[Resource] = ()  # those that the run itself initializes
     credit: float | None = None  # seconds that a run apart may cost before it is worth moving in
 
@@ -159,15 +161,20 @@ class Runtime:
         options: Any,
     ) -> Prepared:
         resources = [record.resource for record in cone if record.resource]
+        ops = {record.op for record in cone}
+        may_be_dead = bool(fetches) and not ops.isdisjoint(("Switch", "RefSwitch"))
         try:
+            if any("Iterator" in op or kinds.calls_functions(op) for op in ops):
+                self._restore_all()  # they can reach state through handles that they hold
             self._restore(resources)
-            call = self.live.callable(feeds, fetches, targets, self._options(timeout, options))
+            options = self._options(timeout, options)
+            call = self.live.callable(feeds, fetches, targets, options, may_be_dead=may_be_dead)
         except tf.errors.OpError as error:
             raise failures.retold(error, self.live) from None
         self._used.update(resources)
         self._streams.update(r for r in cone if r.op in kinds.RANDOM and _is_seeded(r))
-        may_block = bool(self.settings.target) or any(map(kinds.may_block, {r.op for r in cone}))
-        return Prepared(call, self.live, cone, may_block, timeout)
+        may_block = bool(self.settings.target) or any(map(kinds.may_block, ops))
+        return Prepared(call, self.live, cone, may_block, timeout, fetches)
 
     def _prepare_apart(
         self,
@@ -218,7 +225,7 @@ class Runtime:
                 results = prepared.call(*arrays)
                 prepared.credit -= time.perf_counter() - start
         except tf.errors.OpError as error:
-            raise failures.retold(error, prepared.live) from None
+            raise failures.retold(error, prepared.live, prepared.fetches) from None
         except (RuntimeError, SystemError) as error:
             if "KeyboardInterrupt" in f"{error}{error.__cause__!r}":  # raised inside pybind11
                 raise KeyboardInterrupt from None
@@ -334,6 +341,10 @@ class Runtime:
             self._used.update(values)
             for resource in values:
                 del self.saved[resource]
+
+    def _restore_all(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):  # the run that needs such state will tell
+            self._restore([resource for resource in self.saved if resource.handle.active])
 
     def set_values(self, values: Mapping[Resource, Any]) -> None:
         """Give variables or tables their contents, in place of their initializers."""

@@ -218,7 +218,8 @@ def read_all(
 def write_all(access: Access, values: Mapping[Resource, Any]) -> None:
     by_handle = {resource.handle: value for resource, value in values.items()}
     write_variables(access, {h: v for h, v in by_handle.items() if h.op in kinds.VARIABLES})
-    for handle, value in by_handle.items():
+    # Iterators last: their datasets may use the tables.
+    for handle, value in sorted(by_handle.items(), key=lambda item: "Iterator" in item[0].op):
         if handle.op in CARRIERS:
             CARRIERS[handle.op].write(access, handle, value)
 

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf import ambient
-from tfnb.build import buffer, importing, rewiring, snapshots
+from tfnb.build import buffer, rewiring, snapshots
 from tfnb.build.cell import Cell
 from tfnb.build.draft import Draft
 from tfnb.build.ledger import UNDO_DEPTH, Change, Ledger
@@ -141,35 +141,6 @@ class Core:
             runtime.set_values({new: values[old] for new, old in heirs.items() if old in values})
             for resource in heirs:
                 resource.heir_of = None
-
-    def add_graph(
-        self,
-        name: str,
-        snapshot: Snapshot,
-        *,
-        outside: Mapping[str, Any] | None = None,
-        values: Mapping[str, Any] | None = None,
-        prepare: Callable[[OpenCell, dict[str, Record]], None] | None = None,
-    ) -> Outcome:
-        """Add a snapshot's nodes, under their own names, as the cell `name`: all or nothing.
-
-        `values` go to variables and tables that the cell's previous version did not have.
-        `prepare` then runs inside the cell, where it may fill collections and call `run`.
-        """
-        outcomes: list[Outcome] = []
-        values = values or {}
-        with self.cell(name, outcomes) as cell:
-            with self.lock:
-                found = {key: locate(self.draft, thing) for key, thing in (outside or {}).items()}
-                ports = {key: (record, port or 0) for key, (record, port) in found.items()}
-                records = importing.add_snapshot(cell, snapshot, ports, values)
-                handles = {records[key]: value for key, value in values.items()}
-                self.runtime.set_values(
-                    {h.resource: v for h, v in handles.items() if h.resource and not h.active}
-                )
-            if prepare:
-                prepare(cell, records)
-        return outcomes[0]
 
     def remove(self, names: Iterable[str]) -> None:
         with self.changing("delete a cell"), self.lock:

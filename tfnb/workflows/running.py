@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+from tfnb._tf.draft import is_inside_loop
 from tfnb.build.draft import Draft
 from tfnb.errors import FeedError, GraphError, StaleWarning
 from tfnb.graph.record import Port, Record
@@ -93,7 +94,11 @@ class Runner:
         if len(self._plans) >= _MOST_PLANS:
             self.clear()
         with self._draft.lock:
-            return Plan(self.request(leaves, keys), self._ledger.version)
+            request = self.request(leaves, keys)
+            for record, _ in request.fetches:
+                if record.physical and is_inside_loop(self._draft.op(record)):
+                    raise GraphError(f"{record.describe()} is inside a loop. Fetch its result.")
+            return Plan(request, self._ledger.version)
 
     def _execute(
         self, plan: Plan, arrays: list[Any], timeout: float | None, options: Any, metadata: Any
