@@ -182,9 +182,10 @@ class Draft:
         with self.lock:
             absent = postorder(missing(records), lambda record: missing(record.sources()))
             if absent:
-                self._import(absent)
+                self.import_records(absent)
 
-    def _import(self, records: list[Record]) -> None:
+    def import_records(self, records: list[Record]) -> None:
+        """As `materialize`, for records whose sources are among them or have ops."""
         names = {record: self.graph.physical_name(record.name) for record in records}
         fragment, outside = write_fragment(records, lambda r: r.physical or names.get(r) or r.name)
         functions = self.library.used_by(record.proto for record in records)

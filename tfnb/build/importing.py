@@ -42,7 +42,8 @@ def add_snapshot(
     pairs = cell.admit(new, resources.find_initializers(new, guess=True), {})
     kept = {name: pairs.get(record, record) for name, record in records.items()}
     try:
-        draft.materialize(kept.values())
+        draft.materialize(record for record, _ in outside.values())
+        draft.import_records([record for record in kept.values() if record.physical is None])
     except (tf.errors.OpError, ValueError) as error:
         reason = getattr(error, "message", error)
         raise GraphError(f"TensorFlow refuses the graph: {reason}") from None

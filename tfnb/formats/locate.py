@@ -42,8 +42,8 @@ def _in_folder(folder: Path) -> tuple[Path, Any]:
     if file := saved_model_in(folder):
         return file, parse(file)
     latest = checkpoint.latest(folder)
-    if latest and (file := Path(f"{latest}.meta")).is_file():
-        return file, parse(file)
+    if latest and (meta := Path(f"{latest}.meta")).is_file():
+        return meta, parse(meta)
     # TensorFlow Serving and Estimator keep one numbered folder for each version.
     versions = [sub for sub in folder.iterdir() if re.fullmatch("[0-9]+", sub.name)]
     for version in sorted(versions, key=lambda sub: -int(sub.name)):

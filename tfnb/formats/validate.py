@@ -75,7 +75,7 @@ def with_used_functions(snapshot: Snapshot, label: str) -> Snapshot:
 
     def needs(name: str) -> list[str]:
         calls[name] = callees(functions[name].node_def)
-        gradient = snapshot.gradients.get(name)
+        gradient = snapshot.gradients.get(name, "")
         return calls[name] + ([gradient] if gradient in functions else [])
 
     roots = callees(node.proto for node in snapshot.nodes.values() if calls_functions(node.op))

@@ -67,7 +67,7 @@ def restore(whole: Snapshot, kept: Snapshot, restore_op: str, prefixes: Sequence
                 keys = [*names, *(source.key_of_variable.get(name, "") for name in names)]
                 by_name = [(Saved(key),) for key in keys if node.op in kinds.VARIABLES]
                 options = [*own.get(node.name, ()), *by_name, *other.get(node.name, ())]
-                saved = next((o for o in options if all(s.key in source.keys for s in o)), ())
+                saved = next((list(o) for o in options if all(s.key in source.keys for s in o)), [])
                 arrays = [source.read(*one) for one in saved]
                 if node.op in kinds.VARIABLES and len(arrays) == 1:
                     weights.values[node.name] = _fitted(node, arrays[0], prefix)

@@ -190,7 +190,7 @@ def summaries(core: Core) -> Table:
         for tensor in core.draft.graph.get_collection(tf.compat.v1.GraphKeys.SUMMARIES):
             record = locate(core.draft, tensor)[0]
             ports = [f"{source.name}:{port}" for source, port in record.inputs]
-            tag = constant_value(core, ports[0]) if len(ports) > 1 else None
+            tag: Any = constant_value(core, ports[0]) if len(ports) > 1 else None
             tag = tag.item() if hasattr(tag, "item") and tag.size == 1 else tag
             text = tag.decode(errors="replace") if isinstance(tag, bytes) else None
             source = ports[1] if len(ports) > 1 else ", ".join(ports)

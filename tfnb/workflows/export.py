@@ -114,7 +114,7 @@ def _check_complete(snapshot: Snapshot, served: export.Served) -> None:
     fed = {ref.node for ref in served.inputs.values()}
     if unfed := [n for n in snapshot if n.op in kinds.PLACEHOLDERS and n.name not in fed]:
         raise GraphError(
-            f"The outputs also need {listing(node.describe() for node in unfed)}. Add them to inputs."
+            f"The outputs also need {listing(n.describe() for n in unfed)}. Add them to inputs."
         )
     for node in snapshot:
         if node.name in fed and node.op not in kinds.PLACEHOLDERS:

@@ -163,8 +163,9 @@ def _names_in_use(cell: OpenCell) -> dict[str, Record]:
 def _check_names(planned: Plan, taken: Mapping[str, Record], model: Model) -> None:
     if clashes := [taken[name] for name in planned.snapshot.nodes if name in taken]:
         raise GraphError(
-            f"{model.label} has names that are in use: {listing((r.describe() for r in clashes), 3)}. "
-            f"Give prefix=, or uniquify_names=True, or name={clashes[0].cell!r} to replace that cell."
+            f"{model.label} has names that are in use: {listing(map(Record.describe, clashes), 3)}"
+            f". Give prefix= or uniquify_names=True, or name={clashes[0].cell!r} to replace "
+            "that cell."
         )
 
 

@@ -109,7 +109,7 @@ class Loaded:
 
     @cached_property
     def signatures(self) -> dict[str, Signature]:
-        """A SavedModel's or function's signatures: ``h.signatures[key].inputs`` and ``.outputs``."""
+        """A SavedModel's or function's signatures, each with `inputs` and `outputs`."""
 
         def tensors(entries: Mapping[str, Any]) -> dict[str, Any]:
             return {key: tensor(entry) for key, entry in entries.items()}
