@@ -5,8 +5,10 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from tfnb import lessons
 from tfnb.errors import Error
 
 
@@ -15,13 +17,45 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="tfnb", description="A TensorFlow graph that grows with a Jupyter notebook."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _add_lab(commands)
     _add_show(commands)
-    options = parser.parse_args(arguments)
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    own, passed_on = _split_for_lab(given)
+    options = parser.parse_args(own, argparse.Namespace(passed_on=passed_on))
     try:
         return int(options.run(options) or 0)
     except Error as error:
         print(f"tfnb: {error}", file=sys.stderr)
         return 1
+
+
+def _split_for_lab(given: list[str]) -> tuple[list[str], list[str]]:
+    """After ``lab [folder]`` all is JupyterLab's, so that ``--port 8899`` names no folder."""
+    if given[:1] != ["lab"] or {"-h", "--help"} & {*given}:
+        return given, []
+    own = 2 if given[1:] and not given[1].startswith("-") else 1
+    return given[:own], given[own:]
+
+
+def _add_lab(commands: Any) -> None:
+    summary = "copy the lessons to a folder, keeping any that are there, and open JupyterLab"
+    usage = "tfnb lab [FOLDER] [options of JupyterLab ...]"
+    parser = commands.add_parser("lab", help=summary, description=summary, usage=usage)
+    about = "where the lessons go (default: %(default)s)"
+    parser.add_argument("folder", metavar="FOLDER", nargs="?", default="tfnb-lessons", help=about)
+    parser.set_defaults(run=_lab)
+
+
+def _lab(options: argparse.Namespace) -> None:
+    folder = Path(options.folder).expanduser().absolute()
+    copied, names = lessons.copy_to(folder), [path.name for path in lessons.originals()]
+    print(f"Lessons in {folder}: {len(copied)} new, {len(names) - len(copied)} kept.", flush=True)
+    from jupyterlab.labapp import LabApp
+
+    # A student who comes back finds JupyterLab as they left it.
+    LabApp.launch_instance(
+        [str(folder / names[0] if names[0] in copied else folder), *options.passed_on]
+    )
 
 
 def _add_show(commands: Any) -> None:
@@ -40,7 +74,6 @@ def _add_show(commands: Any) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     from tfnb.workflows.show import format_of, show
 
     format_of(options.output)

@@ -58,6 +58,13 @@ def test_a_small_graph_opens_fully_with_scalars_and_initializers_inside():
     assert {e.label for e in view.edges} == {"float32[?,4]", "float32[4,3]", "float32[?,3]"}
 
 
+def test_a_partial_flush_does_not_refold_the_picture():
+    snapshot = built(layer)
+    states = {name: "buffered" if "IsInitialized" in name else "live" for name in snapshot.nodes}
+    flushed = snapshot.with_nodes(node._replace(state=states[node.name]) for node in snapshot)
+    assert list(fold(Outline(flushed)).boxes) == list(fold(Outline(snapshot)).boxes)
+
+
 def test_a_variable_opens_to_show_its_initializer():
     view = fold(Outline(built(layer)), Folding().opening("n:dense/w"))
     assert view.boxes[view.box_of("dense/w/Assign")].node == "dense/w/Assign"

@@ -32,7 +32,7 @@ def wrap(layout: Layout, width: float, height: float) -> Layout:
 def _gaps(layout: Layout, most: int) -> dict[float, int]:
     """The heights at which a cut meets no box or label, and what each would sever."""
     frames = [pieces[0] for pieces in layout.frames.values()]
-    solid = [(rect.y - 9, rect.bottom + 2) for rect in layout.boxes.values()]
+    solid = [(rect.y - 9, rect.bottom + 7) for rect in layout.boxes.values()]
     solid += [(r.label.y - 12, r.label.bottom + 1) for r in layout.routes.values() if r.label]
     solid += [(rect.y - 2, rect.y + cards.HEADER_HEIGHT + 30) for rect in frames]
     solid += [(rect.bottom - 14, rect.bottom + 1) for rect in frames]

@@ -5,18 +5,19 @@ So opening a group leaves the arrangement around it much as it was.
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
 
 from tfnb.graph.order import postorder
 from tfnb.render import cards, columns
 from tfnb.render.geometry import Layout, Rect, Route, first_gap, straight
 from tfnb.render.level import ARROW, Block, Level
-from tfnb.render.wires import Span, spans_by_frame
+from tfnb.render.wires import Span, Wire, spans_by_frame
 from tfnb.view.model import Box, View
 
 _GAP = 16
 _APART = 28
 _PADDING = 12
-_WORTH_A_SECOND_TRY = 140  # edges
+_WORTH_RETRYING = 100  # edges
 
 Origins = Mapping[Hashable, float]
 
@@ -26,11 +27,11 @@ def lay_out(view: View, width: float, height: float) -> Layout:
     spans = spans_by_frame(view)
     wires = [s.wire for found in spans.values() for s in found if s.upper and s.lower]
     pieces = _nest(view, spans, width, {})
-    if _crossings(pieces) and len(view.edges) < _WORTH_A_SECOND_TRY:
-        # A frame is first laid out blind to its surroundings. Now it can know them.
-        routes = _routes(pieces)
-        origins = {wire.trunk: routes[wire.edge.id].points[0].real for wire in wires}
-        pieces = min(pieces, _nest(view, spans, width, origins), key=_crossings)
+    # A frame is first laid out blind to its surroundings, so its wires may enter in a bad order.
+    for guess in (_as_created, _as_placed) if len(view.edges) < _WORTH_RETRYING else ():
+        if _crossings(pieces) and any(span.upper is None for span in chain(*spans.values())):
+            retried = _nest(view, spans, width, guess(view, wires, pieces))
+            pieces = min(pieces, retried, key=_crossings)
     routes = _routes(pieces)
     for wire in wires:
         _point(routes[wire.edge.id], upward=wire.is_reversed)
@@ -52,6 +53,16 @@ def _nest(
             block = Block(Layout(*size, {box.id: Rect(0, 0, *size)}))
         inside[box.parent] = {box.id: block, **inside[box.parent]}
     return _pieces(view, inside[None], spans[None], width * 0.9, origins)
+
+
+def _as_created(view: View, wires: list[Wire], pieces: list[Block]) -> Origins:
+    position = {key: index for index, key in enumerate(view.boxes)}
+    return {wire.trunk: position[wire.upper] for wire in wires}
+
+
+def _as_placed(view: View, wires: list[Wire], pieces: list[Block]) -> Origins:
+    routes = _routes(pieces)
+    return {wire.trunk: routes[wire.edge.id].points[0].real for wire in wires}
 
 
 def _crossings(pieces: list[Block]) -> int:

@@ -44,6 +44,7 @@ class Level:
         origins: Mapping[Hashable, float],
     ) -> None:
         self._blocks, self._spans = blocks, spans
+        self._fed, self._feeding = {s.lower for s in spans}, {s.upper for s in spans}
         self._stems: dict[str, dict[Hashable, Wire]] = defaultdict(dict)
         for span in spans:
             if span.upper and not blocks[span.upper].is_frame:
@@ -53,10 +54,11 @@ class Level:
         pull: dict[str, int] = defaultdict(int)
         for key, sign in {(s.upper or s.lower, bool(s.upper) - bool(s.lower)) for s in spans}:
             pull[key or ""] += sign
-        self._row: dict[Hashable, int] = {**rows.choose_rows(widths, pairs, pull, widest)}  # type: ignore[dict-item]
+        chosen = rows.choose_rows(widths, pairs, pull, widest)
+        self._row: dict[Hashable, int] = {key: chosen[key] for key in blocks}
         self._count = max(self._row.values()) + 1
         self._paths = [self._path(span) for span in spans]
-        all_widths = {key: widths.get(key, _LANE) for key in self._row}  # type: ignore[call-overload]
+        all_widths = {key: widths[key] if isinstance(key, str) else _LANE for key in self._row}
         entering = dict.fromkeys(s.wire.trunk for s in spans if origins and s.upper is None)
         heads = [(trunk, -1) for trunk in sorted(entering, key=origins.__getitem__)]
         self._x = rows.space_rows(all_widths, self._row, self._links(), heads)
@@ -64,28 +66,27 @@ class Level:
         self._x = {key: x - left for key, x in self._x.items()}
         self._starts = self._place_stems()
         self._ends = self._place_inlets()
+        self._drops = {key: self._drop(key) for key in blocks if self._stems[key]}
         self._tops, self._bottoms, self._height = self._place_rows()
+        self._corners = {key: self._corner(key) for key in blocks}
 
     def block(self) -> Block:
         """The siblings in place. Wires that leave them end at the top or bottom edge."""
-        result = Block(Layout(max(self._x[k] + self._reach(k) for k in self._row), self._height))
-        result.crossings = self._crossings() + sum(b.crossings for b in self._blocks.values())
-        layout, pieces = result.layout, {}
+        layout = Layout(max(self._x[key] + self._reach(key) for key in self._row), self._height)
+        crossings = self._crossings() + sum(block.crossings for block in self._blocks.values())
+        result = Block(layout, crossings=crossings)
         for key, block in self._blocks.items():
-            layout.add(block.layout, self._corner(key))
+            layout.add(block.layout, self._corners[key])
         for span, path in zip(self._spans, self._paths, strict=True):
-            pieces[span.wire.edge.id] = route = self._route(span, path, layout.routes)
+            wire, route = span.wire, self._route(span, path, layout.routes)
             if span.upper is None:
-                result.heads[span.wire.trunk] = route.points[0].real
-            if span.lower is None:
-                result.feet[span.wire.trunk] = route.points[-1].real
-        for span in self._spans:
-            layout.routes.pop(_inner(span.wire, "upper") if span.upper else "", None)
-            layout.routes.pop(_inner(span.wire, "lower") if span.lower else "", None)
-        for span in self._spans:
-            key = _inner(span.wire, "upper" if span.lower is None else "lower")
-            whole = span.upper and span.lower
-            layout.routes[span.wire.edge.id if whole else key] = pieces[span.wire.edge.id]
+                layout.routes[_inner(wire, "lower")] = route
+                result.heads[wire.trunk] = route.points[0].real
+            elif span.lower is None:
+                layout.routes[_inner(wire, "upper")] = route
+                result.feet[wire.trunk] = route.points[-1].real
+            else:
+                layout.routes[wire.edge.id] = route
         return result
 
     def _footprint(self, key: str) -> float:
@@ -104,20 +105,17 @@ class Level:
         return [*filter(None, [span.upper]), *waypoints, *filter(None, [span.lower])]
 
     def _links(self) -> list[Link]:
-        links = {}
+        links: dict[Link, None] = {}
         for span, path in zip(self._spans, self._paths, strict=True):
             trunk = span.wire.trunk
             for upper, lower in pairwise(path):
                 # Long wires stay straight; after them, the main flow does.
                 ends = isinstance(upper, str) + isinstance(lower, str)
                 flows = not span.wire.edge.control and not span.wire.is_reversed
-                weight = (12, 2, 3 + 2 * self._is_fed(upper))[ends] if flows or not ends else 1
+                weight = (12, 2, 3 + 2 * (upper in self._fed))[ends] if flows or not ends else 1
                 offsets = self._offset(upper, trunk, "feet"), self._offset(lower, trunk, "heads")
                 links[Link(upper, lower, weight, *offsets)] = None
         return list(links)
-
-    def _is_fed(self, key: Hashable) -> bool:
-        return any(span.lower == key for span in self._spans)
 
     def _offset(self, key: Hashable, trunk: Hashable, side: str) -> int:
         block = self._blocks.get(key) if isinstance(key, str) else None
@@ -210,28 +208,24 @@ class Level:
         height, stems = self._blocks[key].layout.height, self._stems[key].values()
         if not stems:
             return height
-        return height + self._drop(key) + cards.CHIP_HEIGHT * any(w.edge.label for w in stems)
+        return height + self._drops[key] + cards.CHIP_HEIGHT * any(w.edge.label for w in stems)
 
     def _corner(self, key: str) -> Point:
         """A short block in a tall row keeps close to what it is wired to."""
         row = self._row[key]
         slack = self._bottoms[row] - self._tops[row] - self._depth(key)
-        feeds = any(span.upper == key for span in self._spans)
-        share = (
-            0
-            if not feeds or (self._is_fed(key) and slack < 60)
-            else 0.5
-            if self._is_fed(key)
-            else 1
-        )
+        if key not in self._fed:
+            share = float(key in self._feeding)
+        else:
+            share = 0.5 * (key in self._feeding and slack >= 60)
         return complex(self._left(key), self._tops[row] + slack * share)
 
-    def _route(self, span: Span, path: list[Hashable], inner: Mapping[str, Route]) -> Route:
+    def _route(self, span: Span, path: list[Hashable], inner: dict[str, Route]) -> Route:
         wire, trunk = span.wire, span.wire.trunk
         if span.upper is None:
             route = Route([complex(self._x[path[0]], 0)])
         elif self._blocks[span.upper].is_frame:
-            route = inner[_inner(wire, "upper")].moved(0)
+            route = inner.pop(_inner(wire, "upper"))
         else:
             route = self._stem(span.upper, wire)
         points = route.points
@@ -243,16 +237,16 @@ class Level:
                 complex(self._ends[lower, trunk], self._tops[self._row[lower]] - ARROW * arrives),
             )
         if span.lower and self._blocks[span.lower].is_frame:
-            rest = inner[_inner(wire, "lower")].points
+            rest = inner.pop(_inner(wire, "lower")).points
             _descend(points, rest[0].imag)
             points += rest[1:]
         elif span.lower:
-            _descend(points, self._corner(span.lower).imag - ARROW * (not wire.is_reversed))
+            _descend(points, self._corners[span.lower].imag - ARROW * (not wire.is_reversed))
         return route
 
     def _stem(self, key: str, wire: Wire) -> Route:
-        bottom = self._corner(key).imag + self._blocks[key].layout.height
-        x, y = self._starts[key, wire.trunk], bottom + self._drop(key)
+        bottom = self._corners[key].imag + self._blocks[key].layout.height
+        x, y = self._starts[key, wire.trunk], bottom + self._drops[key]
         route = Route([complex(self._outlet(key, wire), bottom + ARROW * wire.is_reversed)])
         _swing(route.points, complex(x, y))
         if wire.edge.label:

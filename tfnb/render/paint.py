@@ -138,7 +138,7 @@ def _edge(edge: Edge, route: Route) -> Group:
     if edge.tensor:
         data["tensor"] = str(edge.tensor)
     group = Group("edge", data=data, tooltip=edge.tooltip, dimmed=edge.dimmed)
-    weight = 1 if edge.control else min(1.2 + 0.3 * log2(edge.count), 3.2)
+    weight = 1 if edge.control else min(1.2 + 0.22 * log2(edge.count), 2.6)
     dash = "4 3" if edge.control else ""
     group.items.append(Shape(route.points, weight=12, role="hit"))
     group.items.append(Shape(route.points, None, "line", weight=weight, dash=dash, role="shape"))

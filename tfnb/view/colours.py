@@ -32,7 +32,7 @@ _OP_KINDS = (
         r"|^(Stateless)?(If|While|Case)$|Call$|_Retval|TensorArray|TensorList|^Stack|PyFunc"
         r"|Summary|^_(Host)?(Send|Recv)|^Print"),
     ("layer", BLUE, r"Conv(?!ert)|MatMul|Einsum|Pool|BatchNorm|BiasAdd|LSTM|GRU|RNN|LRN"),
-    ("activation", INDIGO, r"Relu|^[ES]e?lu|Sigmoid|Tanh|Soft(max|plus|sign)"),
+    ("activation", INDIGO, r"Relu|^[ES]e?lu|Sigmoid|Tanh|Soft(max$|plus|sign)"),
     ("random", YELLOW, r"Random|TruncatedNormal|Multinomial"),
     ("array", GREY, r"Shape|^Reshape|Squeeze|ExpandDims|Transpose|Concat|^Split|Slice|^(Un)?[Pp]ack"
         r"|Gather|Tile|Pad|^Cast|Identity|^Size|^Rank|^Range|Broadcast|StopGradient|Reverse|ToBatch|ToSpace|OneHot"),

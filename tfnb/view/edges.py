@@ -32,10 +32,10 @@ def bundle(
     carried = (chain[start] >= 0) & (chain[start] == chain[end]) & (source_copy != target_copy)
     for index in np.unique(start[carried & (start == end)]).tolist():
         boxes[index].links.append("→ itself in the next copy")
-    drawable = (start != end) & (start >= 0) & (end >= 0)
-    which = np.flatnonzero(
-        drawable & ~(wiring.is_context[wiring.source] & wiring.is_context[wiring.target])
-    )
+    outside = np.array([box.context for box in boxes] + [False])
+    earlier = wiring.is_context[wiring.source] & wiring.is_context[wiring.target]
+    beside_the_point = earlier | (outside[start] & outside[end])
+    which = np.flatnonzero((start != end) & (start >= 0) & (end >= 0) & ~beside_the_point)
     if not len(which):
         return []
     pair = (start[which] * len(boxes) + end[which]) * 2 + carried[which]
@@ -43,7 +43,7 @@ def bundle(
     hidden = (source_copy[which] != 0).astype(int) + (target_copy[which] != 0)
     order = np.lexsort((hidden, is_control, pair))
     which, pair = which[order], pair[order]
-    found = []
+    found: list[Edge] = []
     for group in np.split(which, np.flatnonzero(np.diff(pair)) + 1):
         first = int(group[0])
         source, target = boxes[start[first]].id, boxes[end[first]].id

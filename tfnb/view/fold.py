@@ -124,8 +124,8 @@ def _trim_surroundings(view: View) -> None:
     outside = {box.id for box in view.boxes.values() if box.context}
     traffic = dict.fromkeys(outside, 0)
     for edge in view.edges:
-        if (edge.source in outside) != (edge.target in outside):
-            traffic[edge.source if edge.source in outside else edge.target] += edge.count
+        for end in outside.intersection((edge.source, edge.target)):
+            traffic[end] += edge.count
     touching = sorted((each for each in outside if traffic[each]), key=lambda e: (-traffic[e], e))
     gone = outside.difference(touching[:_MOST_NEIGHBOURS])
     if hidden := len(touching[_MOST_NEIGHBOURS:]):
@@ -134,8 +134,4 @@ def _trim_surroundings(view: View) -> None:
     kept = np.array([box_id not in gone for box_id in view.boxes])
     view.owner = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[view.owner]
     view.boxes = {box_id: box for box_id, box in view.boxes.items() if box_id not in gone}
-    view.edges = [
-        edge
-        for edge in view.edges
-        if not {edge.source, edge.target} & gone and not {edge.source, edge.target} <= outside
-    ]
+    view.edges = [edge for edge in view.edges if gone.isdisjoint((edge.source, edge.target))]

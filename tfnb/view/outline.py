@@ -64,7 +64,10 @@ class Outline:
             if len(items) > grouping.TIDY and not (self.is_small and part.kind != "node"):
                 items = grouping.thin(self._level(items), self._op_of, inside=part)
             self._children[key] = items
-            self._homes.update({item.id: (item, part, copy) for item in items})
+            for item in items:
+                while item.id in self._homes:  # a group named like one that holds it
+                    item.id += "+0"
+                self._homes[item.id] = item, part, copy
         return self._children[key]
 
     def can_open(self, part: Part) -> bool:
@@ -122,7 +125,7 @@ class Outline:
     def ancestry(self, part_id: str) -> list[tuple[Part, int]]:
         """The `descent` to a group, or nothing if this graph has no such group."""
         if part_id and part_id not in self._homes:  # an id from an earlier snapshot: look for it
-            kind, _, name = re.sub(r"^g:.*?:(?=[ns]:)|\+\d+$", "", part_id).partition(":")
+            kind, _, name = re.sub(r"^g:.*?:(?=[ns]:)|(\+\d+)+$", "", part_id).partition(":")
             with suppress(NotFoundError):
                 self.scope_descent(name) if kind == "s" else self.descent(name)
         path, copy = [], 0

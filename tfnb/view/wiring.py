@@ -79,10 +79,15 @@ class Wiring:
         return flags
 
     def agreement(self, *fields: str) -> Ints:
-        """A number for each node that is equal where these fields, and being context, are."""
+        """A number for each node that is equal where these fields, and being context, are.
+
+        Buffered counts as live, or the picture would refold whenever a run flushed a few nodes.
+        """
         combined = self.is_context.astype(np.int64)
         for field in fields:
             code, distinct = self.coded(field)
+            if field == "state" and {"buffered", "live"} <= set(distinct):
+                code = np.where(code == distinct.index("buffered"), distinct.index("live"), code)
             combined = combined * len(distinct) + code
         return combined
 
