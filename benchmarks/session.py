@@ -27,7 +27,7 @@ def chains(size: int) -> Any:
     for index in range(size - 2):
         source = "x" if index % 1000 == 0 else ends.pop()
         ends.append(f"chain{index // 1000}/block{index // 50 % 20}/op{index % 50}")
-        # The first ops differ from chain to chain, so that Grappler cannot fold the chains into one.
+        # The chains begin differently, so that Grappler cannot fold them into one.
         op = "Sin" if index // 1000 >> min(index % 1000, 20) & 1 else "Tanh"
         graph.node.add(name=ends[-1], op=op, input=[source]).attr["T"].type = float32
     total = graph.node.add(name="total", op="AddN", input=ends)

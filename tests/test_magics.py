@@ -92,6 +92,25 @@ def test_refresh_undo_and_failure_keep_python_names_in_step(run):
     assert s.run([run.names["x"], run.names["loss"]]) == [2, 5]
 
 
+def test_refresh_gives_each_cell_the_tensors_that_it_had(run):
+    run("%%graph a\nh = tf.constant(1.0)")
+    run("%%graph b\nout = h + 1")
+    run("%%graph a\nh = tf.constant(2.0)")
+    run("%%graph c\nh = tf.constant(50.0)")
+    run("%tfnb refresh")
+    assert tfnb.current().run([run.names["out"], run.names["h"]]) == [3, 50]
+
+
+def test_the_session_can_be_used_under_auto(run, tmp_path):
+    run.names.update(s=tfnb.current(), path=tmp_path / "saved.tfnb")
+    run("%tfnb auto")
+    run("a = tf.constant(1); b = tf.constant(5); y = tf.square(a)")
+    assert run("s.rewire(y, 0, b); s.save(path); s.run(y)") == 25
+    assert run("s.undo(); s.run(y)") == 1
+    run("with s.cell('inner'): z = y + 1")
+    assert run("s.run(z)") == 2
+
+
 def test_node_names_complete(run):
     run("%%graph\nwith tf.name_scope('layer'): tf.constant(1, name='weights')")
     with provisionalcompleter():

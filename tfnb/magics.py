@@ -12,6 +12,7 @@ from IPython.display import display
 from tfnb._tf.ambient import on_reset_default_graph
 from tfnb.errors import Error, NotFoundError
 from tfnb.graph.table import listing
+from tfnb.runtime.logs import find_devices_quietly
 from tfnb.session import current
 from tfnb.workflows.core import Core
 from tfnb.workflows.notebook import Notebook
@@ -49,12 +50,16 @@ class GraphMagics(Magics):
 
         Running it again replaces its nodes. Variables keep their values.
         """
+        __tracebackhide__ = True
         name = line.partition("#")[0].strip() or None
         report, value = self._run(name, cell, self._cell_id)
         display(report)
         return value
 
-    def _run(self, name: str | None, source: str, cell_id: str | None) -> tuple[CellReport, Any]:
+    def _run(
+        self, name: str | None, source: str, cell_id: str | None, replay: bool = False
+    ) -> tuple[CellReport, Any]:
+        __tracebackhide__ = True
         shell, value = self.shell, None
         # The newline stands for the magic's own line, so that line numbers match the editor's.
         blank = len(source) - len(source.lstrip("\n"))
@@ -62,7 +67,7 @@ class GraphMagics(Magics):
         filename = shell.compile.cache(code, shell.execution_count)
         tree = shell.transform_ast(ast.parse(code, filename))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-        with self._notebook.cell(name, source, cell_id) as report:
+        with self._notebook.cell(name, source, cell_id, replay=replay) as report:
             exec(compile(tree, filename, "exec"), shell.user_ns)
             if isinstance(last, ast.Expr):
                 value = eval(compile(ast.Expression(last.value), filename, "eval"), shell.user_ns)
@@ -122,7 +127,7 @@ class GraphMagics(Magics):
         while name := next((n for n in ledger.stale if n not in tried), None):
             tried.add(name)
             if (source := ledger.cells[name].source) is not None:
-                print(self._run(name, source, None)[0])
+                print(self._run(name, source, None, replay=True)[0])
         if ledger.stale:
             print(
                 f"Still stale: {listing(ledger.stale)}. Such a cell uses what no cell makes "
@@ -191,6 +196,7 @@ def _split_feeds(line: str) -> list[str]:
 
 
 def register(shell: Any) -> None:
+    find_devices_quietly()
     magics = GraphMagics(shell)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)

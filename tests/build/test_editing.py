@@ -248,9 +248,10 @@ def test_gradient_of_a_loop_that_has_run(s, cell, old_style):
 def test_tensors_of_v1_control_flow_say_why_they_have_no_value(s, cell):
     with v1_control_flow():
         cell("a", "p = v1.placeholder(tf.bool, []); x = tf.constant(2.0)")
+        cell("b", "tf.cond(p, lambda: tf.square(x), lambda: x)")
         cell(
-            "b",
-            "tf.cond(p, lambda: tf.square(x), lambda: x); tf.while_loop(tf.less, lambda a, b: (a + 1, b), (0, 3))",
+            "c",
+            "tf.while_loop(tf.less, lambda a, b: (a + 1, b), (0, 3))",
         )
     assert s.run("cond/Square:0", {cell["p"]: True}) == 4
     with pytest.raises(tf.errors.InvalidArgumentError, match="'cond/Square'.*not taken"):

@@ -177,7 +177,8 @@ def building(
 ) -> Iterator[None]:
     """Make `graph` the default, with generated names and seeds chosen by the callbacks."""
     seed_generator.python_random = _KerasRandom()
-    random_seed._graph_to_seed_dict[graph] = _OpSeed.offer(op_seed)
+    counters = random_seed._graph_to_seed_dict
+    outer_counter, counters[graph] = counters.get(graph, 0), _OpSeed.offer(op_seed)
     # At the bottom of the stack, so that an InteractiveSession wins and may outlast the cell.
     sessions = stack._default_session_stack.stack
     sessions.insert(0, fallback_session)
@@ -187,7 +188,7 @@ def building(
     generator = generators[-1] if generators else None
     with ExitStack() as scopes:
         scopes.callback(sessions.remove, fallback_session)
-        scopes.callback(random_seed._graph_to_seed_dict.pop, graph)
+        scopes.callback(counters.__setitem__, graph, outer_counter)
         scopes.enter_context(_keras_attribute(_KERAS_NAMES, _KerasNames(layer_number)))
         scopes.enter_context(_keras_attribute("tfnb_choose_seed", keras_seed))
         scopes.enter_context(_keras_attribute(generator_key, generator))

@@ -18,6 +18,7 @@ class Buffer(Table):
 
     def __init__(self, ledger: Ledger, sent: Container[int], initializers: list[str]) -> None:
         records = pending(ledger, sent)
+        stale = set(ledger.stale)
         self.names = [record.name for record in records]
         self.initializers = initializers
         title = f"Node buffer: {count(len(records), 'node')}"
@@ -31,10 +32,11 @@ class Buffer(Table):
                 record.cell,
                 record.line,
                 ", ".join(twin.name for twin in ledger.twins(record)[1:]),
+                "stale" if record.cell in stale else "buffered",
             )
             for record in records
         )
-        super().__init__(title, ("name", "op", "inputs", "cell", "line", "merged"), rows)
+        super().__init__(title, ("name", "op", "inputs", "cell", "line", "merged", "state"), rows)
 
     def __contains__(self, name: object) -> bool:
         return name in self.names

@@ -37,6 +37,7 @@ class OpenCell:
         self.draft = draft
         self.name = name
         self.previous = previous
+        self.implicit = False  # opened by %tfnb auto
         self.replaces = previous.name if previous else name
         self.surroundings = Surroundings(draft, self.replaces, hidden)
         self.claims = Claims(

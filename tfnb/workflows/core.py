@@ -62,10 +62,21 @@ class Core:
 
     @contextmanager
     def changing(self, action: str) -> Iterator[None]:
-        if cell := self.draft.open_cell:
+        cell = self.draft.open_cell
+        if cell is None:
+            with self._building:
+                yield
+            return
+        if not cell.implicit or cell.ops or cell.lines or (cell.previous and cell.previous.lines):
             raise GraphError(f"Cannot {action} inside the graph cell {cell.name!r}: end it first.")
-        with self._building:
+        # Under %tfnb auto there is no "outside", so a cell that builds nothing steps aside.
+        self.draft.open_cell = None
+        try:
             yield
+        finally:
+            with self.lock:
+                self.draft.open_cell = cell
+                cell.surroundings = Surroundings(self.draft, cell.replaces)
 
     def unused_name(self, stem: str = "#") -> str:
         """A name for a cell that was given none."""
@@ -98,6 +109,7 @@ class Core:
                 cell = self.draft.open_cell = OpenCell(
                     self.draft, name, previous, hidden, find_line
                 )
+                cell.implicit = as_plain
                 self._runs[name] = max(self._runs.values(), default=0) + 1
             try:
                 with cell.building(_EvalSession(self)):

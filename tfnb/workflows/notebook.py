@@ -40,13 +40,21 @@ class Notebook:
 
     @contextmanager
     def cell(
-        self, name: str | None, source: str, cell_id: str | None, *, as_plain: bool = False
+        self,
+        name: str | None,
+        source: str,
+        cell_id: str | None,
+        *,
+        as_plain: bool = False,
+        replay: bool = False,
     ) -> Iterator[CellReport]:
+        """With `replay`, the cell finds every tensor's name as it would in a "Run all"."""
         core, namespace = self.core, self._namespace
         replaces = self._unnamed.get(cell_id or "") if name else None  # it has been given a name
         name = name or self._identify(source, cell_id)
         report, at_start = CellReport(name), dict(namespace)
-        self._unshadow(name if name in core.ledger.cells else replaces)
+        rewound = self._earlier_bindings(name if name in core.ledger.cells else replaces, replay)
+        namespace.update(rewound)
         before = dict(namespace)
         outcomes: list[Outcome] = []
         find_line = line_in_notebook_cell(namespace)
@@ -70,26 +78,33 @@ class Notebook:
             if before.get(key) is not value and key[0] != "_" and _belongs_to_a_graph(value)
         }
         outcomes[0].cell.bindings.update(bound)
+        namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
         self._shown = dict(core.ledger.cells)
         if cell_id:
             self._ids[name] = cell_id
         with core.lock:
             report._fill(core, outcomes[0])
 
-    def _unshadow(self, name: str | None) -> None:
-        """Let ``loss = loss + penalty`` start from the earlier cell's `loss` again, not its own."""
+    def _earlier_bindings(self, name: str | None, every: bool) -> dict[str, Any]:
+        """The names to put back as the cells before this one left them.
+
+        By default just those that it rebinds, so that ``loss = loss + penalty`` starts from the
+        earlier `loss` again. A value that a plain cell has since bound is left alone.
+        """
         cells = self.core.ledger.cells
         if name not in cells:
-            return
+            return {}
         earlier: dict[str, Any] = {}
         for other in list(cells)[: list(cells).index(name)]:
             earlier.update(cells[other].bindings)
-        # Only names that this cell or a later one has taken over; a plain cell's choice stands.
-        later = list(cells.values())[list(cells).index(name) :]
-        for key, value in earlier.items():
-            held = self._namespace.get(key)
-            if any(key in cell.bindings and cell.bindings[key] is held for cell in later):
-                self._namespace[key] = value
+        held = {
+            key
+            for cell in cells.values()
+            for key, value in cell.bindings.items()
+            if self._namespace.get(key) is value
+        }
+        wanted = held if every else held & cells[name].bindings.keys()
+        return {key: value for key, value in earlier.items() if key in wanted}
 
     def follow_history(self, kind: str) -> None:
         """After an undo or redo, point the notebook's names at the versions that are back."""

@@ -1,0 +1,42 @@
+"""The examples in the manual run, and its links and its reference are complete."""
+
+import re
+from pathlib import Path
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+
+import tfnb
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shell = InteractiveShell.instance()
+    try:
+        for source in examples(page):
+            result = shell.run_cell(source)
+            assert result.success, f"{source}\n{result.error_in_exec!r}"
+    finally:
+        tfnb.current().close()
+        InteractiveShell.clear_instance()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    methods = (name for name in vars(tfnb.Session) if not name.startswith("_"))
+    names = [*(f"tfnb.{name}" for name in tfnb.__all__), *(f".{name}" for name in methods)]
+    assert [name for name in names if not re.search(rf"{re.escape(name)}\b", reference)] == []
