@@ -165,7 +165,7 @@ def test_a_rule_of_ones_own(s, own_rules):
 
     @rule("Xdivy")
     def xdivy(op):
-        zero = opset.constant(0.0, "f32")
+        zero = opset.constant(np.float32(0))
         return opset.select(opset.equal(op[0], zero), zero, opset.divide(op[0], op[1]))
 
     assert "Xdivy" in supported_ops()

@@ -199,6 +199,7 @@ EMPTY_USES = [
     lambda x: tf.reduce_max(x, 0),
     lambda x: tf.reduce_all(x > 0),
     lambda x: tf.reduce_sum(tf.cast(x, tf.int32)),
+    lambda x: tf.tile(x, [2, 2]),
     tf.nn.l2_loss,
     tf.nn.softmax,
     tf.size,

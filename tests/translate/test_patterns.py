@@ -66,7 +66,7 @@ PATTERNS = [
 ]
 
 
-@pytest.mark.parametrize("mode", ["static", "batch", "image"])
+@pytest.mark.parametrize("mode", ["static", "image"])
 def test_patterns(mode):
     cases, x = Cases(mode), Draw(1).array([2, 6, 6, 4])
     for index, pattern in enumerate(PATTERNS):

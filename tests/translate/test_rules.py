@@ -1,16 +1,20 @@
 """Every rule against TensorFlow's kernels."""
 
+import numpy as np
 import pytest
+import tensorflow as tf
 
-from tests.translate.cones import SEEDS, Cases
+import tfnb
+from tests.translate.cones import SEEDS, Cases, cone_of
 from tests.translate.generators import GENERATORS, Draw
 from tfnb.translate import supported_ops
+from tfnb.translate.bridge import Bridge
 
 MODES = ["static", "batch", "constant"]
-# These read a variable or are a graph's edge, and test_bridge.py covers them.
+# These read a variable or are a graph's edge, and have tests of their own.
 NOT_GENERATED = {
-    *("Placeholder", "PlaceholderV2", "NoOp", "HostConst", "VariableShape", "ReadVariableOp"),
-    *("VarHandleOp", "Variable", "VariableV2", "ResourceGather", "ResourceGatherNd"),
+    *("Placeholder", "NoOp", "Variable", "VariableShape", "ReadVariableOp"),
+    *("VarHandleOp", "VariableV2", "ResourceGather", "ResourceGatherNd"),
 }
 
 
@@ -21,6 +25,16 @@ def test_rules_match_tensorflow(generate, mode, seed):
     cases = Cases(mode)
     generate(cases.add, Draw([seed, MODES.index(mode)]))
     cases.check(rtol=2e-5, atol=2e-5)
+
+
+def test_the_oldest_kind_of_variable_and_a_control_edge():
+    with tf.Graph().as_default():
+        old = tf.raw_ops.Variable(shape=[2], dtype=tf.float32, name="old")
+        with tf.control_dependencies([tf.no_op()]):
+            y = tf.square(old)
+    assert Bridge(cone_of([], [y], {"old": np.float32([2, 3])})).check(repeats=1).error == 0
+    with pytest.raises(tfnb.Error, match="'old'.*no value"):
+        Bridge(cone_of([], [y]))
 
 
 def test_every_rule_has_generated_cases():

@@ -23,7 +23,7 @@ def rule(*op_types: str, kinds: str = "f") -> Callable[[Build], Build]:
 
         @rule("Xdivy")
         def xdivy(op):
-            zero = opset.constant(0.0, "f32")
+            zero = opset.constant(np.float32(0))
             return opset.select(opset.equal(op[0], zero), zero, opset.divide(op[0], op[1]))
 
     `kinds` holds a letter for each kind of dtype that the rule is right for: "f" (floats, which

@@ -12,7 +12,7 @@ from tfnb.translate.rules.emit import ints
 from tfnb.translate.table import free
 
 
-@free("Const", "HostConst")
+@free("Const")
 def constant(op: Op) -> Value:
     return Value.constant(tf.make_ndarray(op.attrs["value"]), op.name)
 
@@ -25,7 +25,7 @@ def variable(op: Op) -> Value:
     return Value.constant(op.context.variables[op.name], op.name)
 
 
-@free("Placeholder", "PlaceholderV2")
+@free("Placeholder")
 def placeholder(op: Op) -> Value:
     op.refuse("the outputs need it, but it is not among the inputs")
 
