@@ -37,6 +37,7 @@ def test_order_devices_memory_and_values(s, tmp_path):
     assert "unused" in overlay.dimmed and overlay.marks["heavy"] == trace.times["heavy"] > 0
     at_total = next(step for step in overlay.steps if step.focus == "total")
     assert at_total.edge_labels["total:0"] == "300" and "y:0" not in at_total.edge_labels
+    assert at_total.edge_labels["heavy:0"] == "[300,300] all 300"
     assert overlay.steps[-1].edge_labels["y:0"] == "-300"
 
     chrome = json.loads(trace.save(tmp_path / "run.JSON").read_text())["traceEvents"]

@@ -17,7 +17,7 @@ from tensorflow.python.ops import control_flow_state, default_gradient, gradient
 from tfnb._tf.callbacks import custom_gradient
 from tfnb._tf.capi import COperation, import_fragment
 
-_VERSION = re.compile(r"__v\d+")
+_VERSION = re.compile(r"__v(\d+)")
 _REWRITTEN_BY_GRADIENTS = frozenset(
     {"If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"}
     | {"PartitionedCall", "StatefulPartitionedCall"}
@@ -29,6 +29,11 @@ def versioned(name: str, version: int) -> str:
     return f"{name}__v{version}"
 
 
+def version_in(text: str) -> int:
+    found = _VERSION.search(text)
+    return int(found[1]) if found else -1
+
+
 def unversioned(text: str) -> str:
     return _VERSION.sub("", text)
 
@@ -37,6 +42,7 @@ class Host(Protocol):
     """What the draft asks of, and tells, the session that owns it."""
 
     def claim_name(self, requested: str, keep: bool) -> str: ...
+    def is_in_use(self, name: str) -> bool: ...
     def name_imported(self, physical: str) -> str: ...
     def created(self, op: Any, physical: str) -> None: ...
     def differentiated(self, op: Any) -> None: ...
@@ -162,6 +168,7 @@ class DraftGraph(tf.Graph):
         self.changed: dict[Any, None] = {}  # ops altered since they were made
         self._host = host
         self._physical: dict[str, COperation] = {}
+        self._first_parts: set[str] = set()  # of every physical name
         self._unwrapped: set[str] = set()
         self._logical: dict[str, str] = {}  # only where it differs from the physical name
         self._variable_kinds: dict[str, tuple[bytes, ...]] = {}
@@ -177,6 +184,13 @@ class DraftGraph(tf.Graph):
         self._logical[physical] = logical
         return physical
 
+    def names_for_import(self, logical: Iterable[str]) -> list[str]:
+        """Physical names for the nodes of one fragment: their own, where nothing is near them."""
+        names, taken = list(logical), self._first_parts
+        if len(set(names)) < len(names):
+            return [self.physical_name(name) for name in names]
+        return [self.physical_name(n) if n.partition("/")[0] in taken else n for n in names]
+
     def _create_op_internal(
         self,
         op_type: str,
@@ -190,6 +204,8 @@ class DraftGraph(tf.Graph):
     ) -> Any:
         name = op_type if name is None else name
         logical = name[:-1] if name.endswith("/") else self.unique_name(name)
+        if name.endswith("/") and self._host.is_in_use(logical):
+            raise ValueError(f"Duplicate node name in graph: {logical!r}")
         physical = self.physical_name(logical) if logical in self._physical else logical
         if attrs and (op_type == "VarHandleOp" or op_type in _REF_VARIABLES):
             attrs = self._with_storage(logical, attrs)
@@ -224,6 +240,7 @@ class DraftGraph(tf.Graph):
             rename(op, self._logical[physical])
         if not known:
             self._physical[physical] = op._c_op
+            self._first_parts.add(physical.partition("/")[0])
             self._host.created(op, physical)
         return number
 
@@ -253,11 +270,11 @@ class DraftGraph(tf.Graph):
             for physical in [name for name in self._physical if name in self._unwrapped]:
                 self.op(physical)
 
-    def add_fragment(self, fragment: Any, outside: Iterable[tuple[str, int]]) -> None:
+    def add_fragment(self, fragment: Any, names: list[str], outside: Iterable[tuple[str, int]]) -> None:
         """Import nodes that already have physical names. Wrappers are made on first use."""
         input_map = {(name, port): self._physical[name] for name, port in outside}
         operations = import_fragment(self, fragment, input_map)
-        names = [node.name for node in fragment.node]
+        self._first_parts.update([name.partition("/")[0] for name in names])
         self._physical.update(zip(names, operations, strict=True))
         self._unwrapped.update(names)
         for definition in fragment.library.function:
@@ -358,6 +375,8 @@ def flow_context(op: Any) -> Any:
 
 def is_inside_loop(op: Any) -> bool:
     context = op._control_flow_context
+    if context is not None and op.type in ("Exit", "RefExit"):  # built inside, but yields outside
+        context = context.outer_context
     return context is not None and context.GetWhileContext() is not None
 
 

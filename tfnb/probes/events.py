@@ -39,7 +39,7 @@ def events_of(
         (device.device, stats)
         for device in step_stats.dev_stats
         for stats in device.node_stats
-        if not _PLUMBING.fullmatch(stats.node_name)
+        if device.device.startswith("/job:") and not _PLUMBING.fullmatch(stats.node_name)
     ]
     first = min((_start(stats) for _, stats in records), default=0)
     events = []

@@ -60,13 +60,15 @@ def checked_passes(passes: Iterable[str] | str | None) -> list[str]:
     return names
 
 
-def optimize(cone: Cone, config: Any, passes: list[str]) -> tuple[Snapshot, list[Rewrite]]:
+def optimize(
+    cone: Cone, config: Any, target: str, passes: list[str]
+) -> tuple[Snapshot, list[Rewrite]]:
     """The placed graph that Grappler starts from, and what each pass makes of it."""
     source = needed_part(cone)
     lenient = tf.compat.v1.ConfigProto()
     lenient.CopyFrom(config)
     lenient.allow_soft_placement = True
-    graphs, available = partition(cone, lenient)
+    graphs, available = partition(cone, lenient, target=target)
     devices = devices_in(graphs, source)  # Grappler follows the placer, and fuses only placed ops
     placed = source.with_nodes(
         node._replace(device=devices.get(node.name, ""), colocated=()) for node in source

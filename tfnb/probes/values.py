@@ -57,8 +57,10 @@ class Plan:
         dead: set[Ref | str] = set()  # nodes, and the untaken sides of Switches
         replays = 0
         for node in self._order:
-            if node.name in self._overwritten and node.name in self._cone.values:
-                values[Ref(node.name)] = self._cone.values[node.name]  # as the run found it
+            is_read = node.op == "Identity" and not node.controls
+            variable = node.inputs[0].node if is_read else node.name
+            if variable in self._overwritten and variable in self._cone.values:
+                values[Ref(node.name)] = self._cone.values[variable]  # as the run found it
             if node.name not in self._conditional:
                 continue
             alive = [r for r in node.inputs if r not in dead and r.node not in dead]

@@ -2,25 +2,22 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import wait
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from tfnb._tf import capi
-from tfnb._tf.draft import unversioned, versioned
+from tfnb._tf.draft import unversioned, version_in, versioned
 from tfnb.errors import GraphError
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record, Resource
-from tfnb.runtime.background import in_background
 from tfnb.runtime.config import Settings
-from tfnb.runtime.remote import Cluster
+from tfnb.runtime.remote import Cluster, closer
 
 _MOST_CALLABLES = 256
-_CLOSE_SECONDS = 2
 
 
 class LiveGraph:
@@ -53,6 +50,20 @@ class LiveGraph:
 
     def record_named(self, name: str) -> Record | None:
         return self.records.get(self._keys.get(name, 0))
+
+    def record_mentioned(self, text: str) -> Record | None:
+        return self.records.get(version_in(text))
+
+    def caller_of(self, name: str, records: Iterable[Record]) -> Record | None:
+        """The one of `records` whose functions hold a node of this name."""
+        functions = self._library.functions
+        callers = [
+            record
+            for record in records
+            for function in self._library.used_by([record.proto])
+            if any(node.name == name for node in functions[function].node_def)
+        ]
+        return callers[0] if len(set(callers)) == 1 else None
 
     def missing(self, records: Iterable[Record]) -> list[Record]:
         """What must be imported to have these records here, sources first."""
@@ -124,7 +135,7 @@ class LiveGraph:
         key = (request, options.SerializeToString(deterministic=True))
         if key in self._callables:
             self._callables.move_to_end(key)
-        elif create and may_be_dead:
+        elif create and (may_be_dead or self.cluster):  # a remote callable drops run metadata
             fed, fetched = (
                 [(self._operations[r.key], i) for r, i in ps] for ps in (feeds, fetches)
             )
@@ -140,16 +151,15 @@ class LiveGraph:
         if self._session is None:
             settings = self._settings
             self._session = tf.compat.v1.Session(settings.target, self._graph, settings.proto())
+            self._close = closer(self, self._session) if self.cluster else self._session.close
         if cluster := self.cluster:
-            return partial(cluster.call, cluster.call(make, self._session, *request))
+            return partial(cluster.call, cluster.extend(make, self._session, *request))
         made: Callable[..., list[Any]] = make(self._session, *request)
         return made
 
     def close(self) -> None:
         """End the session. This cancels its runs and loses its state."""
         self.closed = True
-        if self._session is not None and self.cluster:  # closing waits on a frozen worker
-            wait([in_background(self._session.close)], _CLOSE_SECONDS)
-        elif self._session is not None:
-            self._session.close()
+        if self._session is not None:
+            self._close()
         self._callables.clear()

@@ -4,6 +4,10 @@ Each call runs on a thread of its own. While it lasts the workers are pinged, so
 told from a dead worker; ``operation_timeout_in_ms`` would end both alike.
 """
 
+import math
+import threading
+import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any
@@ -17,6 +21,8 @@ from tfnb.runtime.config import Settings
 
 _PING_SECONDS = 6  # for an answer
 _PAUSE_SECONDS = 2  # between pings
+_CLOSE_SECONDS = 2
+_EXTEND_SECONDS = 60
 _REMEDY = (
     "The graph is kept. Once the cluster is up, run again; if a worker was restarted, call "
     "s.reconnect() first."
@@ -29,10 +35,23 @@ class Cluster:
         self._tasks: list[str] = []  # once known
 
     def call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Wait for as long as the workers answer."""
+        return self._await(lambda: function(*arguments, **options), math.inf)
+
+    def extend(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """As `call`, for sending new nodes: a cluster takes them only once no run is under way."""
+        return self._await(lambda: function(*arguments), time.monotonic() + _EXTEND_SECONDS)
+
+    def _await(self, work: Callable[[], Any], deadline: float) -> Any:
         if not self._tasks:
             self.check()
-        outcome = in_background(lambda: function(*arguments, **options))
+        outcome = in_background(work)
         while not wait([outcome], _PAUSE_SECONDS).done:
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"{self._settings.target} took no new nodes for {_EXTEND_SECONDS} s: an earlier "
+                    "run is still under way. Run again when it ends, or call s.reconnect()."
+                )
             health = in_background(self.check)
             wait([outcome, health], return_when="FIRST_COMPLETED")
             if not outcome.done():
@@ -40,10 +59,10 @@ class Cluster:
         try:
             return outcome.result()
         except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
-            cause = error.message.removeprefix("Graph execution error:").strip().partition("\n")[0]
+            cause = " ".join(error.message.removeprefix("Graph execution error:").split())
             raise ClusterError(
                 f"A worker of {self._settings.target} was lost or restarted. {_REMEDY} "
-                f"TensorFlow says: {cause[:300]}"
+                f"TensorFlow says: {cause[:200]}"
             ) from None
 
     def check(self) -> None:
@@ -66,4 +85,21 @@ class Cluster:
         if task:
             config.device_filters[:] = [task]
         with tf.compat.v1.Session(self._settings.target, tf.Graph(), config) as session:
+            session.run(tf.no_op())
             return sorted({d.name.partition("/device:")[0] for d in session.list_devices()})
+
+
+def closer(owner: object, session: Any) -> Callable[[], Any]:
+    """A function that closes a remote session. It is also called when `owner` or Python ends.
+
+    Closing waits for every worker. So a thread holds the session, lest a destructor close it, and
+    is left behind if a worker does not answer.
+    """
+    wanted = threading.Event()
+    closing = in_background(lambda: wanted.wait() and session.close())
+
+    def close() -> None:
+        wanted.set()
+        wait([closing], _CLOSE_SECONDS)
+
+    return weakref.finalize(owner, close)

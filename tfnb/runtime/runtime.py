@@ -167,6 +167,9 @@ class Runtime:
             if any("Iterator" in op or kinds.calls_functions(op) for op in ops):
                 self._restore_all()  # they can reach state through handles that they hold
             self._restore(resources)
+            if self.settings.target:  # a cluster takes no new nodes while a run is blocked
+                rehearsal = state.Rehearsal(self.live, None, self.helpers)
+                state.read_all(rehearsal, self._used.union(resources))
             options = self._options(timeout, options)
             call = self.live.callable(feeds, fetches, targets, options, may_be_dead=may_be_dead)
         except tf.errors.OpError as error:
@@ -225,7 +228,7 @@ class Runtime:
                 results = prepared.call(*arrays)
                 prepared.credit -= time.perf_counter() - start
         except tf.errors.OpError as error:
-            raise failures.retold(error, prepared.live, prepared.fetches) from None
+            raise failures.retold(error, prepared.live, prepared.fetches, prepared.cone) from None
         except (RuntimeError, SystemError) as error:
             if "KeyboardInterrupt" in f"{error}{error.__cause__!r}":  # raised inside pybind11
                 raise KeyboardInterrupt from None

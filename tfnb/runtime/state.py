@@ -58,6 +58,14 @@ class Access:
         return list(live.callable(list(feeds), fetches, targets, self._options)(*feeds.values()))
 
 
+class Rehearsal(Access):
+    """Adds the nodes that a reading needs to the live graph, and runs none."""
+
+    def run(self, fetches: Sequence[Port] = (), *others: Any, **named: Any) -> list[Any]:
+        self._live.extend(self._live.missing(record for record, _ in fetches))
+        return [1] * len(fetches)
+
+
 def helper(
     nodes: dict[Any, Record], op: str, *inputs: Port, tag: Any = None, **attrs: Any
 ) -> Record:

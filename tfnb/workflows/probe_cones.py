@@ -1,7 +1,8 @@
 """Cones as probes need them: shaped like the live graph, or with all the state of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -82,6 +83,13 @@ def with_state(core: Core, fetches: Any, feed_dict: Feeds) -> Cone:
         values=values,
         table_initializers=(*cone.table_initializers, *(names[record] for record in setup)),
     )
+
+
+def on_target(core: Core, probe: Callable[..., Any]) -> Any:
+    """Call a probe that asks the session's own devices, which may be those of a cluster."""
+    work = partial(probe, config=core.settings.proto(), target=core.settings.target)
+    cluster = core.runtime.live.cluster
+    return cluster.call(work) if cluster else work()
 
 
 def _makers(iterator: Record) -> list[Record]:

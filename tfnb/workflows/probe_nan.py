@@ -12,11 +12,11 @@ from tfnb.graph.table import Table, listing
 from tfnb.probes import nan
 from tfnb.runtime import failures
 from tfnb.view.overlay import Overlay, Step
-from tfnb.view.tensor_text import brief, element
+from tfnb.view.tensor_text import element
 from tfnb.workflows.core import Core
 from tfnb.workflows.probe_cones import Feeds, with_state
 from tfnb.workflows.probe_results import Result, html, paragraphs, picture_of
-from tfnb.workflows.probe_values import summary
+from tfnb.workflows.probe_values import in_words
 
 _VERBS = {
     "computed": "makes {} from finite inputs",
@@ -66,7 +66,7 @@ class NanReport(Result):
 
         sides = (("input", self._finding.inputs), ("output", self._finding.outputs))
         rows = [
-            (side, label, summary(value), at_first(value))
+            (side, label, in_words(value).summary, at_first(value))
             for side, tensors in sides
             for label, value in tensors
         ]
@@ -99,7 +99,9 @@ class NanReport(Result):
     def _labels(self, snapshot: Snapshot, name: str) -> dict[str, str]:
         tensors = (*self._finding.inputs, *self._finding.outputs)
         edges = {*snapshot.nodes[name].inputs, Ref(name)}
-        return {label: brief(value) for label, value in tensors if Ref.parse(label) in edges}
+        return {
+            label: in_words(value).label for label, value in tensors if Ref.parse(label) in edges
+        }
 
     @property
     def _sentence(self) -> str:

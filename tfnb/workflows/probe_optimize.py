@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tfnb.errors import NotFoundError
@@ -12,7 +12,7 @@ from tfnb.graph.table import Table, count, listing
 from tfnb.probes import optimize as grappler
 from tfnb.view.overlay import Overlay, Step
 from tfnb.workflows.core import Core
-from tfnb.workflows.probe_cones import as_it_runs
+from tfnb.workflows.probe_cones import as_it_runs, on_target
 from tfnb.workflows.probe_results import Result, folded, html, paragraphs
 
 _FATES = ("folded", "fused", "removed", "added", "changed")
@@ -21,7 +21,7 @@ _FATES = ("folded", "fused", "removed", "added", "changed")
 def optimize(core: Core, fetches: Any, passes: Sequence[str] | None) -> "Optimization":
     names = grappler.checked_passes(passes)
     cone, _ = as_it_runs(core, fetches, None)
-    start, rewrites = grappler.optimize(cone, core.settings.proto(), names)
+    start, rewrites = on_target(core, partial(grappler.optimize, cone, passes=names))
     return Optimization(start, [Pass(rewrite) for rewrite in rewrites])
 
 

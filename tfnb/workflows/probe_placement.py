@@ -16,7 +16,7 @@ from tfnb.probes.sizes import bytes_text
 from tfnb.probes.transfers import Transfer
 from tfnb.view.overlay import Overlay
 from tfnb.workflows.core import Core
-from tfnb.workflows.probe_cones import Feeds, as_it_runs
+from tfnb.workflows.probe_cones import Feeds, as_it_runs, on_target
 from tfnb.workflows.probe_results import Result, folded, html, paragraphs
 from tfnb.workflows.show import Picture, picture
 
@@ -24,10 +24,7 @@ from tfnb.workflows.show import Picture, picture
 def placement(core: Core, fetches: Any, feed_dict: Feeds) -> "Placement":
     cone, records = as_it_runs(core, fetches, feed_dict)
     settled = _homes(core, cone, records)
-    settings = core.settings
-    work = partial(place, cone, settings.proto(), target=settings.target, settled=settled)
-    cluster = core.runtime.live.cluster
-    return Placement(cluster.call(work) if cluster else work())
+    return Placement(on_target(core, partial(place, cone, settled=settled)))
 
 
 def _homes(core: Core, cone: Cone, records: Mapping[str, Record]) -> dict[str, str]:

@@ -20,11 +20,10 @@ from tfnb.probes.names import owner, short_device
 from tfnb.probes.sizes import bytes_text
 from tfnb.probes.values import Plan
 from tfnb.view.overlay import Overlay, Step
-from tfnb.view.tensor_text import brief
 from tfnb.workflows.core import Core
 from tfnb.workflows.probe_cones import Feeds, as_it_runs
 from tfnb.workflows.probe_results import Result, folded, html, image, paragraphs
-from tfnb.workflows.probe_values import summary
+from tfnb.workflows.probe_values import in_words
 
 _COLUMNS = ("order", "node", "op", "device", "start_us", "time_us", "runs", "bytes", "value")
 
@@ -34,7 +33,9 @@ def trace(core: Core, fetches: Any, feed_dict: Feeds, timeout: float | None) -> 
     plan = Plan(cone)
     with core.lock:
         extras = [_tensor(core, records[ref.node], ref.port) for ref in plan.fetches]
-    options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.SOFTWARE_TRACE)
+    # A cluster reports only at the full level, which locally starts a profiler that is not needed.
+    level = "FULL_TRACE" if core.settings.target else "SOFTWARE_TRACE"
+    options = tf.compat.v1.RunOptions(trace_level=level)
     metadata = tf.compat.v1.RunMetadata()
     result, fetched = core.run(
         (fetches, extras), feed_dict, timeout=timeout, options=options, run_metadata=metadata
@@ -71,7 +72,6 @@ class _Total:
     """All the executions of one node, those of its body included."""
 
     first: Event
-    end: float = 0
     time: float = 0
     runs: int = 0
     memory: int = 0
@@ -120,8 +120,9 @@ class Trace(Result):
             for name, total in self._totals.items()
             for port, text in total.outputs.items()
         }
-        self.values = shapes | {str(ref): summary(value) for ref, value in values.items()}
-        self._labels = {str(ref): brief(value) for ref, value in values.items()}
+        words = {str(ref): in_words(value) for ref, value in values.items()}
+        self.values = shapes | {tensor: text.summary for tensor, text in words.items()}
+        self._labels = {tensor: text.label for tensor, text in words.items()}
         self._by_node: dict[str, list[str]] = {}
         for tensor in sorted(self.values, key=Ref.parse):
             self._by_node.setdefault(Ref.parse(tensor).node, []).append(tensor)
@@ -175,7 +176,8 @@ class Trace(Result):
         marks = {name: time for name, time in self.times.items() if name in nodes}
         dimmed = frozenset(self.skipped)
         steps = _Steps(self, list(marks))
-        return Overlay(self._title, self._snapshot, marks, self._labels, dimmed, notes, steps=steps)
+        title = f"{self._title}, time in µs"
+        return Overlay(title, self._snapshot, marks, self._labels, dimmed, notes, steps=steps)
 
     @property
     def _title(self) -> str:
