@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup lab test lint bench
+.PHONY: setup lab lessons test lint bench
 
 setup: .venv/installed
 
@@ -13,8 +13,11 @@ setup: .venv/installed
 lab: setup
 	$(BIN)/jupyter lab notebooks/01_first_graph.ipynb
 
+lessons: setup
+	$(BIN)/python -m tests.rerun_lessons
+
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --nbval tests notebooks
 
 lint: setup
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ In a notebook, start with ``%load_ext tfnb``; elsewhere, with `tfnb.Session`.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from tfnb.errors import Error, Notice, StaleWarning
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from tfnb.session import Session, current
     from tfnb.widgets import explore
     from tfnb.workflows.show import diff, show
+
+# TensorFlow reads this as it loads. Its warnings and errors still show.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 # Imported on first use, since TensorFlow takes seconds to load.
 _LAZY = {

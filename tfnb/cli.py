@@ -53,9 +53,8 @@ def _lab(options: argparse.Namespace) -> None:
     from jupyterlab.labapp import LabApp
 
     # A student who comes back finds JupyterLab as they left it.
-    LabApp.launch_instance(
-        [str(folder / names[0] if names[0] in copied else folder), *options.passed_on]
-    )
+    start = folder / names[0] if names[0] in copied else folder
+    LabApp.launch_instance([str(start), *options.passed_on])
 
 
 def _add_show(commands: Any) -> None:

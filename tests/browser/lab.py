@@ -38,9 +38,14 @@ def chromium(path):
 
 
 class Lab:
-    """A server with a token and its own configuration. `root` is the folder that it serves."""
+    """A server with a token and its own configuration. `root` is the folder that it serves.
 
-    def __init__(self, folder, browser):
+    `command`, followed by `root`, starts it in `environment`.
+    """
+
+    def __init__(self, folder, browser, *, command=None, environment=None):
+        self.command = command or [sys.executable, "-m", "jupyterlab"]
+        self.environment = environment or os.environ | {"TF_CPP_MIN_LOG_LEVEL": "2"}
         self.browser = browser
         self.folder = Path(folder)
         self.root = self.folder / "notebooks"
@@ -57,7 +62,6 @@ class Lab:
             "--port=0",
             "--no-browser",
             "--allow-root",
-            f"--ServerApp.root_dir={self.root}",
             "--ServerApp.terminals_enabled=False",
             "--ServerApp.jpserver_extensions=jupyter_lsp=False",
             "--LabApp.expose_app_in_browser=True",
@@ -75,11 +79,12 @@ class Lab:
             "IPYTHONDIR": "ipython",
         }
         environment = {name: str(self.folder / path) for name, path in folders.items()}
-        environment |= {"JUPYTER_TOKEN": self.token, "TF_CPP_MIN_LOG_LEVEL": "2"}
+        environment["JUPYTER_TOKEN"] = self.token
         with open(self.folder / "server.log", "w") as log:
             self.server = subprocess.Popen(
-                [sys.executable, "-m", "jupyterlab", *options],
-                env=os.environ | environment,
+                [*self.command, self.root, *options],
+                cwd=self.folder,
+                env=self.environment | environment,
                 stdout=log,
                 stderr=log,
             )
@@ -197,6 +202,15 @@ class Notebook:
         errors = ["\n".join(o["traceback"]) for o in outputs if o["output_type"] == "error"]
         assert may_fail or not errors, errors[0]
         return self.output(index)
+
+    def run_all(self, timeout=3 * TIMEOUT):
+        """Run every cell, as the menu does. Gives the cells as the file would hold them."""
+        self._on_panel(
+            "window.cellDone = false; window.jupyterapp.commands.execute('notebook:run-all-cells')"
+            ".finally(() => { window.cellDone = true })"
+        )
+        self.wait(timeout)
+        return self._on_panel("return panel.model.toJSON().cells")
 
     def execute(self, source, **options):
         """Append a cell and run it. Gives its output area."""

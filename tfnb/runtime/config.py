@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.errors import GraphError, Notice
-from tfnb.runtime import pools
+from tfnb.runtime import logs, pools
 
 MOST_CPUS = 64
 MOST_THREADS = 1024
@@ -35,6 +35,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         self._check()
+        logs.find_devices_quietly()
         proto = tf.compat.v1.ConfigProto()
         if self.config is not None:
             proto.CopyFrom(self.config)

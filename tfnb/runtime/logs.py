@@ -1,0 +1,44 @@
+"""Keeping TensorFlow's complaint about a GPU driver that is not there out of the first cell."""
+
+import ctypes
+import os
+import re
+import sys
+import tempfile
+from functools import cache
+
+import tensorflow as tf
+
+_NO_DRIVER = re.compile(
+    rb"^WARNING: All log messages before absl::InitializeLog.*\n"
+    rb"|^.*failed call to cuInit.*\n(=== Source Location Trace.*\n(\S+:\d+\n)*\n?)?",
+    re.M,
+)
+
+
+@cache
+def find_devices_quietly() -> None:
+    """Let TensorFlow look for GPUs now, and pass on all that it says but that there is no driver.
+
+    Nothing is done where a driver exists, or where the user has asked for the whole log.
+    """
+    if sys.platform != "linux" or os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0" or _has_driver():
+        return
+    with tempfile.TemporaryFile() as log:
+        stderr = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            tf.config.list_physical_devices()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            log.seek(0)
+            os.write(2, _NO_DRIVER.sub(b"", log.read()))
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
