@@ -31,6 +31,7 @@ def dense(s):
 @pytest.fixture
 def own_rules():
     before = dict(RULES)
+    RULES.pop("Xdivy", None)  # the manual registers one
     yield
     RULES.clear()
     RULES.update(before)

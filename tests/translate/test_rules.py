@@ -9,6 +9,7 @@ from tests.translate.cones import SEEDS, Cases, cone_of
 from tests.translate.generators import GENERATORS, Draw
 from tfnb.translate import supported_ops
 from tfnb.translate.bridge import Bridge
+from tfnb.translate.table import RULES
 
 MODES = ["static", "batch", "constant"]
 # These read a variable or are a graph's edge, and have tests of their own.
@@ -41,5 +42,6 @@ def test_every_rule_has_generated_cases():
     cases = Cases()
     for generate in GENERATORS:
         generate(cases.add, Draw(0))
-    assert set(supported_ops()) - cases.ops() <= NOT_GENERATED
-    assert len(supported_ops()) >= 100
+    built_in = {op for op in supported_ops() if RULES[op].build.__module__.startswith("tfnb.")}
+    assert built_in - cases.ops() <= NOT_GENERATED
+    assert len(built_in) >= 100

@@ -84,8 +84,12 @@ def _proto(node: Any, source: str) -> Any:
     if node.get_type_name() != "Constant":
         for key, value in node.get_attributes().items():
             proto.attr[key].s = str(value).encode()
-    elif np.prod(node.get_output_shape(0)) <= 8:
+    elif np.prod(node.get_output_shape(0)) <= 32:
         proto.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(node.get_data()))
+    else:  # a picture names a tensor this large by its type and shape
+        dtype, shape = _describe(node.output(0))
+        proto.attr["value"].tensor.dtype = tf.as_dtype(dtype).as_datatype_enum
+        proto.attr["value"].tensor.tensor_shape.CopyFrom(tf.TensorShape(shape).as_proto())
     return proto
 
 
