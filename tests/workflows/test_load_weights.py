@@ -211,3 +211,18 @@ def test_gradients_pass_through_a_v1_loop_with_a_cond_and_an_array(s):
     with s.cell("gradient"):
         gradients = tf.gradients(h["y:0"], h["x:0"])
     np.testing.assert_allclose(s.run(gradients, {h["x:0"]: X[1]}), want)
+
+
+def test_copies_of_a_v2_loop_are_differentiated_in_different_ways(s):
+    with tf.Graph().as_default() as graph:
+        x, w = v1.placeholder(tf.float32, [], name="x"), tf.Variable(2.0)
+
+        def turn(i, y):
+            return i + 1, tf.cond(y > 0, lambda: y * w, lambda: y)
+
+        tf.identity(tf.while_loop(lambda i, y: i < 3, turn, (0, x))[1], name="y")
+    a, b = (s.load(graph.as_graph_def(), prefix=prefix) for prefix in "ab")
+    for _ in range(2):
+        with s.cell("gradients"):
+            both = tf.gradients(a["y:0"], a["x:0"]) + tf.gradients(b["y:0"], b.variables)
+        assert (s.run(both, {"a/x:0": 1, "b/x:0": 1}), s.stale) == ([8, 12], [])

@@ -12,6 +12,7 @@ from tensorflow.python.ops import (  # noqa: F401  (they register gradients)
     cond_v2,
     control_flow_ops,
     control_flow_util,
+    control_flow_util_v2,
     handle_data_util,
     ref_variable,
     resource_variable_ops,
@@ -21,6 +22,7 @@ from tensorflow.python.ops import (  # noqa: F401  (they register gradients)
 # Ops whose usual gradient fails once loaded, and the _gradient_op_type that serves instead.
 GRADIENTS = {
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), "LoadedCall"),
+    **{prefix + op: "LoadedFlow" for op in ("While", "If", "Case") for prefix in ("", "Stateless")},
     **{
         f"TensorArray{verb}V3": "LoadedTensorArray"
         for verb in ("Read", "Write", "Gather", "Scatter", "Concat", "Split")
@@ -77,6 +79,26 @@ def _tensor_array_gradient(op: Any, *gradients: Any) -> Any:
         return ops.gradient_registry.lookup(op.type)(op, *gradients)
     finally:
         control_flow_util.ENABLE_CONTROL_FLOW_V2 = was_enabled
+
+
+@tf.RegisterGradient("LoadedFlow")
+def _flow_gradient(op: Any, *gradients: Any) -> Any:
+    """The op's own gradient, with fresh names for the functions that it rewrites.
+
+    Those names are process-wide, and a file's own may be differentiated again in another way.
+    """
+    usual = control_flow_util_v2.get_func_graph
+
+    def numbered(*arguments: Any) -> Any:
+        body = usual(*arguments)
+        body.name = f"{body.name}_{ops.uid()}"
+        return body
+
+    control_flow_util_v2.get_func_graph = numbered
+    try:
+        return ops.gradient_registry.lookup(op.type)(op, *gradients)
+    finally:
+        control_flow_util_v2.get_func_graph = usual
 
 
 @tf.RegisterGradient("LoadedCall")

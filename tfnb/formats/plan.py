@@ -20,6 +20,7 @@ from tfnb.formats import (
     weights,
 )
 from tfnb.formats.edit import OUTSIDE
+from tfnb.formats.handles import with_handle_data
 from tfnb.formats.model import Model, Weights
 from tfnb.formats.upgrade import upgrade
 from tfnb.graph import kinds, order
@@ -183,7 +184,8 @@ def _mended(snapshot: Snapshot, model: Model, options: Options, notices: list[st
         notices.append("The shapes recorded in the model contradict its ops, so they were dropped.")
         snapshot = repair.without_recorded_shapes(snapshot, snapshot.nodes)
     present = None if options.clear_devices else options.devices
-    return repair.with_gradients(repair.without_devices(snapshot, present, notices))
+    snapshot = repair.without_devices(snapshot, present, notices)
+    return repair.with_gradients(with_handle_data(snapshot))
 
 
 def _is_own(snapshot: Snapshot, name: str) -> bool:
