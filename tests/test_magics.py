@@ -123,8 +123,10 @@ TEXTBOOK = [
     "import tensorflow.compat.v1 as tf\nresults = []",
     "x = tf.Variable(3, name='x'); f = x * x + 2",
     "sess = tf.Session(); sess.run(x.initializer); results.append(sess.run(f)); sess.close()",
-    "with tf.Session() as sess:\n  tf.global_variables_initializer().run()\n  results.append(f.eval())",
-    "tf.reset_default_graph(); tf.set_random_seed(42)\nx = tf.placeholder(tf.float32, [None, 2], 'x')",
+    "with tf.Session() as sess:\n  tf.global_variables_initializer().run()\n"
+    "  results.append(f.eval())",
+    "tf.reset_default_graph(); tf.set_random_seed(42)",
+    "x = tf.placeholder(tf.float32, [None, 2], 'x')",
     "w = tf.get_variable('w', [2, 1]); b = tf.Variable(tf.random_normal([1]), use_resource=False)",
     "loss = tf.reduce_mean(tf.square(x @ w + b)); tf.summary.scalar('loss', loss)",
     "step = tf.train.AdamOptimizer(0.1).minimize(loss); merged = tf.summary.merge_all()",
@@ -152,7 +154,7 @@ def test_auto_runs_a_textbook_notebook_as_plain_tensorflow_does(run, tmp_path):
     for _ in range(2):
         for number, source in enumerate(TEXTBOOK):
             run(source, f"id{number}")
-            if number == 6:
+            if number == 7:
                 assert "<img" in run.shown("text/html")
         assert set(run.names["results"][-1]) ^ set(want["results"][-1]) == set()
         assert run.names["results"][:-1] == want["results"][:-1]

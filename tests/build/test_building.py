@@ -210,6 +210,24 @@ def test_mistakes_get_short_messages(s, fetch, feeds, message):
     assert len(str(caught.value)) < 250
 
 
+def test_a_fetched_array_is_the_callers_own(s):
+    with s.cell():
+        v, old = tf.Variable([1.0]), v1.Variable([1.0], use_resource=False)
+        constant, step = tf.constant([1.0]), old.assign_add([1.0])
+    first = s.run([v, constant, old])
+    first[0][0] = first[1][0] = 9
+    s.run(step)
+    assert [*s.run([v, constant]), first[2]] == [[1], [1], [1]]
+
+
+def test_an_error_inside_a_function_names_the_call(s):
+    with s.cell("model"):
+        x = v1.placeholder(tf.float32)
+        y = tf.function(lambda t: tf.reshape(t, [7]))(x)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="PartitionedCall, cell 'model'"):
+        s.run(y, {x: [1]})
+
+
 def test_failed_flush_loses_nothing(s, monkeypatch):
     from tfnb._tf import capi
 

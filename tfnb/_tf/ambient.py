@@ -8,8 +8,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from keras.src.backend.common import global_state
 from keras.src.backend import name_scope
+from keras.src.backend.common import global_state
 from keras.src.random import seed_generator
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops, random_seed, stack

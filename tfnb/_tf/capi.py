@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.client import pywrap_tf_session as c_api
@@ -60,8 +61,14 @@ def make_callable(
     request = config_pb2.CallableOptions(feed=feeds, fetch=fetches, target=targets)
     if options is not None:
         request.run_options.CopyFrom(options)
-    made: Callable[..., list[Any]] = session._make_callable_from_options(request)
-    return made
+    made = session._make_callable_from_options(request)
+
+    def call(*arrays: Any, run_metadata: Any = None) -> list[Any]:
+        # Unlike `Session.run`, a callable hands out the very buffers of variables and constants.
+        results = made(*arrays, run_metadata=run_metadata)
+        return [value.copy() if type(value) is np.ndarray else value for value in results]
+
+    return call
 
 
 def make_checked_run(

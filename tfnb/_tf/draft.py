@@ -270,7 +270,9 @@ class DraftGraph(tf.Graph):
             for physical in [name for name in self._physical if name in self._unwrapped]:
                 self.op(physical)
 
-    def add_fragment(self, fragment: Any, names: list[str], outside: Iterable[tuple[str, int]]) -> None:
+    def add_fragment(
+        self, fragment: Any, names: list[str], outside: Iterable[tuple[str, int]]
+    ) -> None:
         """Import nodes that already have physical names. Wrappers are made on first use."""
         input_map = {(name, port): self._physical[name] for name, port in outside}
         operations = import_fragment(self, fragment, input_map)

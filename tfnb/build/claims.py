@@ -42,7 +42,14 @@ class Registry:
 class Claims:
     """What one run of a cell takes. Its n-th request gets what its n-th request got last time."""
 
-    def __init__(self, registry: Registry, cell: str | None, previous: Iterable[Claim]) -> None:
+    def __init__(
+        self,
+        registry: Registry,
+        cell: str | None,
+        previous: Iterable[Claim],
+        is_a_node: Callable[[str], bool],
+    ) -> None:
+        self._is_a_node = is_a_node  # a loaded node holds its name without a claim
         self.taken: list[Claim] = []
         self._registry = registry
         self._cell = cell
@@ -55,7 +62,9 @@ class Claims:
     def is_free(self, kind: str, value: Value) -> bool:
         slot = _slot(kind, value)
         holder = self._registry.holders.get(slot, self._cell)
-        return holder == self._cell and slot not in self._slots
+        if holder != self._cell or slot in self._slots:
+            return False
+        return not (isinstance(value, str) and self._is_a_node(value))
 
     def take(
         self, kind: str, requested: str, candidate: Callable[[int], Value], keep: bool = True

@@ -42,7 +42,7 @@ class Draft:
         self.shared_resources: dict[tuple[bytes, str], Record] = {}  # by container and name
         self.generated_seeds: dict[str | int, str] = {}  # ops and Keras seeds that no user chose
         self._thread = threading.local()
-        self._loose = Claims(ledger.registry, None, ())
+        self._loose = Claims(ledger.registry, None, (), self.is_in_use)
 
     @property
     def open_cell(self) -> "OpenCell | None":
@@ -59,6 +59,10 @@ class Draft:
         if cell := self.open_cell:
             return cell.claim_name(requested, keep)
         return str(self._loose.take("name", requested, numbered(requested), keep))
+
+    def is_in_use(self, name: str) -> bool:
+        cell = self.open_cell
+        return bool(cell and name in cell.ops) or self.named(name) is not None
 
     def name_imported(self, physical: str) -> str:
         return self.open_cell.name_imported(physical) if self.open_cell else physical
@@ -186,8 +190,20 @@ class Draft:
 
     def import_records(self, records: list[Record]) -> None:
         """As `materialize`, for records whose sources are among them or have ops."""
-        names = {record: self.graph.physical_name(record.name) for record in records}
-        fragment, outside = write_fragment(records, lambda r: r.physical or names.get(r) or r.name)
+        names = self.graph.names_for_import([record.name for record in records])
+        for record, physical in zip(records, names, strict=True):
+            record.physical = physical
+        try:
+            self._import(records, names)
+        except BaseException:
+            for record in records:
+                record.physical = None
+            raise
+        self.record_of.update(zip(names, records, strict=True))
+        self.imported.update(records)
+
+    def _import(self, records: list[Record], names: list[str]) -> None:
+        fragment, outside = write_fragment(records, lambda record: record.physical or record.name)
         functions = self.library.used_by(record.proto for record in records)
         # A suffix that tf.function never generates, so that no later function is taken for one.
         renamed = {name: f"{name}_000" for name in functions}
@@ -201,12 +217,8 @@ class Draft:
                 fragment.library.function.append(definition)
         for node in fragment.node if renamed else ():
             rename_calls(node, rename)
-        self.graph.add_fragment(fragment, outside)
+        self.graph.add_fragment(fragment, names, outside)
         self.function_names.update({draft_name: name for name, draft_name in renamed.items()})
-        for record, physical in names.items():
-            record.physical = physical
-            self.record_of[physical] = record
-        self.imported.update(records)
 
     def connect_inputs(self, record: Record) -> None:
         """Make the op's inputs those of its record."""

@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb.build import resources
+from tfnb.build.claims import Claim
 from tfnb.build.open_cell import OpenCell
-from tfnb.build.publishing import name_claims
 from tfnb.errors import GraphError
 from tfnb.graph.fingerprint import digest
 from tfnb.graph.kinds import calls_functions
+from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.graph.table import listing
@@ -40,16 +41,18 @@ def add_snapshot(
         if handle.resource and handle.name in values:
             handle.resource.fingerprint = _value_print(values[handle.name])
     pairs = cell.admit(new, resources.find_initializers(new, guess=True), {})
-    kept = {name: pairs.get(record, record) for name, record in records.items()}
+    kept = records | {new.name: old for new, old in pairs.items()}
     try:
         draft.materialize(record for record, _ in outside.values())
         draft.import_records([record for record in kept.values() if record.physical is None])
     except (tf.errors.OpError, ValueError) as error:
         reason = getattr(error, "message", error)
         raise GraphError(f"TensorFlow refuses the graph: {reason}") from None
-    for claim in name_claims(new):
-        if cell.claims.is_free(claim.kind, claim.value):
-            cell.claims.keep(claim)
+    # So that a later name_scope does not build inside the model's.
+    scopes = {name.rpartition("/")[0] for name in records}
+    for scope in postorder(sorted(scopes), lambda scope: [scope.rpartition("/")[0]]):
+        if scope and cell.claims.is_free("name", scope):
+            cell.claims.keep(Claim("name", "", scope))
     return kept
 
 

@@ -12,7 +12,7 @@ from tfnb._tf import ambient
 from tfnb._tf import draft as private
 from tfnb.build import resources
 from tfnb.build.cell import Cell
-from tfnb.build.claims import Claim, Claims, numbered
+from tfnb.build.claims import Claims, numbered
 from tfnb.build.draft import Draft
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match, same_variable
@@ -41,7 +41,10 @@ class OpenCell:
         self.replaces = previous.name if previous else name
         self.surroundings = Surroundings(draft, self.replaces, hidden)
         self.claims = Claims(
-            draft.ledger.registry, self.replaces, previous.claims if previous else ()
+            draft.ledger.registry,
+            self.replaces,
+            previous.claims if previous else (),
+            draft.is_in_use,
         )
         self.keras_seeds: list[tuple[str, int]] = []
         self.ops: dict[str, Any] = {}  # by logical name
@@ -91,12 +94,9 @@ class OpenCell:
     def name_imported(self, physical: str) -> str:
         # The importer has told the name apart from retired ones too, which the user cannot see.
         stem = re.sub(r"_\d+$", "", physical)
-        retired = stem not in self.ops and self.draft.named(stem) is None
+        retired = not self.draft.is_in_use(stem)
         name = stem if retired and self.draft.graph.has_physical(stem) else physical
-        if name in self.ops or self.draft.named(name):
-            return self.claim_name(name)
-        self.claims.keep(Claim("name", "", name))
-        return name
+        return self.claim_name(name) if self.draft.is_in_use(name) else name
 
     def created(self, op: Any, physical: str) -> None:
         self.ops[op.name] = op
@@ -159,10 +159,9 @@ class OpenCell:
             record.line = self._unsettled.get(physical)
             if physical not in self._unsettled:
                 self.inherited.append(record)
-                if record.name in self.ops or self.draft.named(record.name):
+                if self.draft.is_in_use(record.name):
                     record.name = self.claim_name(record.name)
                     private.rename(self.draft.op(record), record.name)
-                self.claims.keep(Claim("name", "", record.name))
         self._colocate(reading)
         return new
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from tfnb._tf import draft as private
 from tfnb.build.cell import Cell, Residue
-from tfnb.build.claims import Claim
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell
 from tfnb.graph.order import postorder
@@ -31,11 +30,14 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
     draft, ledger, previous = open_cell.draft, open_cell.draft.ledger, open_cell.previous
     residue = open_cell.surroundings.residue()
     guests = _guests(open_cell)
-    adopted = _adopted(open_cell)
+    used = used_by(open_cell.lines)
+    adopted = _adopted(open_cell, used)
     lines = {record: record.line for record in adopted} | open_cell.lines
-    given_away = {record.name for records in guests.values() for record in records}
-    lines = {record: line for record, line in lines.items() if record.name not in given_away}
-    claims = [claim for claim in open_cell.claims.taken if claim.value not in given_away]
+    for guest in (guest for records in guests.values() for guest in records):
+        lines.pop(guest, None)
+    if adopted or guests:
+        used = used_by(lines)
+    claims = list(open_cell.claims.taken)
     keras_seeds = tuple(open_cell.keras_seeds)
     initializers = dict(open_cell.initializers)
     for record in adopted:
@@ -43,10 +45,7 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
             initializers[record.resource] = record.resource.initializer
     if adopted and previous:
         # What a layer's first call drew and named is needed again after a restart.
-        free = open_cell.claims.is_free
-        claims += (
-            c for c in previous.claims if c.requested or c.kind != "name" if free(c.kind, c.value)
-        )
+        claims += (c for c in previous.claims if open_cell.claims.is_free(c.kind, c.value))
         keras_seeds += previous.keras_seeds[len(keras_seeds) :]
     ops = (private.physical_of(op) for op in open_cell.differentiated if op.graph is draft.graph)
     differentiates = frozenset(filter(None, map(draft.record_of.get, ops)))
@@ -54,11 +53,11 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
         name=open_cell.name,
         lines=lines,
         source=source,
-        uses=frozenset(used_by(lines, differentiates)),
+        uses=frozenset(used | differentiates.difference(lines)),
         differentiates=differentiates,
         gradient_calls=tuple(open_cell.gradients.calls),
         initializers=initializers,
-        claims=(*claims, *(Claim("name", "", record.name) for record in adopted)),
+        claims=tuple(claims),
         keras_seeds=keras_seeds,
         residue=_with_variables(open_cell, residue, [*adopted, *open_cell.inherited]),
     )
@@ -80,18 +79,9 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
 
 def used_by(records: Mapping[Record, Any], also: Iterable[Record] = ()) -> set[Record]:
     """The outside records that these are built on."""
-    used = set(also)
-    for record in records:
-        used.update(record.sources())
-    return used.difference(records)
-
-
-def name_claims(records: Iterable[Record]) -> list[Claim]:
-    """Holds on the names, and scopes, of records that no code has asked a name for."""
-    names = {record.name for record in records}
-    scopes = {name.rpartition("/")[0] for name in names}
-    names.update(postorder(scopes, lambda scope: [scope.rpartition("/")[0]]))
-    return [Claim("name", "", name) for name in sorted(names) if name]
+    used = {source for record in records for source, _ in record.inputs if source not in records}
+    used.update(source for record in records for source in record.controls if source not in records)
+    return used.union(record for record in also if record not in records)
 
 
 def _guests(open_cell: OpenCell) -> dict[str, list[Record]]:
@@ -108,11 +98,10 @@ def _guests(open_cell: OpenCell) -> dict[str, list[Record]]:
 
 def _hosting(cell: Cell, guests: list[Record]) -> Cell:
     lines = {**cell.lines, **dict.fromkeys(guests)}
-    claims = (*cell.claims, *(Claim("name", "", guest.name) for guest in guests))
-    return replace(cell, lines=lines, claims=claims, uses=cell.uses | used_by(lines))
+    return replace(cell, lines=lines, uses=cell.uses | used_by(lines))
 
 
-def _adopted(open_cell: OpenCell) -> list[Record]:
+def _adopted(open_cell: OpenCell, used: set[Record]) -> list[Record]:
     """Records of an earlier version that this one uses without building them.
 
     A Keras layer or an optimizer from another cell makes its variables on the first call only.
@@ -132,7 +121,7 @@ def _adopted(open_cell: OpenCell) -> list[Record]:
         parts = open_cell.parts_of(record) if record.resource else ()
         return adoptable([*record.sources(), *parts])
 
-    roots = adoptable(source for record in open_cell.lines for source in record.sources())
+    roots = adoptable(sorted(used, key=lambda record: record.key))
     roots += adoptable(open_cell.gradients.reused)
     found = {record.name: record for record in postorder(roots, companions)}
     return list(found.values())

@@ -21,6 +21,7 @@ def write_fragment(
     names = [name_of(record) for record in records]
     inside = set(names)
     outside: dict[tuple[str, int], Record] = {}
+    add_node = fragment.node.add
     for record, name in zip(records, names, strict=True):
         inputs = []
         for source, port in record.inputs:
@@ -33,10 +34,11 @@ def write_fragment(
             inputs.append("^" + source_name)
             if source_name not in inside:
                 outside[source_name, CONTROL] = source
-        node = fragment.node.add()
+        node = add_node()
         node.CopyFrom(record.proto)
         node.name = name
-        node.input[:] = inputs
+        if node.input != inputs:
+            node.input[:] = inputs
         if record.colocated or "_class" in node.attr:
             set_colocation(node, map(name_of, record.colocated))
     return fragment, outside

@@ -1,6 +1,7 @@
 """One version of one node in a session. An edit makes a new record and retires the old one."""
 
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from tfnb.graph.order import postorder
 from tfnb.graph.snapshot import Output, describe
 
 Port = tuple["Record", int]
+_record_of = operator.itemgetter(0)
 new_key = itertools.count(1).__next__
 
 
@@ -76,10 +78,12 @@ class Record:
         self.link()
 
     def sources(self) -> list["Record"]:
-        return [source for source, _ in self.inputs] + list(self.controls)
+        return [*map(_record_of, self.inputs), *self.controls]
 
     def link(self) -> None:
-        for source in self.sources():
+        for source, _ in self.inputs:
+            source.consumers.append(self)
+        for source in self.controls:
             source.consumers.append(self)
 
     def unlink(self) -> None:

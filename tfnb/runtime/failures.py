@@ -20,13 +20,21 @@ _NOISE = re.compile(
 
 
 def retold(
-    error: tf.errors.OpError, live: LiveGraph, fetches: Sequence[Port] = ()
+    error: tf.errors.OpError,
+    live: LiveGraph,
+    fetches: Sequence[Port] = (),
+    cone: Sequence[Record] = (),
 ) -> tf.errors.OpError:
     """The same class of error, since training loops catch `OutOfRangeError`."""
     if (dead := _DEAD.match(error.message)) and int(dead[1]) < len(fetches):
         why = "has no value in this run: it is in a branch that was not taken, or inside a loop."
         return _brief(type(error)(None, None, f"{fetches[int(dead[1])][0].describe()} {why}"))
-    return retold_by(error, live.record_named)
+
+    def find(name: str) -> Record | None:
+        # Grappler wraps names in its own, and reports an inlined node by its name in the function.
+        return live.record_mentioned(name) or live.caller_of(name, cone)
+
+    return retold_by(error, find)
 
 
 def retold_by(error: tf.errors.OpError, find: Callable[[str], Any]) -> tf.errors.OpError:

@@ -29,6 +29,11 @@ from tfnb.workflows.lines import innermost_user_line
 from tfnb.workflows.requests import locate, locate_tensor, value_of_variable
 from tfnb.workflows.running import Runner
 
+_EAGER_ADVICE = (
+    "A tensor, variable or built layer from a plain cell is eager, and cannot join the graph. "
+    "Make it in a graph cell, pass its .numpy(), or bring a model in with s.load(model)."
+)
+
 
 class Core:
     """`lock` guards every structure and is never held during an ordinary run. `_building` admits
@@ -116,7 +121,9 @@ class Core:
                     yield cell
                 with self.lock:
                     outcomes.append(publish(cell, source))
-            except BaseException:
+            except BaseException as error:
+                if isinstance(error, RuntimeError) and "capture an EagerTensor" in str(error):
+                    error.add_note(_EAGER_ADVICE)
                 with self.lock:
                     cell.abandon()
                 raise
