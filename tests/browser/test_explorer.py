@@ -44,6 +44,9 @@ class Explorer:
         self.root.get_by_label("Search").fill(text)
         self.page.keyboard.press("Enter")
 
+    def settle(self):
+        expect(self.root).to_have_attribute("aria-busy", "false")
+
     def transform(self):
         style = self.root.locator(".tx-sheet").get_attribute("style")
         return [float(number) for number in re.findall(r"-?[\d.]+", style)]
@@ -118,8 +121,16 @@ def test_slicing_tables_heat_maps_and_images(notebook):
 def test_it_follows_cells_and_keeps_zoom_and_open_scopes(notebook):
     notebook.execute(DEEP)
     explorer = Explorer(notebook)
+    corner = explorer.box("s:encoder").locator(".tfnb-shape").bounding_box()
+    notebook.page.mouse.click(corner["x"] + corner["width"] - 9, corner["y"] + 11)  # its +
+    title = explorer.frame("s:encoder").locator(".tfnb-header text").first
+    explorer.settle()
+    title.hover()  # waits for the camera to come to rest
+    notebook.page.mouse.click(title.bounding_box()["x"] - 8, title.bounding_box()["y"] + 7)  # its −
+    expect(explorer.box("s:encoder")).to_have_count(1)
     explorer.box("s:middle").dblclick()
     expect(explorer.frame("s:middle")).to_have_count(1)
+    explorer.settle()
     x, y, scale = explorer.transform()
     explorer.button("Zoom in").click()
     explorer.button("Zoom in").click()
@@ -131,6 +142,10 @@ def test_it_follows_cells_and_keeps_zoom_and_open_scopes(notebook):
     notebook.page.mouse.move(stage["x"] + 50, stage["y"] + 160, steps=3)
     notebook.page.mouse.up()
     assert explorer.transform() == [x + 30, y - 40, scale]
+    notebook.page.mouse.wheel(0, 25)
+    expect(explorer.root.locator(".tx-sheet")).to_have_attribute(
+        "style", re.compile(f" {y - 65:.0f}px")
+    )
     explorer.root.locator(".tx-minimap").click(position={"x": 20, "y": 2})
     assert explorer.transform()[1] > y
     notebook.execute("%%graph more\ntf.negative(out, name='later');")
@@ -280,6 +295,7 @@ def test_the_adam_scope_reads_as_one_update_in_both_themes(notebook, shared):
     explorer.find("adam/")
     count = explorer.root.locator(".tx-sheet text", has_text="×214").first
     expect(count).to_be_in_viewport()
+    explorer.settle()
     assert explorer.transform()[2] >= 0.85
     brightness = "e => +getComputedStyle(e).fill.match(/\\d+/)[0]"
     assert count.evaluate(brightness) < 128

@@ -51,6 +51,14 @@ def test_it_follows_the_session_and_keeps_what_is_open(s, layers, page):
     assert page["graph"]["empty"]
 
 
+def test_a_fetch_flushes_nodes_but_moves_no_box(s, layers, page):
+    page.click(layers.name)
+    before = page["drawing"]
+    assert page.fetch(x={"source": "zeros"})["value"]
+    assert page["drawing"]["svg"] != before["svg"]
+    assert page["drawing"]["places"] == before["places"]
+
+
 def test_an_explorer_that_left_the_page_does_no_work(s, layers, page):
     page.tell("vanish")
     drawn = page["drawing"]

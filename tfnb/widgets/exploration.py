@@ -1,5 +1,6 @@
 """What the panels of one explorer share: the graph on show, what is open and what is selected."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from tfnb.errors import NotFoundError
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.view.fold import Folding, fold
+from tfnb.view.folding import revealing_few
 from tfnb.view.model import View
 from tfnb.view.outline import Outline
 from tfnb.view.overlay import Overlay
@@ -95,11 +97,21 @@ class Exploration:
         if self.findings and self.findings.focus in self.findings.snapshot.nodes:
             del self.scenes[1:]
             self.select(str(self.findings.focus), reveal=True)
+        elif self.findings:
+            root, marks = self.scenes[0], _categories(self.findings)
+            tally = Counter(marks.values())
+            rare = (
+                n for n, m in marks.items() if tally[m] <= 40 and n in root.outline.snapshot.nodes
+            )
+            root.folding = root.folding.opening(*revealing_few(root.outline, rare).opened)
 
     def _rebuild(self) -> None:
         snapshot = self.findings.snapshot if self.findings else self.latest
-        marks = self.findings.marks if self.findings else {}
-        labels = {name: mark for name, mark in marks.items() if isinstance(mark, str)} or None
+        # Steps over one graph share its folding, so that the picture holds still.
+        marked = (
+            self.overlay if self.overlay and self.overlay.snapshot is snapshot else self.findings
+        )
+        labels = (marked and _categories(marked)) or None
         if self._outlined == (snapshot, self.replayed, labels):
             return
         self._outlined = (snapshot, self.replayed, labels)
@@ -208,6 +220,10 @@ class Exploration:
         inside[wiring.source[carried]] = False
         pairs += [(i, 0) for i in np.flatnonzero(inside)[::-1] if wiring.nodes[i].outputs]
         return list(dict.fromkeys(Ref(wiring.names[i], int(port)) for i, port in pairs))
+
+
+def _categories(overlay: Overlay) -> dict[str, str]:
+    return {name: mark for name, mark in overlay.marks.items() if isinstance(mark, str)}
 
 
 def _find(snapshot: Snapshot, name: str) -> Selection | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import traitlets
 
+from tfnb.graph.collector import paused_collector
 from tfnb.session import Session, current
 from tfnb.view.overlay import Overlay
 from tfnb.view.values import Value
@@ -22,7 +23,8 @@ def explore(source: Any = None) -> "Explorer":
     or ``optimize`` opens with its findings drawn on its graph.
     """
     source = current() if source is None else source
-    return Explorer(LiveSubject(source) if isinstance(source, Session) else Subject(source))
+    with paused_collector():
+        return Explorer(LiveSubject(source) if isinstance(source, Session) else Subject(source))
 
 
 def _panel(name: str, doc: str) -> Any:
@@ -93,6 +95,8 @@ class Explorer(PanelWidget):
     def overlay(self, result: Any) -> None:
         with self._hub.changing() as shared:
             shared.show_overlay(None if result is None else overlay_of(result))
+            if result is not None:
+                self._tab = "inspector"  # where the findings are
 
     def pin(self, tensor: Any) -> None:
         """Fetch a tensor or variable after each cell, and plot its history."""

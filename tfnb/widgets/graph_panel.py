@@ -52,13 +52,15 @@ class GraphPanel(Panel):
         if shared.highlight and (names := shared.selected_nodes()):
             lit = sorted(view.boxes_of(_HIGHLIGHTS[shared.highlight](shared.outline, names)))
         colours = [name for name in _COLOURS if live or name not in ("cell", "state")]
+        if marked := bool(shared.styling().get("marks")):
+            colours = ["overlay"]
         empty = "Run a %%graph cell, and its nodes appear here." if live else "No nodes."
         return {
             "drawing": self.drawing()["serial"],
             "title": shared.subject.title,
             "summary": " · ".join([count(size, "node"), *shared.subject.remarks()]),
             "empty": "" if view.boxes else empty,
-            "colour": shared.colour,
+            "colour": colours[0] if marked else shared.colour,
             "colours": [[name, name] for name in colours],
             "trail": [scene.label for scene in shared.scenes],
             "box": box,

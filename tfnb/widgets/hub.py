@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfnb.errors import Error
+from tfnb.graph.collector import paused_collector
 from tfnb.widgets.buffer_panel import BufferPanel
 from tfnb.widgets.devices_panel import DevicesPanel
 from tfnb.widgets.exploration import Exploration
@@ -49,7 +50,7 @@ class Hub:
     @contextmanager
     def changing(self) -> Iterator[Exploration]:
         """Use the exploration; afterwards every widget shows what became of it."""
-        with self._lock:
+        with self._lock, paused_collector():  # a full collection takes longer than a redraw
             self._depth += 1
             try:
                 self.exploration.follow()

@@ -1,9 +1,9 @@
 // Pan and zoom over a drawing, and the minimap. A place is [x, y, width, height] in the drawing.
 
 const MARGIN = 8;
-const CONTROLS = 44; // the height of the bars that float over the top of the stage
+const CONTROLS = 44; // the height of the trail, which floats over the top of the stage
 const LEGIBLE = 0.85;
-const MINIMAP = { width: 120, height: 130 };
+const MINIMAP = { width: 104, height: 112 };
 
 export function makeCamera(stage, sheet, minimap) {
   let [x, y, scale] = [0, 0, 1];
@@ -72,12 +72,12 @@ export function makeCamera(stage, sheet, minimap) {
     };
     const [sx, sy, w, tall] = [x + left * scale, y + top * scale, width * scale, height * scale];
     const dx = shift(sx, w, MARGIN, room()[0], stage.clientWidth / 2 - sx - w / 2);
-    const dy = shift(sy, tall, MARGIN, room()[1], CONTROLS - sy);
+    const dy = shift(sy, tall, headroom(), room()[1], headroom() + MARGIN - sy);
     // No blank space is brought in for the sake of centring, and a drawing that fits is all shown.
     const snug = (at, size, low, high) =>
       size > high - low ? Math.min(Math.max(at, high - size), low) : (low + high - size) / 2;
     const toX = dx ? snug(x + dx, drawing.width * scale, 0, stage.clientWidth) : x;
-    const toY = dy ? snug(y + dy, drawing.height * scale, CONTROLS, stage.clientHeight) : y;
+    const toY = dy ? snug(y + dy, drawing.height * scale, headroom(), stage.clientHeight) : y;
     if (dx || dy) pan(toX - x, toY - y, true);
   }
 
@@ -92,7 +92,7 @@ export function makeCamera(stage, sheet, minimap) {
     };
     const fresh = next.scene !== drawing.scene || !kept.length;
     drawing = next;
-    if (fresh || (untouched && (!anchor || fitting() >= LEGIBLE))) return home();
+    if (fresh || (untouched && (!anchor || Math.max(scale, fitting()) > LEGIBLE))) return home();
     const id = kept.includes(anchor) ? anchor : kept.sort((a, b) => distance(a) - distance(b))[0];
     const [old, now] = [before[id], next.places[id]];
     pan((old[0] + old[2] / 2 - now[0] - now[2] / 2) * scale, (old[1] - now[1]) * scale);

@@ -17,7 +17,7 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
   element.append(viewport, legend, stepper);
 
   const camera = makeCamera(stage, sheet, minimap);
-  const { focusSearch } = makeToolbar(toolbar, kernel, { stage, extras });
+  const { focusSearch } = makeToolbar(toolbar, kernel, { stage, extras, act });
   let drawing = { places: {}, legend: { entries: [] } };
   let state = { trail: [], actions: [] };
   let anchor = null;
@@ -34,14 +34,15 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
     kernel.ask("graph.enter", { box });
   }
 
-  /** Whether a click is on the + in a closed box's corner, or the − in an open one's. */
+  /** Whether a click is on the + in a closed box's corner, or the − before an open one's title. */
   function onSign({ target, clientX, clientY }) {
-    const header = target.closest(".tfnb-header");
-    const box = header ?? target.closest(".tfnb-box[data-openable]");
-    if (!box) return false;
-    const { left, right, top } = (header ?? box.querySelector(".tfnb-shape")).getBoundingClientRect();
+    const title = target.closest(".tfnb-header")?.querySelector("text");
+    const shape = target.closest(".tfnb-box[data-openable]")?.querySelector(".tfnb-shape");
+    if (!title && !shape) return false;
+    const { left, right, top } = (title ?? shape).getBoundingClientRect();
     const reach = (20 * sheet.getBoundingClientRect().width) / drawing.width;
-    return clientY - top < reach && (header ? clientX - left : right - clientX) < reach;
+    const inset = (title ? left : right) - clientX;
+    return clientY - top < reach && inset >= 0 && inset < reach;
   }
 
   let signClicked = false;
@@ -124,13 +125,6 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
     }
   }
 
-  const actionButton = (one) =>
-    h(
-      "button.chip",
-      { title: one.help, "aria-pressed": one.on && "true", onclick: () => act(one) },
-      one.label,
-    );
-
   function drawControls() {
     const { title, entries } = drawing.legend;
     const crumb = (label, depth) =>
@@ -138,19 +132,14 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
     patch(
       controls,
       h(
-        ".over",
-        {},
-        state.trail.length > 1 &&
-          h("nav.float.trail", {}, state.trail.map((label, i) => [i > 0 && "›", crumb(label, i)])),
-        state.actions.length > 0 && h(".float.actions", {}, state.actions.map(actionButton)),
-      ),
-      h(
         ".float.zoom",
         {},
         iconButton("plus", "Zoom in", keys["+"]),
         iconButton("minus", "Zoom out", keys["-"]),
         iconButton("fit", "Fit", camera.fit),
       ),
+      state.trail.length > 1 &&
+        h("nav.float.trail", {}, state.trail.map((label, i) => [i > 0 && "›", crumb(label, i)])),
       state.empty && hint(state.empty),
     );
     const entry = ([label, colour]) => h("span", {}, h("span.swatch", { style: `background:${colour}` }), label);

@@ -24,7 +24,7 @@ export function inspectorPanel(element, kernel) {
       element,
       h("header", {}, h(".subject.whole", {}, name.split(/(?<=\/)/).map((part) => [part, h("wbr")])), h(".muted", {}, kind && h("b.type", {}, kind), summary)),
       state.facts.length > 0 && facts(state.facts),
-      state.notes.length > 0 && section("Findings", facts(state.notes)),
+      state.notes.length > 0 && section("Findings", h(".findings", {}, facts(state.notes))),
       ports("Inputs", state.inputs),
       ports("Outputs", state.outputs),
       state.calls.length > 0 &&

@@ -8,7 +8,10 @@ const DIVERGING = [[33, 102, 172], [146, 197, 222], [247, 247, 247], [244, 165, 
 const NAN_COLOUR = [255, 0, 255];
 const INFINITY_COLOUR = [0, 0, 0];
 
-export const shortNumber = (number) => String(Number(number.toPrecision(4)));
+function shortNumber(number) {
+  const [rounded, size] = [Number(number.toPrecision(4)), Math.abs(number)];
+  return size && (size < 1e-4 || size >= 1e6) ? rounded.toExponential() : String(rounded);
+}
 
 /** Zero is white where both signs occur. */
 function colourScale(numbers) {

@@ -1,4 +1,4 @@
-// The bar over the graph: search, colour, saving and the list of keys.
+// The bar over the graph: search, what can be done with the selection, colour, saving and the list of keys.
 
 import { choice, facts, h, icon, iconButton, nameText, patch } from "./dom.js";
 import { bytesOf } from "./kernel.js";
@@ -15,8 +15,8 @@ const SHORTCUTS = [
   ["Escape", "clear the selection"],
 ];
 
-export function makeToolbar(element, kernel, { stage, extras }) {
-  let state = { colours: [] };
+export function makeToolbar(element, kernel, { stage, extras, act }) {
+  let state = { colours: [], actions: [] };
   let found = null; // {hits, total}
   let active = 0;
   let menu = null;
@@ -85,6 +85,9 @@ export function makeToolbar(element, kernel, { stage, extras }) {
       h("span.muted", {}, op),
     );
 
+  const actionButton = (one) =>
+    h("button.chip", { title: one.help, "aria-pressed": one.on && "true", onclick: () => act(one) }, one.label);
+
   function draw() {
     const setColour = (colour) => kernel.ask("graph.colour", { colour });
     const formats = Object.entries(FORMATS);
@@ -105,6 +108,7 @@ export function makeToolbar(element, kernel, { stage, extras }) {
         found && popup("left", found.hits.map(hitRow), h(".muted.total", {}, found.summary)),
       ),
       h(".title.grow", { title: state.title }, h("b", {}, state.title), h("span.muted", {}, state.summary)),
+      h(".actions", {}, state.actions.map(actionButton)),
       h("label.muted", {}, "Colour", choice("Colour", state.colours, state.colour, setColour)),
       iconButton("collapse", "Close all scopes", () => kernel.ask("graph.close_all")),
       iconButton("save", "Save", () => toggle("save")),
