@@ -49,8 +49,8 @@ class Cluster:
         while not wait([outcome], _PAUSE_SECONDS).done:
             if time.monotonic() > deadline:
                 raise ClusterError(
-                    f"{self._settings.target} took no new nodes for {_EXTEND_SECONDS} s: an earlier "
-                    "run is still under way. Run again when it ends, or call s.reconnect()."
+                    f"{self._settings.target} took no new nodes for {_EXTEND_SECONDS} s: an "
+                    "earlier run is still under way. Run again when it ends, or call s.reconnect()."
                 )
             health = in_background(self.check)
             wait([outcome, health], return_when="FIRST_COMPLETED")
