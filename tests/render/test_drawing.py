@@ -76,6 +76,22 @@ def test_a_long_chain_breaks_into_columns():
     check_layout(view)
 
 
+def test_only_the_back_edge_of_a_v1_loop_goes_up():
+    loop = sketch(
+        ("limit", "Placeholder"),
+        ("start", "Placeholder"),
+        ("merge", "Merge", "start", "next"),
+        ("less", "Less", "merge", "limit"),
+        ("switch", "Switch", "merge", "less"),
+        ("body", "Square", "switch:1"),
+        ("next", "NextIteration", "body"),
+    )
+    view = fold(Outline(loop), Folding())
+    boxes = lay_out(view, 900, 640).boxes
+    upward = [(e.source, e.target) for e in view.edges if boxes[e.source].y > boxes[e.target].y]
+    assert upward == [("n:next", "n:merge")]
+
+
 def awkward_drawing():
     scoped = [f"{name}/{name}" for name in AWKWARD]
     nodes = [
