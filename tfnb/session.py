@@ -213,7 +213,7 @@ class Session:
         which start again from their initializers.
         """
         with self._core.lock:
-            self._core.runtime.reconnect()
+            self._core.runtime.store.reconnect()
 
     def reset(self) -> None:
         """Start again with an empty graph. Variables and the history go: this cannot be undone."""

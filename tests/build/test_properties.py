@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 import tfnb
 from tests.cells import Cells, namespace
-from tfnb.runtime import aside, runtime
+from tfnb.runtime import aside, store
 
 SEEDED = {
     "derandomize": True,
@@ -70,7 +70,7 @@ def shortcuts(on):
     """Force small runs apart and compaction always on, or always off."""
     with (
         mock.patch.object(aside, "LARGE_GRAPH_NODES", 0 if on else 10**9),
-        mock.patch.object(runtime, "_GARBAGE_BYTES", 1 if on else 10**12),
+        mock.patch.object(store, "_GARBAGE_BYTES", 1 if on else 10**12),
     ):
         yield
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfnb._tf import draft as private
+from tfnb._tf import ops as private
 from tfnb._tf.ambient import FlowContexts
+from tfnb._tf.draft import DraftGraph
 from tfnb.build.claims import Claims, numbered
 from tfnb.build.ledger import Ledger
 from tfnb.errors import NotFoundError
@@ -28,7 +29,7 @@ _MOST_NAMES_COMPARED = 2000
 
 class Draft:
     def __init__(self, ledger: Ledger, lock: threading.RLock) -> None:
-        self.graph = private.DraftGraph(self)
+        self.graph = DraftGraph(self)
         self.ledger = ledger
         self.library = Library()
         self.lock = lock

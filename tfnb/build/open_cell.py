@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from tfnb._tf import ambient
-from tfnb._tf import draft as private
+from tfnb._tf import ops as private
 from tfnb.build import resources
 from tfnb.build.cell import Cell
 from tfnb.build.claims import Claims, numbered

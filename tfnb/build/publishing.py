@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfnb._tf import draft as private
+from tfnb._tf import ops as private
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tfnb._tf import draft as private
+from tfnb._tf import ops as private
 from tfnb.build.draft import Draft, read_outputs
 from tfnb.errors import GraphError
 from tfnb.graph.fingerprint import content

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf import ambient
-from tfnb._tf import draft as private
+from tfnb._tf import ops as private
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.draft import Draft
 from tfnb.graph.order import postorder

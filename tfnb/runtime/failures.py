@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.draft import unversioned
+from tfnb._tf.ops import unversioned
 from tfnb.errors import FeedError
 from tfnb.graph.record import Port, Record
 from tfnb.graph.table import listing
@@ -32,7 +32,9 @@ def retold(
 
     def find(name: str) -> Record | None:
         # Grappler wraps names in its own, and reports an inlined node by its name in the function.
-        return live.record_mentioned(name) or live.caller_of(name, cone)
+        record = live.record_mentioned(name) or live.caller_of(name, cone)
+        is_helper = record and record.cell is None and record.inputs
+        return record.inputs[0][0] if record and is_helper else record
 
     return retold_by(error, find)
 
@@ -70,4 +72,5 @@ def unfed(placeholders: Iterable[Record], needer: str = "This run") -> FeedError
         record.describe() + (f" of type {record.outputs[0]}" if record.outputs else "")
         for record in placeholders
     ]
-    return FeedError(f"{needer} needs a feed for {listing(described)}. Add it to feed_dict.")
+    remedy = "Give a value in feed_dict, or after %fetch as name=value."
+    return FeedError(f"{needer} needs a feed for {listing(described)}. {remedy}")

@@ -1,6 +1,5 @@
-"""Flushes and runs, and the state that outlives any one live graph."""
+"""Flushes and runs."""
 
-import contextlib
 import threading
 import time
 import warnings
@@ -11,23 +10,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.errors import ClusterError, GraphError, Notice
+from tfnb.errors import Notice
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Record, Resource, needed
-from tfnb.graph.table import listing
-from tfnb.runtime import aside, failures, state
+from tfnb.runtime import aside, failures
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
 from tfnb.runtime.initializers import Initializers, unfed_placeholders
 from tfnb.runtime.live import LiveGraph
+from tfnb.runtime.store import Store
 from tfnb.runtime.watchdog import Watch
 
 _FLUSHES_KEPT = 50
-_RESCUE_TIMEOUT_MS = 60_000
-_GARBAGE_BYTES = 16 * 2**20
-_BYTES_PER_NODE = 2000  # about what TensorFlow spends on a node in its several copies of the graph
-_PATIENCE = 16  # times as much garbage is borne before a compaction may lose any state
 _SECONDS_TO_PREPARE_A_NODE = 2.5e-6
 
 
@@ -54,21 +49,23 @@ class Runtime:
         name_of: Callable[[Record], str],
     ) -> None:
         self.settings = settings
-        self.live = LiveGraph(settings, library)
         self.sent: set[int] = set()
         self.flushes: deque[Flush] = deque(maxlen=_FLUSHES_KEPT)
         self.initializers = Initializers(self._run_initializers)
-        self.saved: dict[Resource, Any] = {}  # state to put into the live graph before it is used
-        self.helpers: dict[Any, Record] = {}
-        self._library = library
+        self.store = Store(settings, library, self.initializers, self.send)
         self._lock = lock
         self._name_of = name_of
         self._aside = aside.Aside(settings, library)
-        self._used: set[Resource] = set()  # those that may have state in the live graph
-        self._streams: set[Record] = set()  # seeded random ops that have run there
-        self._garbage = 0
         self._running: list[None] = []
         self._timeout: float | None = None  # of the run that is being prepared
+
+    @property
+    def live(self) -> LiveGraph:
+        return self.store.live
+
+    def _compact_if_due(self) -> None:
+        if not self._running:
+            self.store.compact_if_due()
 
     def send(self, records: Iterable[Record]) -> Flush:
         """Import the records, and what they need, into the live graph."""
@@ -82,7 +79,7 @@ class Runtime:
         return flush
 
     def flush(self, records: Iterable[Record]) -> Flush:
-        self.compact_if_due()
+        self._compact_if_due()
         flush = self.send(records)
         self.initializers.problems.clear()
         flush.initialized = [resource.handle.name for resource in self.give_values()]
@@ -125,7 +122,7 @@ class Runtime:
         cone = needed(fetches, targets, feeds)
         if missing := unfed_placeholders(cone):
             raise failures.unfed(missing)
-        self.compact_if_due()
+        self._compact_if_due()
         self.send([*(record for record, _ in (*fetches, *feeds)), *targets])
         pending = [
             r.resource for r in cone if r.resource and self.initializers.is_pending(r.resource)
@@ -141,6 +138,7 @@ class Runtime:
         prepared = self._prepare_apart(*request) if apart and options is None else None
         prepared = prepared or self._prepare_live(*request, options)
         prepared.assigns = list(assigns)
+        self.store.note_streams(cone)
         return prepared
 
     def _options(self, timeout: float | None = None, given: Any = None) -> Any:
@@ -165,17 +163,15 @@ class Runtime:
         may_be_dead = bool(fetches) and not ops.isdisjoint(("Switch", "RefSwitch"))
         try:
             if any("Iterator" in op or kinds.calls_functions(op) for op in ops):
-                self._restore_all()  # they can reach state through handles that they hold
-            self._restore(resources)
-            if self.settings.target:  # a cluster takes no new nodes while a run is blocked
-                rehearsal = state.Rehearsal(self.live, None, self.helpers)
-                state.read_all(rehearsal, self._used.union(resources))
+                self.store.restore_all()  # they can reach state through handles that they hold
+            self.store.restore(resources)
+            if self.settings.target:
+                self.store.rehearse_rescue(resources)
             options = self._options(timeout, options)
             call = self.live.callable(feeds, fetches, targets, options, may_be_dead=may_be_dead)
         except tf.errors.OpError as error:
             raise failures.retold(error, self.live) from None
-        self._used.update(resources)
-        self._streams.update(r for r in cone if r.op in kinds.RANDOM and _is_seeded(r))
+        self.store.note_use(resources)
         may_block = bool(self.settings.target) or any(map(kinds.may_block, ops))
         return Prepared(call, self.live, cone, may_block, timeout, fetches)
 
@@ -200,8 +196,8 @@ class Runtime:
             return None
         ports, places = list(reads), [handles.index(handle) for handle in reads.values()]
         try:
-            self._restore([handle.resource for handle in handles if handle.resource])
-            read = self._access().reader(handles)
+            self.store.restore([handle.resource for handle in handles if handle.resource])
+            read = self.store.access().reader(handles)
             call = self._aside.callable(
                 feeds, fetches, targets, options, ports, lambda: _pick(read(), places)
             )
@@ -244,7 +240,7 @@ class Runtime:
         reports: list[str] = []
         # TensorFlow's own timeout cannot stop a loop that runs in the calling thread.
         backstop = prepared.timeout and self.settings.caller_thread and prepared.timeout + 0.25
-        watch = Watch(lambda: reports.append(self._rescue(prepared)), backstop or None)
+        watch = Watch(lambda: reports.append(self.store.rescue(prepared.cone)), backstop or None)
         try:
             with watch:
                 return prepared.call(*arrays, **metadata)
@@ -255,136 +251,8 @@ class Runtime:
             if not (watch.interrupted.is_set() or isinstance(error, KeyboardInterrupt)):
                 raise
         if self.settings.target and not reports:  # the wait has ended, but the run goes on
-            reports.append(self._rescue(prepared))
+            reports.append(self.store.rescue(prepared.cone))
         raise failures.interruption(reports[0] if reports else "No state was lost.")
-
-    def _rescue(self, blocked: Prepared) -> str:
-        """End a blocked run by closing the live graph, after copying its state out."""
-        options = tf.compat.v1.RunOptions(
-            inter_op_thread_pool=self.settings.rescue_pool, timeout_in_ms=_RESCUE_TIMEOUT_MS
-        )
-        # A blocked iterator holds its own lock, and a blocked batch has taken its elements.
-        busy = {r.resource for r in blocked.cone if r.resource and "Iterator" in r.op}
-        access = state.Access(self.live, options, self.helpers)
-        try:
-            values, lost = state.read_all(access, self._used - busy)
-        except (tf.errors.OpError, ClusterError) as error:
-            return f"The variables could not be read, so the run was left: {error}"
-        names = [resource.handle.name for resource in (*lost, *busy)]
-        names += (
-            f"any elements that {record.name} had taken"
-            for record in blocked.cone
-            if record.op.startswith(("QueueDequeueMany", "QueueDequeueUpTo"))
-        )
-        kept = (
-            ""
-            if any(r.handle.op in kinds.VARIABLES for r in lost)
-            else "Variables keep their values. "
-        )
-        return kept + (self._replace_live(values, lost, names) or "No state was lost.")
-
-    def _replace_live(
-        self, values: Mapping[Resource, Any], lost: list[Resource], names: list[str]
-    ) -> str:
-        names = names + [f"the position of the seeded {r.name}" for r in self._streams if r.active]
-        old, self.live = self.live, LiveGraph(self.settings, self._library)
-        self.saved.update(values)
-        self.initializers.done.difference_update(lost)
-        self._used, self._streams, self._garbage = set(), set(), 0
-        self._aside.clear()
-        old.close()
-        return f"State lost: {listing(sorted(names), 8)}." if names else ""
-
-    def reconnect(self) -> None:
-        """Move to a new session on the cluster, with whatever state the old one can still give."""
-        if not self.live.cluster:
-            raise GraphError("This session is local: only one with a target can reconnect.")
-        self.live.cluster.check()
-        values: dict[Resource, Any] = {}
-        lost: list[Resource] = []
-        for device in {resource.handle.proto.device for resource in self._used}:
-            group = [resource for resource in self._used if resource.handle.proto.device == device]
-            try:
-                found, unreadable = state.read_all(self._access(), group)
-            except (tf.errors.OpError, ClusterError):
-                found, unreadable = {}, group
-            values |= found
-            lost += unreadable
-        names = [resource.handle.name for resource in lost if resource.handle.active]
-        if loss := self._replace_live(values, lost, names):
-            message = f"Reconnected. {loss} Initializers will run again for these."
-            warnings.warn(message, Notice, stacklevel=3)
-
-    def compact_if_due(self) -> None:
-        """Start a new live graph once retired nodes outweigh the work of moving."""
-        if self._garbage < _GARBAGE_BYTES or self._running:
-            return
-        cost = len(self.live) * _BYTES_PER_NODE + sum(state.size_of(r.handle) for r in self._used)
-        if self._garbage < cost / 2:
-            return
-        patient = self._garbage < _PATIENCE * max(_GARBAGE_BYTES, cost / 2)
-        if patient and any(record.active for record in self._streams):
-            return
-        queues = {resource for resource in self._used if state.is_emptied_by_reading(resource)}
-        values, lost = state.read_all(self._access(), self._used - queues)
-        if patient and any(resource.handle.active for resource in lost):
-            return
-        contents, spilt = state.read_all(self._access(), queues)
-        names = [resource.handle.name for resource in lost + spilt if resource.handle.active]
-        if loss := self._replace_live(values | contents, lost + spilt, names):
-            warnings.warn(f"Retired nodes were cleared from memory. {loss}", Notice, stacklevel=2)
-
-    def _access(self) -> state.Access:
-        return state.Access(self.live, self._options(), self.helpers)
-
-    def _restore(self, resources: Iterable[Resource]) -> None:
-        if self.saved and (values := {r: self.saved[r] for r in resources if r in self.saved}):
-            self.send(resource.handle for resource in values)
-            state.write_all(self._access(), values)
-            self._used.update(values)
-            for resource in values:
-                del self.saved[resource]
-
-    def _restore_all(self) -> None:
-        with contextlib.suppress(tf.errors.OpError):  # the run that needs such state will tell
-            self._restore([resource for resource in self.saved if resource.handle.active])
-
-    def set_values(self, values: Mapping[Resource, Any]) -> None:
-        """Give variables or tables their contents, in place of their initializers."""
-        self.saved.update(values)
-        self.initializers.done.update(values)
-
-    def values(self, resources: Iterable[Resource]) -> dict[Resource, Any]:
-        """The contents of those variables and tables that have any. Runs no initializer."""
-        wanted = [
-            r for r in resources if r.handle.op in kinds.VARIABLES or r.handle.op in state.TABLES
-        ]
-        in_live = [r for r in wanted if r in self._used and not self.initializers.is_pending(r)]
-        try:
-            found = state.read_all(self._access(), in_live)[0]
-        except tf.errors.OpError as error:
-            raise GraphError(f"The variables could not be read: {error.message}") from None
-        return found | {r: self.saved[r] for r in wanted if r in self.saved}
-
-    def contents(self, handle: Record) -> Any:
-        """A copy of a table's entries or of an iterator's position."""
-        self._restore([handle.resource] if handle.resource else [])
-        return state.CARRIERS[handle.op].read(self._access(), handle)
-
-    def retire(self, records: Iterable[Record]) -> None:
-        for record in records:
-            if record.key in self.live.records:
-                self._garbage += max(_BYTES_PER_NODE, record.proto.ByteSize())
-
-    def forget(self, records: Iterable[Record]) -> None:
-        """Let go of records that are beyond the undo history."""
-        for record in records:
-            resource = record.resource
-            if resource and resource.handle is record:
-                self._garbage += state.size_of(record) if resource in self._used else 0
-                self._used.discard(resource)
-                self.saved.pop(resource, None)
-                self.initializers.problems.pop(resource, None)
 
     def close(self) -> None:
         self.live.close()
@@ -404,11 +272,6 @@ def _assigned(cone: Sequence[Record], pending: Sequence[Resource]) -> set[Resour
         ):
             found.add(resource)
     return found
-
-
-def _is_seeded(record: Record) -> bool:
-    attrs = record.proto.attr
-    return any(name in attrs and attrs[name].i for name in ("seed", "seed2"))
 
 
 def _pick(values: list[Any], places: Sequence[int]) -> list[Any]:

@@ -22,7 +22,7 @@ def dump(core: Core) -> tuple[dict[str, Any], Any, dict[str, np.ndarray]]:
         data["buffered"] = [i for i, record in enumerate(records) if record.key not in runtime.sent]
         holders = {r.resource: i for i, r in enumerate(records) if r.resource}
         arrays = {}
-        for resource, value in runtime.values(holders).items():
+        for resource, value in runtime.store.values(holders).items():
             index = holders[resource]
             if resource.handle.op in VARIABLES:
                 arrays[f"{index}/value"] = _array(value)
@@ -51,7 +51,7 @@ def restore(core: Core, data: Mapping[str, Any], graph_def: Any, arrays: Mapping
         runtime.sent.update(record.key for i, record in enumerate(records) if i not in buffered)
         for index, record in enumerate(records):
             if record.resource and f"{index}/value" in arrays:
-                runtime.set_values({record.resource: arrays[f"{index}/value"]})
+                runtime.store.set_values({record.resource: arrays[f"{index}/value"]})
             elif record.resource and f"{index}/keys" in arrays:
                 contents = arrays[f"{index}/keys"], arrays[f"{index}/values"]
-                runtime.set_values({record.resource: contents})
+                runtime.store.set_values({record.resource: contents})

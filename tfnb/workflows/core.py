@@ -55,12 +55,12 @@ class Core:
         self._runs: dict[str, int] = {}  # the order in which cells last ran
 
     def _retired(self, records: list[Record]) -> None:
-        self.runtime.retire(records)
+        self.runtime.store.retire(records)
         self.runner.clear()
 
     def _dropped(self, records: list[Record]) -> None:
         self.draft.drop(records)
-        self.runtime.forget(records)
+        self.runtime.store.forget(records)
 
     def _node_name(self, record: Record) -> str:
         return self.ledger.twins(record)[0].name if record.active else record.name
@@ -156,8 +156,10 @@ class Core:
         for cell in cells:
             runtime.initializers.waiting.update(dict.fromkeys(cell.initializers))
             heirs = {r: r.heir_of for r in cell.initializers if r.heir_of}
-            values = runtime.values(heirs.values()) if heirs else {}
-            runtime.set_values({new: values[old] for new, old in heirs.items() if old in values})
+            values = runtime.store.values(heirs.values()) if heirs else {}
+            runtime.store.set_values(
+                {new: values[old] for new, old in heirs.items() if old in values}
+            )
             for resource in heirs:
                 resource.heir_of = None
 
@@ -192,7 +194,7 @@ class Core:
             port = locate_tensor(self.draft, tensor)
             old = record.inputs[index] if index in range(len(record.inputs)) else None
             if old and self.draft.outputs(old[0])[old[1]].dtype != "resource":
-                port = value_of_variable(port, self.runtime.helpers)
+                port = value_of_variable(port, self.runtime.store.helpers)
             rewiring.rewire(self.draft, record, index, port)
         self.notify("rewire")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.draft import handle_op
+from tfnb._tf.ops import handle_op
 from tfnb.build.snapshots import display_names
 from tfnb.errors import FileError, GraphError
 from tfnb.formats import events, export, saved_model, surgery
@@ -132,7 +132,7 @@ def current_state(core: Core, holders: Iterable[Record]) -> dict[Record, Any]:
     by_record = {record: record.resource for record in holders if record.resource}
     if any(map(core.runtime.initializers.is_pending, by_record.values())):
         core.runtime.give_values()
-    values = core.runtime.values(by_record.values())
+    values = core.runtime.store.values(by_record.values())
     return {
         record: values[resource] for record, resource in by_record.items() if resource in values
     }

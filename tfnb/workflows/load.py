@@ -77,7 +77,9 @@ def _load(
 ) -> Loaded:
     wanted = request.name or load_names.default_name(model, request.prefix)
     another_copy = request.uniquify_names and not request.name
-    name, replaces = load_names.choose(core, wanted, another_copy=another_copy)
+    start = request.prefix.rstrip("/") + "/" if request.prefix else ""
+    names = (start + node.name for node in model.graph_def.node)
+    name, replaces = load_names.choose(core, wanted, names, another_copy=another_copy)
     outcomes: list[Outcome] = []
     with _cell(core, name, replaces, outcomes) as cell, core.lock:
         stage("checking")
@@ -190,7 +192,7 @@ class _Outside:
         if is_variable and record.op not in kinds.VARIABLES:
             record = record.inputs[0][0]  # from the variable's read to the variable
         if record.op == "VarHandleOp" and not self._wants_handle(_key(key)):
-            record, port = value_of_variable((record, 0), self._core.runtime.helpers)
+            record, port = value_of_variable((record, 0), self._core.runtime.store.helpers)
             if record.cell is None:
                 raise GraphError(f"{entry}: map a read of this variable, not its handle.")
         outputs, port = draft.current_outputs(record), port or 0
@@ -253,7 +255,9 @@ def _give_values(
         )
 
     saved = ((records[name], value) for name, value in planned.values.items())
-    core.runtime.set_values({r.resource: value for r, value in saved if r.resource and is_new(r)})
+    core.runtime.store.set_values(
+        {r.resource: value for r, value in saved if r.resource and is_new(r)}
+    )
     pending = []
     for step in (records[name] for name in planned.setup):
         state = [source for source, _ in step.inputs if source.resource]

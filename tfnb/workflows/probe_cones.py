@@ -74,7 +74,7 @@ def with_state(core: Core, fetches: Any, feed_dict: Feeds) -> Cone:
             if holder.op in ("Iterator", "IteratorV2") and len(makers[holder]) != 1:
                 continue
             try:
-                values[names[holder]] = core.runtime.contents(holder)
+                values[names[holder]] = core.runtime.store.contents(holder)
             except tf.errors.OpError:  # a generator has no position: the probe asks for a feed
                 continue
     return replace(

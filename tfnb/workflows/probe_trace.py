@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.draft import unversioned
+from tfnb._tf.ops import unversioned
 from tfnb.errors import FileError
 from tfnb.formats import atomic
 from tfnb.graph.snapshot import Ref, Snapshot

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfnb._tf.draft import unversioned
+from tfnb._tf.ops import unversioned
 from tfnb.errors import FeedError, GraphError, Notice
 from tfnb.probes.charts import curves
 from tfnb.workflows.core import Core
@@ -73,7 +73,9 @@ def _watched(core: Core, watch: Any) -> dict[str, Any]:
     with core.lock:
         for label, thing in pairs:
             fetch, title = core.for_display(thing)
-            record, port = value_of_variable(locate_tensor(core.draft, fetch), core.runtime.helpers)
+            record, port = value_of_variable(
+                locate_tensor(core.draft, fetch), core.runtime.store.helpers
+            )
             shape = core.draft.outputs(record)[port].shape if record.cell else None
             if any(size not in (None, 1) for size in shape or ()):
                 raise _not_scalar(record.describe(), shape)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from tfnb._tf.draft import is_inside_loop
+from tfnb._tf.ops import is_inside_loop
 from tfnb.build.draft import Draft
 from tfnb.errors import FeedError, GraphError, StaleWarning
 from tfnb.graph.record import Port, Record
@@ -53,7 +53,7 @@ class Runner:
         map_leaves(fetches, leaves.append)
         if self._draft.open_cell:
             self._draft.open_cell.settle()
-        request = Request(self._draft, self._runtime.helpers, leaves, keys)
+        request = Request(self._draft, self._runtime.store.helpers, leaves, keys)
         self._ledger.split(feed.port[0] for feed in request.feeds)
         return request
 

@@ -1,0 +1,189 @@
+"""The live graph of the moment, and the state that is carried from one to the next."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.errors import ClusterError, GraphError, Notice
+from tfnb.graph import kinds
+from tfnb.graph.library import Library
+from tfnb.graph.record import Record, Resource
+from tfnb.graph.table import listing
+from tfnb.runtime import state
+from tfnb.runtime.config import Settings
+from tfnb.runtime.initializers import Initializers
+from tfnb.runtime.live import LiveGraph
+
+_RESCUE_TIMEOUT_MS = 60_000
+_GARBAGE_BYTES = 16 * 2**20
+_BYTES_PER_NODE = 2000  # about what TensorFlow spends on a node in its several copies of the graph
+_PATIENCE = 16  # times as much garbage is borne before a compaction may lose any state
+
+
+class Store:
+    def __init__(
+        self,
+        settings: Settings,
+        library: Library,
+        initializers: Initializers,
+        send: Callable[[Iterable[Record]], object],
+    ) -> None:
+        self.live = LiveGraph(settings, library)
+        self.helpers: dict[Any, Record] = {}
+        self._settings = settings
+        self._library = library
+        self._initializers = initializers
+        self._send = send
+        self._saved: dict[Resource, Any] = {}  # to put into the live graph before it is used
+        self._used: set[Resource] = set()  # those that may have state in the live graph
+        self._streams: set[Record] = set()  # seeded random ops that have run there
+        self._garbage = 0
+
+    def note_use(self, resources: Iterable[Resource]) -> None:
+        self._used.update(resources)
+
+    def note_streams(self, cone: Iterable[Record]) -> None:
+        self._streams.update(r for r in cone if r.op in kinds.RANDOM and _is_seeded(r))
+
+    def rehearse_rescue(self, resources: Iterable[Resource]) -> None:
+        """Send the nodes that a rescue needs: a cluster takes none while a run is blocked."""
+        state.read_all(state.Rehearsal(self.live, None, self.helpers), self._used.union(resources))
+
+    def rescue(self, cone: Sequence[Record]) -> str:
+        """End a blocked run by closing the live graph, after copying its state out."""
+        options = tf.compat.v1.RunOptions(
+            inter_op_thread_pool=self._settings.rescue_pool, timeout_in_ms=_RESCUE_TIMEOUT_MS
+        )
+        # A blocked iterator holds its own lock, and a blocked batch has taken its elements.
+        busy = {r.resource for r in cone if r.resource and "Iterator" in r.op}
+        access = state.Access(self.live, options, self.helpers)
+        try:
+            values, lost = state.read_all(access, self._used - busy)
+        except (tf.errors.OpError, ClusterError) as error:
+            return f"The variables could not be read, so the run was left: {error}"
+        names = [resource.handle.name for resource in (*lost, *busy)]
+        names += (
+            f"any elements that {record.name} had taken"
+            for record in cone
+            if record.op.startswith(("QueueDequeueMany", "QueueDequeueUpTo"))
+        )
+        kept = (
+            ""
+            if any(r.handle.op in kinds.VARIABLES for r in lost)
+            else "Variables keep their values. "
+        )
+        return kept + (self._replace_live(values, lost, names) or "No state was lost.")
+
+    def _replace_live(
+        self, values: Mapping[Resource, Any], lost: list[Resource], names: list[str]
+    ) -> str:
+        names = names + [f"the position of the seeded {r.name}" for r in self._streams if r.active]
+        old, self.live = self.live, LiveGraph(self._settings, self._library)
+        self._saved.update(values)
+        self._initializers.done.difference_update(lost)
+        self._used, self._streams, self._garbage = set(), set(), 0
+        old.close()
+        return f"State lost: {listing(sorted(names), 8)}." if names else ""
+
+    def reconnect(self) -> None:
+        """Move to a new session on the cluster, with whatever state the old one can still give."""
+        if not self.live.cluster:
+            raise GraphError("This session is local: only one with a target can reconnect.")
+        self.live.cluster.check()
+        values: dict[Resource, Any] = {}
+        lost: list[Resource] = []
+        for device in {resource.handle.proto.device for resource in self._used}:
+            group = [resource for resource in self._used if resource.handle.proto.device == device]
+            try:
+                found, unreadable = state.read_all(self.access(), group)
+            except (tf.errors.OpError, ClusterError):
+                found, unreadable = {}, group
+            values |= found
+            lost += unreadable
+        names = [resource.handle.name for resource in lost if resource.handle.active]
+        if loss := self._replace_live(values, lost, names):
+            message = f"Reconnected. {loss} Initializers will run again for these."
+            warnings.warn(message, Notice, stacklevel=3)
+
+    def compact_if_due(self) -> None:
+        """Start a new live graph once retired nodes outweigh the work of moving."""
+        if self._garbage < _GARBAGE_BYTES:
+            return
+        cost = len(self.live) * _BYTES_PER_NODE + sum(state.size_of(r.handle) for r in self._used)
+        if self._garbage < cost / 2:
+            return
+        patient = self._garbage < _PATIENCE * max(_GARBAGE_BYTES, cost / 2)
+        if patient and any(record.active for record in self._streams):
+            return
+        queues = {resource for resource in self._used if state.is_emptied_by_reading(resource)}
+        values, lost = state.read_all(self.access(), self._used - queues)
+        if patient and any(resource.handle.active for resource in lost):
+            return
+        contents, spilt = state.read_all(self.access(), queues)
+        names = [resource.handle.name for resource in lost + spilt if resource.handle.active]
+        if loss := self._replace_live(values | contents, lost + spilt, names):
+            warnings.warn(f"Retired nodes were cleared from memory. {loss}", Notice, stacklevel=2)
+
+    def access(self) -> state.Access:
+        return state.Access(
+            self.live,
+            tf.compat.v1.RunOptions(inter_op_thread_pool=self._settings.run_pool),
+            self.helpers,
+        )
+
+    def restore(self, resources: Iterable[Resource]) -> None:
+        if self._saved and (values := {r: self._saved[r] for r in resources if r in self._saved}):
+            self._send(resource.handle for resource in values)
+            state.write_all(self.access(), values)
+            self._used.update(values)
+            for resource in values:
+                del self._saved[resource]
+
+    def restore_all(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):  # the run that needs such state will tell
+            self.restore([resource for resource in self._saved if resource.handle.active])
+
+    def set_values(self, values: Mapping[Resource, Any]) -> None:
+        """Give variables or tables their contents, in place of their initializers."""
+        self._saved.update(values)
+        self._initializers.done.update(values)
+
+    def values(self, resources: Iterable[Resource]) -> dict[Resource, Any]:
+        """The contents of those variables and tables that have any. Runs no initializer."""
+        wanted = [
+            r for r in resources if r.handle.op in kinds.VARIABLES or r.handle.op in state.TABLES
+        ]
+        in_live = [r for r in wanted if r in self._used and not self._initializers.is_pending(r)]
+        try:
+            found = state.read_all(self.access(), in_live)[0]
+        except tf.errors.OpError as error:
+            raise GraphError(f"The variables could not be read: {error.message}") from None
+        return found | {r: self._saved[r] for r in wanted if r in self._saved}
+
+    def contents(self, handle: Record) -> Any:
+        """A copy of a table's entries or of an iterator's position."""
+        self.restore([handle.resource] if handle.resource else [])
+        return state.CARRIERS[handle.op].read(self.access(), handle)
+
+    def retire(self, records: Iterable[Record]) -> None:
+        for record in records:
+            if record.key in self.live.records:
+                self._garbage += max(_BYTES_PER_NODE, record.proto.ByteSize())
+
+    def forget(self, records: Iterable[Record]) -> None:
+        """Let go of records that are beyond the undo history."""
+        for record in records:
+            resource = record.resource
+            if resource and resource.handle is record:
+                self._garbage += state.size_of(record) if resource in self._used else 0
+                self._used.discard(resource)
+                self._saved.pop(resource, None)
+                self._initializers.problems.pop(resource, None)
+
+
+def _is_seeded(record: Record) -> bool:
+    attrs = record.proto.attr
+    return any(name in attrs and attrs[name].i for name in ("seed", "seed2"))
