@@ -271,12 +271,14 @@ def test_in_a_graph_cell_the_model_joins_that_cell(s):
     assert not any(name.startswith("bad") for name in s.topological_order())
 
 
-def test_an_edited_notebook_cell_replaces_its_load(s, monkeypatch):
-    for execution, prefixes in enumerate(["ab", "ac"]):
-        monkeypatch.setattr(load_names, "_notebook_cell", lambda n=execution: ("id", n))
-        for prefix in prefixes:
-            s.load(scaler(), prefix=prefix)
-    assert s.cells == ["load a", "load c"]
+def test_an_edited_notebook_cell_replaces_only_the_load_in_its_way(s, monkeypatch):
+    monkeypatch.setattr(load_names, "_notebook_cell", lambda: ("id", "first"))
+    s.run(s.load(scaler(), prefix="kept")["grow"])
+    s.load(scaler())
+    monkeypatch.setattr(load_names, "_notebook_cell", lambda: ("id", "second"))
+    s.load(built(v1_loop))
+    s.load(scaler(), prefix="kept")
+    assert (len(s.cells), s.run("kept/w:0"), s.run("y:0", {"x:0": 2})) == (2, 3, 8)
 
 
 def test_depth_costs_no_recursion(s):

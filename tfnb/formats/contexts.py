@@ -131,9 +131,10 @@ def _loop(frame: str, nodes: list[Node]) -> Any:
     if not (bodies and having("LoopCond") and having("Merge") and having("Enter")):
         return None
     constants = [node for node in having("Enter") if attr(node, "is_constant").b]
+    parallel = attr(having("Enter")[0], "parallel_iterations").i
     loop = WhileContextDef(
         context_name=frame,
-        parallel_iterations=attr(having("Enter")[0], "parallel_iterations").i or 10,
+        parallel_iterations=parallel if 0 < parallel < 2**31 else 10,
         back_prop=True,
         pivot_name=first_outputs(having("LoopCond"))[0],
         pivot_for_pred_name=first_outputs(having("Merge"))[0],

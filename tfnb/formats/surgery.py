@@ -125,7 +125,7 @@ def isolate_state(snapshot: Snapshot, scope: str) -> Snapshot:
         by_node = proto.op in kinds.VARIABLES or attr(proto, "use_node_name_sharing").b
         if shared == _ANONYMOUS or not shared:
             shared = proto.name.encode() if by_node else b""
-        return {"shared_name": scope.encode() + shared} if shared else {}
+        return {"shared_name": scope + shared.decode(errors="backslashreplace")} if shared else {}
 
     return edit.with_attrs_everywhere(snapshot, kinds.holds_state, scoped)
 

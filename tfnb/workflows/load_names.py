@@ -3,6 +3,7 @@
 import hashlib
 import os
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,13 @@ def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
-def choose(core: Core, wanted: str, *, another_copy: bool) -> tuple[str, str | None]:
+def choose(
+    core: Core, wanted: str, names: Iterable[str], *, another_copy: bool
+) -> tuple[str, str | None]:
     """The cell's name, and the cell that it replaces if that has another.
 
-    A notebook cell that runs again replaces its earlier loads, whatever was edited.
+    A notebook cell that runs again replaces an earlier load of its own that has any of `names`.
+    Its other loads stay, since it may be about to repeat them.
     """
     cells, here = core.ledger.cells, _notebook_cell()
     earlier = [
@@ -46,7 +50,10 @@ def choose(core: Core, wanted: str, *, another_copy: bool) -> tuple[str, str | N
     if another_copy:
         own = (name for name in earlier if name.startswith(wanted))
         return next(own, None) or free_name(wanted, cells), None
-    return wanted, earlier[0] if earlier and wanted not in cells else None
+    if wanted in cells or not earlier:
+        return wanted, None
+    holders = (record.cell for name in names if (record := core.ledger.by_name.get(name)))
+    return wanted, next((holder for holder in holders if holder in earlier), None)
 
 
 def remember(core: Core, name: str) -> None:

@@ -28,7 +28,7 @@ def progress(title: str) -> Iterator[Callable[[str], None]]:
             seconds = time.monotonic() - start
             line.update({"text/plain": f"{title}: {stages[-1]}… {seconds:.0f} s"}, raw=True)
             done.wait(0.5)
-        line.update({"text/plain": ""}, raw=True)
+        line.update({"text/plain": " "}, raw=True)  # JupyterLab ignores an empty update
 
     reporter = threading.Thread(target=report, daemon=True)
     reporter.start()
