@@ -26,11 +26,12 @@ def take_the_first_lesson(notebook):
     notebook.page.keyboard.press("Enter")
     explorer.locator(".tfnb-box[data-id='n:area']").click()
     panel = explorer.locator(".tx-page:visible")
-    for name, number in (("a", "6"), ("b", "7")):
-        panel.get_by_label(f"Feed {name}:0").select_option("typed")
-        panel.get_by_label(f"Value of {name}:0").fill(number)
+    expect(panel.get_by_text("60.0")).to_be_visible()  # from the lesson's feeds
+    panel.get_by_title("Change the feeds").click()
+    panel.get_by_label("Feed a:0").select_option("typed")
+    panel.get_by_label("Value of a:0").fill("3.5")
     panel.get_by_role("button", name="Fetch", exact=True).click()
-    expect(panel.get_by_text("42", exact=True).first).to_be_visible()
+    expect(panel.get_by_text("42.0")).to_be_visible()
 
     exercise = cell("%%graph exercise_hypotenuse")
     expect(notebook.output(exercise + 1)).to_contain_text("Not yet")
