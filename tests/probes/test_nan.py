@@ -1,4 +1,6 @@
 import inspect
+import signal
+import threading
 
 import keras
 import numpy as np
@@ -184,3 +186,13 @@ def test_nothing_is_written_and_hidden_state_asks_for_a_feed(s, tmp_path):
             s.find_nan(fetch)
     assert s.find_nan(y, {"take:0": 0}).node.endswith("/log")
     assert s.run(size) == 1 and not calls and not list(tmp_path.iterdir())
+
+
+def test_an_endless_hunt_can_be_interrupted(s, x):
+    with s.cell("endless"):
+        y = tf.while_loop(lambda a: a > 0, lambda a: a * a, [x[0]])
+    interrupt = threading.Timer(1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        interrupt.start()
+        s.find_nan(y, {x: [1]})
+    assert s.find_nan(y, {x: [-1]}) is None

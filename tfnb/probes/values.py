@@ -49,7 +49,7 @@ class Plan:
             and self.snapshot.nodes[ref.node].op not in kinds.PLACEHOLDERS
         }
         totals = np.cumsum(sorted(sizes.values()))
-        self.fetches = sorted(sizes, key=sizes.__getitem__)[: np.sum(totals <= MOST_BYTES)]
+        self.fetches = sorted(sizes, key=sizes.__getitem__)[: int(np.sum(totals <= MOST_BYTES))]
 
     def complete(self, fetched: list[Any]) -> tuple[dict[Ref, Any], set[str]]:
         """Every value that is known, and the nodes that are known to have been dead."""

@@ -140,9 +140,9 @@ class Placement(Result):
             tail = text.replace("/", " ")
             send = f"{frame[homes[ref.node]]}/send {tail} to {frame[device]}"
             receive = f"{frame[device]}/recv {tail}"
-            edge = ((), (source.node,)) if text[0] == "^" else ((source,), ())
+            data, control = ((), (source.node,)) if text[0] == "^" else ((source,), ())
             blank = tf.compat.v1.NodeDef()
-            nodes[send] = Node(send, "_Send", *edge, "", blank)
+            nodes[send] = Node(send, "_Send", data, control, "", blank)
             nodes[receive] = Node(receive, "_Recv", (Ref(send),), (), "", blank)
             return Ref(receive)
 

@@ -43,7 +43,7 @@ def train(
             history.record(values)
     except BaseException as error:
         history.show("stopped")
-        error.history = history.frame()  # type: ignore[attr-defined]
+        error.history = history.frame()
         raise
     history.show("done" if history.done == steps else "the input ran out")
     if history.done < steps:
