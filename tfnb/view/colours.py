@@ -45,6 +45,8 @@ _KIND_COLOURS = {kind: colour for kind, colour, _ in _OP_KINDS}
 _FIXED = {
     "unsupported": RED, "changed": BLUE, "removed": RED, "retired": RED, "stale": ORANGE,
     "added": GREEN, "buffered": SKY, "live": GREEN,
+    "first not finite": RED, "also not finite": ORANGE, "folded": ORANGE, "fused": PINK,
+    "running": ORANGE, "done": SKY,
 }  # fmt: skip
 
 _ATTRIBUTES: dict[str, Callable[[Node], str | None]] = {
