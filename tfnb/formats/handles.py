@@ -30,7 +30,7 @@ def with_handle_data(snapshot: Snapshot) -> Snapshot:
         if kinds.calls_functions(node.op):
             note(node.proto, [held.get(ref.node, []) for ref in node.inputs])
     functions = dict(snapshot.functions)
-    for name, function in reversed(snapshot.functions.items()):
+    for name, function in reversed(list(snapshot.functions.items())):
         arguments = function.signature.input_arg
         inner = {
             i: found for i, found in given.get(name, {}).items() if found and i < len(arguments)

@@ -56,8 +56,8 @@ def restore(whole: Snapshot, kept: Snapshot, restore_op: str, prefixes: Sequence
     other: dict[str, list[tuple[Saved, ...]]] = {}
     root = Ref.parse(restore_op).node
     savers = set(order.ancestors(whole, [root])) if root in whole.nodes else set()
-    for by, target, saved in _restorations(whole):
-        (own if by in savers else other).setdefault(target, []).append(saved)
+    for by, target, parts in _restorations(whole):
+        (own if by in savers else other).setdefault(target, []).append(parts)
     state = [node for node in kept if kinds.holds_state(node.op)]
     for prefix in prefixes:
         with checkpoint.opened(prefix) as source:
