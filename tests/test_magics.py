@@ -2,6 +2,7 @@
 
 import base64
 import re
+import traceback
 
 import numpy as np
 import pytest
@@ -109,6 +110,18 @@ def test_the_session_can_be_used_under_auto(run, tmp_path):
     assert run("s.undo(); s.run(y)") == 1
     run("with s.cell('inner'): z = y + 1")
     assert run("s.run(z)") == 2
+
+
+def test_errors_and_warnings_point_at_the_users_own_line(run):
+    error = run("%%graph\ntf.ones([2, 3]) @ tf.ones([2, 3])", fails=True)
+    assert not any(
+        "tensorflow" in frame.filename for frame in traceback.extract_tb(error.__traceback__)
+    )
+    for source in ("a\nx = tf.constant(1)", "b\ny = x + 1", "a\nx = tf.constant(2)"):
+        run(f"%%graph {source}")
+    with pytest.warns(tfnb.StaleWarning) as caught:
+        run("%fetch y")
+    assert "ipython-input" in caught[0].filename
 
 
 def test_node_names_complete(run):

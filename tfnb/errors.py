@@ -1,5 +1,10 @@
 """tfnb's own errors and warnings. Each message names the cause and the remedy."""
 
+import sys
+import warnings
+
+_NOT_THE_CALLER = ("tfnb", "IPython", "contextlib", "tensorflow")
+
 
 class Error(Exception):
     """The base of every error that tfnb raises itself."""
@@ -35,3 +40,11 @@ class Notice(UserWarning):
 
 class StaleWarning(Notice):
     """A value comes from a definition that has since been edited. Re-run the cell named."""
+
+
+def warn(message: str, category: type[Notice] = Notice) -> None:
+    """Warn at the user's own line, however deep in tfnb the cause was found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_CALLER:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 from contextlib import ExitStack
+from types import TracebackType
 from typing import Any
 
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
@@ -52,7 +53,11 @@ class GraphMagics(Magics):
         """
         __tracebackhide__ = True
         name = line.partition("#")[0].strip() or None
-        report, value = self._run(name, cell, self._cell_id)
+        try:
+            report, value = self._run(name, cell, self._cell_id)
+        except Exception as error:
+            error.__traceback__ = _without_library_frames(error.__traceback__)
+            raise
         display(report)
         return value
 
@@ -64,7 +69,7 @@ class GraphMagics(Magics):
         # The newline stands for the magic's own line, so that line numbers match the editor's.
         blank = len(source) - len(source.lstrip("\n"))
         code = "\n" * (1 + blank) + shell.transform_cell(source.lstrip("\n"))
-        filename = shell.compile.cache(code, shell.execution_count)
+        filename = shell.compile.cache(code, len(shell.history_manager.input_hist_raw) - 1)
         tree = shell.transform_ast(ast.parse(code, filename))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         with self._notebook.cell(name, source, cell_id, replay=replay) as report:
@@ -181,6 +186,20 @@ class GraphMagics(Magics):
         if event.command.lstrip("%") == "tfnb":
             return list(_COMMANDS)
         return self._notebook.completions(event.text_until_cursor, event.symbol)
+
+
+def _without_library_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """A wrong shape is the cell's mistake, however many wrappers lie between it and the op."""
+    steps = []
+    while traceback:
+        steps.append(traceback)
+        traceback = traceback.tb_next
+    for step in reversed(steps):
+        package = step.tb_frame.f_globals.get("__name__", "").split(".")[0]
+        if package not in ("tfnb", "tensorflow", "keras"):
+            traceback = TracebackType(traceback, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    # A fault of tfnb's own has no frame of the user's, and needs all of its own.
+    return traceback or steps[0]
 
 
 def _split_feeds(line: str) -> list[str]:

@@ -40,7 +40,8 @@ class Table:
         if self.rows:
             body = "".join(line("td", row) for row in self.rows[:_SHOWN_ROWS])
             head = line("th", self.columns)
-            parts.append(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")
+            table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+            parts.append(f'<div style="max-height:24em;overflow:auto">{table}</div>')
         if len(self) > _SHOWN_ROWS:
             parts.append(f"<div>… and {len(self) - _SHOWN_ROWS:,} more: see .to_frame()</div>")
         # The classes keep MathJax from typesetting a "$" in users' text.

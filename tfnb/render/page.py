@@ -3,7 +3,6 @@
 import base64
 import gzip
 import json
-import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from tfnb.errors import Notice
+from tfnb.errors import warn
 from tfnb.graph import functions
 from tfnb.render import svg, text
 from tfnb.render.drawing import draw
@@ -64,7 +63,7 @@ def page(outline: Outline, folding: Folding, fold: Folder, title: str) -> str:
             f"The page opens the {limit:,} groups nearest the top and no deeper ones. "
             "To share a deeper part, save a picture of that scope."
         )
-        warnings.warn(message, Notice, stacklevel=4)
+        warn(message)
     return _html(title, sheets)
 
 

@@ -1,14 +1,13 @@
 """A session's devices, threads and target, as TensorFlow's ConfigProto."""
 
 import re
-import warnings
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import tensorflow as tf
 
-from tfnb.errors import GraphError, Notice
+from tfnb.errors import GraphError, warn
 from tfnb.runtime import logs, pools
 
 MOST_CPUS = 64
@@ -163,4 +162,4 @@ def _grow_eager_gpu_memory() -> None:
 
 
 def _notice(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=6)
+    warn(message)

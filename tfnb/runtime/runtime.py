@@ -2,7 +2,6 @@
 
 import threading
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.errors import Notice
+from tfnb.errors import warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Record, Resource, needed
@@ -84,7 +83,7 @@ class Runtime:
         self.initializers.problems.clear()
         flush.initialized = [resource.handle.name for resource in self.give_values()]
         for problem in dict.fromkeys(self.initializers.problems.values()):
-            warnings.warn(str(problem), Notice, stacklevel=4)
+            warn(str(problem))
         return flush
 
     def give_values(

@@ -1,13 +1,12 @@
 """The live graph of the moment, and the state that is carried from one to the next."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfnb.errors import ClusterError, GraphError, Notice
+from tfnb.errors import ClusterError, GraphError, warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Record, Resource
@@ -106,7 +105,7 @@ class Store:
         names = [resource.handle.name for resource in lost if resource.handle.active]
         if loss := self._replace_live(values, lost, names):
             message = f"Reconnected. {loss} Initializers will run again for these."
-            warnings.warn(message, Notice, stacklevel=3)
+            warn(message)
 
     def compact_if_due(self) -> None:
         """Start a new live graph once retired nodes outweigh the work of moving."""
@@ -125,7 +124,7 @@ class Store:
         contents, spilt = state.read_all(self.access(), queues)
         names = [resource.handle.name for resource in lost + spilt if resource.handle.active]
         if loss := self._replace_live(values | contents, lost + spilt, names):
-            warnings.warn(f"Retired nodes were cleared from memory. {loss}", Notice, stacklevel=2)
+            warn(f"Retired nodes were cleared from memory. {loss}")
 
     def access(self) -> state.Access:
         return state.Access(

@@ -2,13 +2,12 @@
 
 import os
 import tempfile
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfnb.errors import FileError, GraphError, Notice
+from tfnb.errors import FileError, GraphError, warn
 from tfnb.graph.cone import Cone
 from tfnb.graph.snapshot import Output, Snapshot
 from tfnb.graph.table import Table, count, listing
@@ -134,7 +133,7 @@ class Bridge:
         guarded = dict.fromkeys(guard.node.describe() for guard in self._program.guards)
         if guarded:
             message = f"The saved model omits the checks that a call makes at {listing(guarded)}."
-            warnings.warn(message, Notice, stacklevel=2)
+            warn(message)
         return xml
 
     def __repr__(self) -> str:

@@ -1,7 +1,6 @@
 """The inside of a session: one draft, its history, and the runtime that follows them."""
 
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +15,7 @@ from tfnb.build.ledger import UNDO_DEPTH, Change, Ledger
 from tfnb.build.open_cell import LineFinder, OpenCell
 from tfnb.build.publishing import Outcome, publish
 from tfnb.build.surroundings import Surroundings
-from tfnb.errors import GraphError, StaleWarning
+from tfnb.errors import GraphError, StaleWarning, warn
 from tfnb.graph.cone import Cone
 from tfnb.graph.record import Record, downstream
 from tfnb.graph.snapshot import Snapshot, State
@@ -237,7 +236,7 @@ class Core:
             if left_out := [r for r in records if r in orphaned]:
                 cells = listing(map(repr, dict.fromkeys(record.cell for record in left_out)))
                 message = f"Nodes built on retired ones are left out. Re-run the cells {cells}."
-                warnings.warn(message, StaleWarning, stacklevel=3)
+                warn(message, StaleWarning)
             current = [record for record in records if record not in orphaned]
             return snapshots.snapshot(self.draft, current, outputs=False).to_graph_def()
 
@@ -270,7 +269,7 @@ class Core:
 
     def warn_if_stale(self, records: Sequence[Record]) -> None:
         if message := self.runner.stale_warning(records):
-            warnings.warn(message, StaleWarning, stacklevel=5)
+            warn(message, StaleWarning)
 
     def close(self) -> None:
         with self.lock:

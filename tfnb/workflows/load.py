@@ -1,6 +1,5 @@
 """`Session.load`: a planned model becomes a cell, with its weights, collections and tables."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from tfnb._tf.capi import graph_element
 from tfnb.build import importing
 from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
-from tfnb.errors import FileError, GraphError, NotFoundError, Notice
+from tfnb.errors import FileError, GraphError, NotFoundError, warn
 from tfnb.formats import read
 from tfnb.formats.mapping import Target
 from tfnb.formats.meta import TRAINABLE
@@ -68,7 +67,7 @@ def load(core: Core, source: Any, request: Request) -> Loaded:
         except _ShapesRefusedError:
             handle = _load(core, model, request, stage, recorded_shapes=False)
     if handle.notices:
-        warnings.warn("\n".join(handle.notices), Notice, stacklevel=3)
+        warn("\n".join(handle.notices))
     return handle
 
 

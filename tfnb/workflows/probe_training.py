@@ -4,7 +4,6 @@ import itertools
 import math
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from html import escape
 from numbers import Integral
@@ -15,7 +14,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfnb._tf.ops import unversioned
-from tfnb.errors import FeedError, GraphError, Notice
+from tfnb.errors import FeedError, GraphError, warn
 from tfnb.probes.charts import curves
 from tfnb.workflows.core import Core
 from tfnb.workflows.probe_results import html, image
@@ -48,7 +47,7 @@ def train(
     history.show("done" if history.done == steps else "the input ran out")
     if history.done < steps:
         message = f"The input ran out after {history.done:,} of {steps:,} steps."
-        warnings.warn(message, Notice, stacklevel=3)
+        warn(message)
     return history.frame()
 
 

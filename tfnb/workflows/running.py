@@ -1,13 +1,12 @@
 """`Session.run`: a request is worked out once, and repeats as one call into TensorFlow."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 from tfnb._tf.ops import is_inside_loop
 from tfnb.build.draft import Draft
-from tfnb.errors import FeedError, GraphError, StaleWarning
+from tfnb.errors import FeedError, GraphError, StaleWarning, warn
 from tfnb.graph.record import Port, Record
 from tfnb.graph.table import listing
 from tfnb.runtime.runtime import Prepared, Runtime
@@ -121,7 +120,7 @@ class Runner:
                     )
                     plan.warning = self.stale_warning(prepared.cone)
             if plan.warning:
-                warnings.warn(plan.warning, StaleWarning, stacklevel=4)
+                warn(plan.warning, StaleWarning)
             results = self._runtime.execute(prepared, arrays, **extra)
             if results is not None:
                 return results
