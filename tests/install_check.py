@@ -1,6 +1,7 @@
 """A new user's path, from a wheel and from a git URL. It downloads: see .ci/install-check."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -26,7 +27,9 @@ class Machine:
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_A_USERS)}
         self.environment["PATH"] = str(self.bin)
         self.uv("venv", "--python", sys.executable, "env")
-        (self.bin / "git").symlink_to(shutil.which("git"))
+        git = self.bin / "git"  # its own scripts need the system's tools
+        git.write_text(f'#!/bin/sh\nPATH={shlex.quote(os.environ["PATH"])} exec git "$@"\n')
+        git.chmod(0o755)
 
     def uv(self, *arguments):
         command = [find_uv_bin(), "--quiet", *arguments]
@@ -38,9 +41,7 @@ class Machine:
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
-    made = Machine(tmp_path_factory.mktemp("machine"))
-    yield made
-    shutil.rmtree(made.folder)  # it holds all of TensorFlow
+    return Machine(tmp_path_factory.mktemp("machine"))
 
 
 @pytest.fixture(scope="module")
