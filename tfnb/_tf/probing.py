@@ -5,20 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import device_properties_pb2
-from tensorflow.python.client import pywrap_tf_session as c_api
-from tensorflow.python.framework import c_api_util
 from tensorflow.python.grappler import cluster, tf_optimizer
+
+from tfnb._tf.capi import import_fragment
 
 
 def import_verbatim(graph_def: Any) -> tf.Graph:
     """Unlike `tf.import_graph_def`, which gives a colocated node the device of its partner."""
     graph = tf.Graph()
-    options = c_api_util.ScopedTFImportGraphDefOptions()
-    c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(options.options, False)
-    with graph._c_graph.get() as c_graph, c_api_util.tf_buffer(graph_def.SerializeToString()) as b:
-        c_api.TF_DeleteImportGraphDefResults(
-            c_api.TF_GraphImportGraphDefWithResults(c_graph, b, options.options)
-        )
+    import_fragment(graph, graph_def, {})
     graph._add_new_tf_operations(compute_devices=False)
     return graph
 

@@ -4,8 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.client import pywrap_tf_session as c_api
-from tensorflow.python.framework import c_api_util, ops
+from tensorflow.python.framework import ops
 from tensorflow.python.ops import handle_data_util
+
+from tfnb._tf.capi import import_fragment
 
 Inferred = tuple[tuple[str, tuple[int | None, ...] | None], ...]
 
@@ -16,14 +18,8 @@ def infer_outputs(graph_def: Any) -> dict[str, Inferred]:
     Raises `tf.errors.OpError` or ValueError where TensorFlow refuses the graph.
     """
     graph = tf.Graph()
-    options = c_api_util.ScopedTFImportGraphDefOptions()
-    c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(options.options, False)
-    with graph._c_graph.get() as c_graph, c_api_util.tf_buffer(graph_def.SerializeToString()) as b:
-        c_api.TF_DeleteImportGraphDefResults(
-            c_api.TF_GraphImportGraphDefWithResults(c_graph, b, options.options)
-        )
     found = {}
-    for c_op in graph.new_operations():
+    for c_op in import_fragment(graph, graph_def, {}):
         op = ops.Operation._from_c_op(c_op, graph)
         found[op.name] = tuple((t.dtype.base_dtype.name, _dims(*t._shape)) for t in op.outputs)
     return found

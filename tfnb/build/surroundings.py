@@ -20,7 +20,6 @@ class Surroundings:
     def __init__(self, draft: Draft, own: str | None = None, hidden: Iterable[str] = ()) -> None:
         """Set the draft up for the cell `own`, or for no cell in particular."""
         self._draft = draft
-        self._own = own
         self.hidden = set(hidden)
         self.missed: dict[str, set[str]] = {}  # collections read, and the cells left out of them
         self._checked = 0

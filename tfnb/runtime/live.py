@@ -31,7 +31,6 @@ class LiveGraph:
         self._session: Any = None
         self._operations: dict[int, capi.COperation] = {}
         self._names: dict[int, str] = {}
-        self._keys: dict[str, int] = {}
         self._storage: dict[Resource, str] = {}
         self._storage_names: set[str] = set()
         self._functions: set[str] = set()
@@ -45,11 +44,7 @@ class LiveGraph:
         name = self._names.get(record.key)
         if name is None:
             name = self._names[record.key] = versioned(record.name, record.key)
-            self._keys[name] = record.key
         return name
-
-    def record_named(self, name: str) -> Record | None:
-        return self.records.get(self._keys.get(name, 0))
 
     def record_mentioned(self, text: str) -> Record | None:
         return self.records.get(version_in(text))
