@@ -166,19 +166,6 @@ def spread(work: Work) -> str:
 
 
 @exercise
-def fahrenheit(work: Work) -> str:
-    degrees = np.array([[68.0]])
-    require(
-        any(node.name.startswith("american/") for node in work.needs("american_features")),
-        '"american_features" should come from the copy that is loaded under the prefix american.',
-    )
-    wanted = work.value("features", {"kelvin": (degrees - 32) / 1.8 + 273.15})
-    hint = "The model takes Celsius: subtract 32, divide by 1.8, and map that to its input."
-    work.expect("american_features", {"fahrenheit": degrees}, wanted, hint)
-    return "The file is as it was. Only the edge into the model differs."
-
-
-@exercise
 def head_only(work: Work) -> str:
     updates = [node for node in work.needs("head_only") if node.op.startswith("ResourceApply")]
     trained = sorted({node.inputs[0].node for node in updates})
@@ -189,6 +176,19 @@ def head_only(work: Work) -> str:
     )
     require(len(trained) == 2, "Train both of the head's variables, the kernel and the bias.")
     return "The gradient stops at the head, so the step is smaller and the model keeps its weights."
+
+
+@exercise
+def fahrenheit(work: Work) -> str:
+    degrees = np.array([[68.0]])
+    require(
+        any(node.name.startswith("american/") for node in work.needs("american_features")),
+        '"american_features" should come from the copy that is loaded under the prefix american.',
+    )
+    wanted = work.value("features", {"kelvin": (degrees - 32) / 1.8 + 273.15})
+    hint = "The model takes Celsius: subtract 32, divide by 1.8, and map that to its input."
+    work.expect("american_features", {"fahrenheit": degrees}, wanted, hint)
+    return "The file is as it was. Only the edge into the model differs."
 
 
 @exercise
