@@ -61,9 +61,9 @@ def main(size: int) -> None:
         }
         rounds = [{name: seconds(work) for name, work in cases.items()} for _ in range(3)]
     medians = {name: statistics.median(times[name] for times in rounds) for name in cases}
-    print(f"{size:,} nodes; CPU seconds, the median of 3 interleaved rounds")
+    print(f"| A file of {size:,} nodes | CPU time | Speed-up |\n|---|---|---|")
     for name, taken in medians.items():
-        print(f"{name:24} {taken:7.2f} s {medians['tf.import_graph_def'] / taken:6.1f}x")
+        print(f"| {name} | {taken:.2f} s | {medians['tf.import_graph_def'] / taken:.1f}× |")
 
 
 if __name__ == "__main__":

@@ -75,11 +75,11 @@ class CellReport:
         own = outcome.cell.lines
         used = dict.fromkeys(s for record in own for s in record.sources() if s not in own)
         names = display_names(core.draft, [*used, *own, *outcome.retired], merge=True)
-        # Twins from other cells were there before; a retired node is drawn with no edges.
+        # Twins from other cells were there before, but a constant reads best inside its consumer.
         context = frozenset(
             names[record]
             for record in (*used, *own)
-            if record in used or core.ledger.twins(record)[0] not in own
+            if record in used or (record.op != "Const" and core.ledger.twins(record)[0] not in own)
         )
         loose = context | {names[record] for record in outcome.retired}
         snapshot = snapshot_named(core.draft, names)
