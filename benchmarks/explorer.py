@@ -117,12 +117,8 @@ def time_tfnb(notebook: Notebook, path: Path, scope: str | None) -> list[float]:
     notebook.page.wait_for_selector(".tx-sheet", state="detached")
     times = [notebook.page.evaluate(_RUN)]
     if scope:
-        notebook.evaluate("None")
+        notebook.evaluate("None")  # waits until the kernel is idle
         closed = f".tx-sheet .tfnb-box[data-id='s:{scope}']"
-        if not notebook.page.locator(closed).count():  # it lies in a group, which opens first
-            notebook.evaluate(f"setattr(_, 'selection', '{scope}/')")
-            notebook.output(0).get_by_role("button", name="Close", exact=True).click()
-            notebook.page.wait_for_selector(closed)
         times.append(notebook.page.evaluate(_OPEN, [closed, ".tx-sheet [data-id]"]))
     return times
 

@@ -152,6 +152,9 @@ def test_it_follows_cells_and_keeps_zoom_and_open_scopes(notebook):
     expect(explorer.box("n:later")).to_have_count(1)
     expect(explorer.frame("s:middle")).to_have_count(1)
     assert explorer.transform()[2] == scale
+    explorer.stage.click(position={"x": 5, "y": 200})  # while another cell is the active one
+    notebook.page.keyboard.press("-")
+    assert explorer.transform()[2] < scale
     explorer.button("Fit").click()
     expect(explorer.root.locator(".tx-minimap")).to_be_hidden()
 
@@ -250,7 +253,10 @@ def test_devices_real_placement_and_a_trace_stepper(notebook):
     explorer.button("Close the overlay").click()
     expect(explorer.box("n:step")).to_have_count(1)
     notebook.execute("e.overlay = s.trace(y, feeds)")
-    explorer.button("Next step").click()
+    explorer.root.get_by_label("Step", exact=True).focus()  # while another cell is the active one
+    notebook.page.keyboard.press("ArrowRight")
+    expect(explorer.root.locator(".tx-count")).to_contain_text("2 / ")
+    explorer.button("Previous step").click()
     expect(explorer.root.locator(".tx-count")).to_contain_text("1 / ")
     explorer.root.get_by_label("Step", exact=True).press("End")
     explorer.expect_selected("n:y")

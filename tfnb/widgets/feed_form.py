@@ -46,8 +46,11 @@ class FeedForm:
         return None if entry.source == "last" and name not in last else entry
 
     def rows(self, wanted: Wanted, last: Mapping[str, Any]) -> list[State]:
-        entries = self.settled(wanted, last) or {name: self._entry(name, last) for name in wanted}
-        return [self._row(name, output, entries[name], last) for name, output in wanted.items()]
+        entries = self.settled(wanted, last) or {}
+        return [
+            self._row(name, output, entries.get(name) or self._entry(name, last), last)
+            for name, output in wanted.items()
+        ]
 
     def _row(
         self, name: str, output: Output, entry: Entry | None, last: Mapping[str, Any]

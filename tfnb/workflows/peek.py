@@ -1,7 +1,7 @@
 """Fetching one tensor for a reader who is only looking."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -45,21 +45,10 @@ def obstacles(core: Core, name: str) -> Obstacles:
 
 def peek(core: Core, name: str, feeds: Mapping[str, Any], found: Obstacles) -> Any:
     """The value of `name`. These feeds do not become the session's last feeds."""
-    try:
-        if found.on_copy:
-            return _run_on_copy(core, name, feeds)
-        with _keeping(core.last_feeds):
-            value = core.run(name, feeds, timeout=TIMEOUT)
-        # A callable hands back the tensor of an untaken branch as an empty one; a copy says so.
-        if getattr(value, "shape", None) == (0,) and not found.effects:
-            with suppress(GraphError):  # the graph cannot be copied
-                _run_on_copy(core, name, feeds)
-        return value
-    except tf.errors.InvalidArgumentError as error:
-        if "does not have value" not in error.message:
-            raise
-        node = locate(core.draft, name)[0].describe()
-        raise GraphError(f"{node} has no value: it is in a branch that was not taken.") from None
+    if found.on_copy:
+        return _run_on_copy(core, name, feeds)
+    with _keeping(core.last_feeds):
+        return core.run(name, feeds, timeout=TIMEOUT)
 
 
 def full_name(core: Core, thing: Any) -> str:
@@ -87,7 +76,12 @@ def _run_on_copy(core: Core, name: str, feeds: Mapping[str, Any]) -> Any:
     options = tf.compat.v1.RunOptions(timeout_in_ms=int(TIMEOUT * 1000))
     with replica(cone, harmless_copy(cone), core.settings.proto()) as copy:
         fetch = str(cone.fetches[0]) if cone.fetches else cone.targets[0]
-        return copy.run(fetch, named_feeds(cone), options=options)
+        try:
+            return copy.run(fetch, named_feeds(cone), options=options)
+        except tf.errors.InvalidArgumentError as error:
+            if "does not have value" not in error.message:
+                raise
+            raise GraphError(f"{name!r} is in a branch that was not taken.") from None
 
 
 @contextmanager
