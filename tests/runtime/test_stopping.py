@@ -19,7 +19,8 @@ mutable = tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, -1)
 full, empty = tf.queue.FIFOQueue(5, tf.int32), tf.queue.FIFOQueue(5, tf.int32, [()], name='empty')
 item = v1.data.make_one_shot_iterator(tf.data.Dataset.range(9)).get_next()
 change = [v.assign(5.0), r.assign([b'b\\0']), mutable.insert(['k'], [3]), full.enqueue(8), item]
-look = [v, r[0], fixed.lookup(tf.constant(1)), mutable.lookup(tf.constant('k')), full.dequeue(), item]
+found = fixed.lookup(tf.constant(1)), mutable.lookup(tf.constant('k'))
+look = [v, r[0], *found, full.dequeue(), item]
 wait, wait_many, put = empty.dequeue(), empty.dequeue_many(2, name='many'), empty.enqueue(4)
 forever = tf.while_loop(lambda i: i >= 0, lambda i: i * 1, [tf.cast(v, tf.int32)])
 """
