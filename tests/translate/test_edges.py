@@ -96,8 +96,10 @@ def test_large_int32(mode):
     for name in DIVISIONS:
         cases.add(kernel(name), *pairs(dividends, divisors))
         cases.add(lambda x, name=name: kernel(name)(x, -41), dividends)
-    for name in ["Abs", "Neg", "Sign", "Square", "Round"]:
+    for name in ["Abs", "Neg", "Sign", "Square"]:
         cases.add(kernel(name), INTEGERS)
+    if not tf.__version__.startswith("2.21."):  # whose own kernel rounds every integer to 0
+        cases.add(kernel("Round"), INTEGERS)
     cases.add(lambda x, y: tf.cast(x - y, tf.float32) * 0.5, *pairs(INTEGERS))
     cases.add(lambda x, y: tf.where(x * 3 + 1 > y, x, y - 1) + 1, *pairs(INTEGERS))
     cases.add(lambda x, f: tf.where(f * 2 > 1, x + 1, x), INTEGERS, MODERATE[:12])

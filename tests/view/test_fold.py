@@ -23,7 +23,9 @@ def box(view, title):
 def layer():
     with tf.name_scope("dense"):
         w = tf.Variable(tf.random.normal([4, 3]), name="w")
-        return tf.multiply(tf.matmul(placeholder(), w, name="product"), 0.5, name="half")
+        return tf.multiply(
+            tf.matmul(placeholder(), w, name="product"), tf.constant(0.5, name="y"), name="half"
+        )
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -35,8 +35,25 @@ def to_int(tensor: Tensor) -> Tensor:
     return opset.convert(tensor, "i32")
 
 
+def _varies(tensor: Tensor) -> bool:
+    """Whether it depends on the values of an input, so that compiling cannot make it a constant."""
+    waiting, seen = [as_output(tensor).get_node()], set()
+    while waiting:
+        node = waiting.pop()
+        if node.get_type_name() == "Parameter":
+            return True
+        if node.get_type_name() != "ShapeOf" and node.get_name() not in seen:
+            seen.add(node.get_name())
+            waiting += (source.get_node() for source in node.input_values())
+    return False
+
+
 def divide(x: Tensor, y: Tensor) -> Tensor:
     """A true division. Unmarked, x / 41 is compiled as x * (1 / 41), and 41 / 41 is below 1."""
+    if as_output(y).get_element_type().is_real() and _varies(y) and not _varies(x):
+        # Fused into the op that makes y, constant / y is computed as y / constant. This is the
+        # same numerator, but it gives y a second consumer, which prevents the fusion.
+        x = opset.select(opset.is_nan(y), y, x)
     quotient = opset.divide(x, y)
     quotient.set_rt_info("", "nonconvertable_divide_0")
     return quotient
