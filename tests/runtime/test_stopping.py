@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
+from tests.cells import namespace
 from tfnb.runtime import aside
 
 STATE = """
@@ -116,3 +117,34 @@ def test_a_run_apart_sees_current_variables_and_leaves_streams_alone(s, cell, mo
         assert cell.run("noisy") == drawn
         cell.run("up")
     assert len(s._core.runtime._aside._graph) > 0
+
+
+@pytest.mark.parametrize(
+    ("source", "apart"),
+    [
+        ("v.assign(v * 2 + x)", True),
+        ("[u + 1, v.assign(u * x), u * x]", True),
+        ("v.assign(v + x, read_value=False)", True),
+        ("v.assign(x)", False),
+        ("v.assign(v + x) * 2", False),
+        ("v.assign_add(x)", False),
+        ("[v.assign(v + x), u.assign(u * x)]", False),
+    ],
+)
+def test_an_assignment_apart_does_what_plain_tensorflow_does(s, cell, monkeypatch, source, apart):
+    monkeypatch.setattr(aside, "LARGE_GRAPH_NODES", 0)
+    source = (
+        f"x = v1.placeholder('float32', [1]); v, u = map(tf.Variable, ([1.], [5.]))\ny={source}"
+    )
+    cell("a", source)
+    names = namespace()
+    with tf.Graph().as_default(), tf.compat.v1.Session() as plain:
+        exec(source, names)
+        plain.run(tf.compat.v1.global_variables_initializer())
+        for step in range(3):
+            got = cell.run("y", x=[step + 2])
+            np.testing.assert_equal(got, plain.run(names["y"], {names["x"]: [step + 2]}))
+            if step == 0:
+                (plan,) = s._core.runner._plans.values()
+                assert (plan.prepared.credit is not None) == apart
+            np.testing.assert_equal(cell.run("v"), plain.run(names["v"]))

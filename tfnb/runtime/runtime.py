@@ -185,21 +185,37 @@ class Runtime:
         live, options = self.live, self._options(timeout)
         if len(live) < aside.LARGE_GRAPH_NODES or self.settings.target:
             return None
-        reads = aside.variable_reads(cone)
+        ending = aside.final_assignment(cone)
+        reads = aside.variable_reads([record for record in cone if record not in ending])
         if reads is None or live.callable(feeds, fetches, targets, options, create=False):
             return None
+        written = [assign.inputs[0][0] for assign in ending[:1]]
         handles = sorted(set(reads.values()), key=lambda handle: handle.key)
-        if not all(handle.resource in self.initializers.done for handle in handles):
+        resources = [handle.resource for handle in (*handles, *written)]
+        if not self.initializers.done.issuperset(resources):
             return None
         if any(record.op == "VarHandleOp" for record, _ in (*fetches, *feeds)):
             return None
         ports, places = list(reads), [handles.index(handle) for handle in reads.values()]
+        # The value to assign comes first, and stands for the reads that follow the assignment.
+        value = [assign.inputs[1] for assign in ending[:1]]
+        wanted = [value[0] if port[0] in ending else port for port in fetches]
+        distinct = {(record.key, port): (record, port) for record, port in (*value, *wanted)}
+        targets = [record for record in targets if record not in ending]
         try:
-            self.store.restore([handle.resource for handle in handles if handle.resource])
+            self.store.restore(filter(None, resources))
             read = self.store.access().reader(handles)
             call = self._aside.callable(
-                feeds, fetches, targets, options, ports, lambda: _pick(read(), places)
+                feeds,
+                list(distinct.values()),
+                targets,
+                options,
+                ports,
+                lambda: _pick(read(), places),
             )
+            if call and written:
+                order = [list(distinct).index((record.key, port)) for record, port in wanted]
+                call = aside.then_assigning(call, self.store.access().writer(written[0]), order)
         except tf.errors.OpError:
             return None  # the ordinary path will tell of it
         credit = max(len(live), aside.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE

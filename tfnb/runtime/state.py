@@ -41,6 +41,17 @@ class Access:
             for value, h in zip(call(), handles, strict=True)
         ]
 
+    def writer(self, handle: Record) -> Callable[[Any], None]:
+        """A function that overwrites the variable."""
+        live, (slot, assign) = self._live, _assignment(self, handle)
+        live.extend(live.missing([assign]))
+        call = live.callable([slot], (), [assign], self._options)
+
+        def write(value: Any) -> None:
+            call(to_array(value, _dtype(handle).type))
+
+        return write
+
     def slot(self, owner: Record, index: int, dtype: Any) -> Port:
         """A placeholder of the owner's own."""
         return helper(self._nodes, "Placeholder", tag=(owner.key, index), dtype=dtype), 0
@@ -97,16 +108,21 @@ def read_variables(access: Access, handles: Sequence[Record]) -> dict[Record, An
     return dict(zip(ready, values, strict=True))
 
 
+def _assignment(access: Access, handle: Record) -> tuple[Port, Record]:
+    """A placeholder, and the op that assigns it to the variable."""
+    slot = access.slot(handle, 0, _dtype(handle))
+    if handle.op in kinds.REF_VARIABLES:
+        attrs = {"T": _dtype(handle), "validate_shape": Attr(b=False)}
+        return slot, access.node("Assign", (handle, 0), slot, **attrs)
+    return slot, access.node("AssignVariableOp", (handle, 0), slot, dtype=_dtype(handle))
+
+
 def write_variables(access: Access, values: Mapping[Record, Any]) -> None:
     feeds, assigns = {}, []
     for handle, value in values.items():
-        slot = access.slot(handle, 0, _dtype(handle))
+        slot, assign = _assignment(access, handle)
         feeds[slot] = to_array(value, _dtype(handle).type)
-        if handle.op in kinds.REF_VARIABLES:
-            attrs = {"T": _dtype(handle), "validate_shape": Attr(b=False)}
-            assigns.append(access.node("Assign", (handle, 0), slot, **attrs))
-        else:
-            assigns.append(access.node("AssignVariableOp", (handle, 0), slot, dtype=_dtype(handle)))
+        assigns.append(assign)
     access.run(targets=assigns, feeds=feeds)
 
 
