@@ -287,3 +287,16 @@ def test_rewire(s, cell):
     assert (cell.run("k"), s.stale) == (10, [])
     cell("g2", "g = tf.gradients(z, a)[0]")
     assert cell.run("g") == 4
+
+
+def test_a_callback_follows_an_edit_of_its_keyword_default(cell):
+    for factor in (2, 3):
+        cell("a", f"y = tf.numpy_function(lambda *, k={factor}: k * 1.0, [], tf.float64)")
+        assert cell.run("y") == factor
+
+
+def test_a_callback_reads_the_array_of_the_latest_run_of_its_cell(cell):
+    for _ in range(2):
+        cell("a", "w = np.ones(1); y = tf.numpy_function(lambda w=w: w + 0, [], tf.float64)")
+    cell["w"][0] = 5
+    assert cell.run("y") == 5

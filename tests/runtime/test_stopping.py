@@ -56,6 +56,30 @@ def test_interrupt_names_what_it_loses(cell):
     assert "elements that many had taken" in message and "seeded noise" in message
 
 
+SHUFFLED = """
+shuffled = tf.queue.RandomShuffleQueue(9, 4, tf.int32, [()], name='shuffled')
+some, more = shuffled.enqueue_many([[1, 2, 3]]), shuffled.enqueue_many([[4, 5]])
+one, close, rest = shuffled.dequeue(), shuffled.close(), shuffled.dequeue_up_to(9)
+"""
+
+
+def test_a_shuffle_queue_below_its_minimum_outlasts_an_interrupt(cell):
+    cell("state", STATE + SHUFFLED)
+    cell.run("some")
+    assert "No state was lost" in interrupted(cell, "wait")
+    cell.run("more")  # so it is still open
+    cell.run("close")
+    assert sorted(cell.run("rest")) == [1, 2, 3, 4, 5]
+
+
+def test_an_interrupt_names_the_shuffle_queue_that_it_was_waiting_for(cell):
+    cell("state", STATE + SHUFFLED)
+    cell.run("change")
+    cell.run("some")
+    assert "State lost: shuffled." in interrupted(cell, "one")
+    assert cell.run("look") == AFTER_CHANGE
+
+
 @pytest.mark.parametrize("blocked", ["wait", "forever"])
 def test_timeout(s, cell, blocked):
     cell("state", STATE)
@@ -79,6 +103,19 @@ def test_retired_constants_are_dropped_and_state_is_carried_over(s, cell):
         s.run(tensors[0])
     s.undo()
     assert s.run(tensors[-2])[0] == 23
+
+
+def test_a_seeded_stream_inside_a_function_goes_on_while_constants_retire(cell):
+    source = "noise = tf.function(lambda: tf.random.uniform([], seed=1))()"
+    names = namespace()
+    with tf.Graph().as_default(), tf.compat.v1.Session() as plain:
+        exec(source, names)
+        stream = [plain.run(names["noise"]) for _ in range(6)]
+    cell("noise", source)
+    for number, drawn in enumerate(stream):
+        cell("big", f"top = tf.constant(np.arange(1e6) + {number})[0]")
+        assert [cell.run("top"), cell.run("noise")] == [number, drawn]
+    assert len(set(stream)) == 6
 
 
 def test_threads_share_one_session(s, cell):

@@ -6,7 +6,6 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfnb._tf import callbacks
@@ -57,21 +56,20 @@ def _attribute(op: str, name: str, value: Any) -> bytes:
 
 
 def _python(thing: Any, depth: int = 0) -> bytes:
-    """A function by its code and closure. What cannot be compared counts as changed."""
+    """A function by its code, defaults and closure. What can be mutated counts by identity."""
     parts: Iterable[Any]
     if thing is None or isinstance(thing, str | bytes | int | float | tf.DType | tf.TensorSpec):
         return repr(thing).encode()
     if isinstance(thing, tf.Tensor | tf.Variable) and hasattr(thing, "graph"):
         return str(getattr(thing, "name", id(thing))).encode()
-    if isinstance(thing, np.ndarray):
-        parts = (thing.dtype.str, thing.shape, thing.tobytes())
-    elif isinstance(thing, types.CodeType):
+    if isinstance(thing, types.CodeType):
         parts = (thing.co_code, thing.co_consts, thing.co_names)
     elif isinstance(thing, types.FunctionType):
         cells = tuple(_cell_value(cell) for cell in thing.__closure__ or ())
         if _is_library(thing):
             cells = tuple(map(_as_library_uses, cells))
-        parts = (thing.__code__, thing.__defaults__, cells, id(thing.__globals__))
+        defaults = (thing.__defaults__, tuple((thing.__kwdefaults__ or {}).items()))
+        parts = (thing.__code__, defaults, cells, id(thing.__globals__))
     elif isinstance(thing, tuple):
         parts = thing
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tfnb.graph.fingerprint import content, digest
-from tfnb.graph.kinds import calls_functions
+from tfnb.graph.kinds import RANDOM, calls_functions
 from tfnb.graph.order import postorder
 
 _COUNTERS = re.compile(r"(?<=^_make_dataset).*|_\d+")
@@ -75,10 +75,18 @@ class Library:
             roots, lambda name: held([*_callees(self.functions[name]), self.gradients.get(name)])
         )
 
-    def ops_inside(self, proto: Any) -> set[str]:
-        """The op types in every function that the NodeDef calls."""
-        bodies = (self.functions[name].node_def for name in self.used_by([proto]))
-        return {node.op for body in bodies for node in body}
+    def with_bodies(self, proto: Any) -> Iterator[Any]:
+        """A NodeDef, then those of every function that it calls."""
+        yield proto
+        for name in self.used_by([proto]):
+            yield from self.functions[name].node_def
+
+    def draws_seeded(self, proto: Any) -> bool:
+        """Whether running the NodeDef moves a seeded random stream on."""
+        return any(
+            node.op in RANDOM and any(k in node.attr and node.attr[k].i for k in ("seed", "seed2"))
+            for node in self.with_bodies(proto)
+        )
 
 
 def _function_attrs(proto: Any) -> Iterator[Any]:

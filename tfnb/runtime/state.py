@@ -72,9 +72,15 @@ class Access:
 class Rehearsal(Access):
     """Adds the nodes that a reading needs to the live graph, and runs none."""
 
-    def run(self, fetches: Sequence[Port] = (), *others: Any, **named: Any) -> list[Any]:
-        self._live.extend(self._live.missing(record for record, _ in fetches))
-        return [1] * len(fetches)
+    def run(
+        self,
+        fetches: Sequence[Port] = (),
+        targets: Sequence[Record] = (),
+        feeds: Mapping[Port, Any] | None = None,
+    ) -> list[Any]:
+        self._live.extend(self._live.missing([*(record for record, _ in fetches), *targets]))
+        # The answers that lead furthest: it has a value, an element, and is open.
+        return [int(not record.op.startswith("QueueIsClosed")) for record, _ in fetches]
 
 
 def helper(
@@ -159,13 +165,31 @@ def _write_table(access: Access, handle: Record, contents: Any) -> None:
     access.run(targets=[insert], feeds=dict(zip(slots, arrays, strict=True)))
 
 
+def _queue_facts(access: Access, handle: Record) -> tuple[int, bool]:
+    facts = [
+        access.node(op + _suffix(handle), (handle, 0)) for op in ("QueueSize", "QueueIsClosed")
+    ]
+    size, closed = access.run([(fact, 0) for fact in facts])
+    return int(size), bool(closed)
+
+
+def holds_back(access: Access, handle: Record) -> bool:
+    """Whether it is a shuffle queue with elements that it gives up only once it is closed."""
+    attrs = handle.proto.attr
+    if "min_after_dequeue" not in attrs or not attrs["min_after_dequeue"].i:
+        return False
+    size, closed = _queue_facts(access, handle)
+    return size > 0 and not closed
+
+
 def _read_queue(access: Access, handle: Record) -> Any:
     types, version = handle.proto.attr["component_types"], _suffix(handle)
-    facts = [access.node(op + version, (handle, 0)) for op in ("QueueSize", "QueueIsClosed")]
-    size, closed = access.run([(fact, 0) for fact in facts])
+    size, closed = _queue_facts(access, handle)
+    if holds_back(access, handle):
+        access.run(targets=[access.node("QueueClose" + version, (handle, 0))])
     dequeue = access.node("QueueDequeue" + version, (handle, 0), component_types=types)
     parts = [(dequeue, index) for index in range(len(types.list.type))]
-    return [access.run(parts) for _ in range(size)], bool(closed)
+    return [access.run(parts) for _ in range(size)], closed
 
 
 def _write_queue(access: Access, handle: Record, contents: Any) -> None:

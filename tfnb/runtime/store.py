@@ -38,14 +38,15 @@ class Store:
         self._send = send
         self._saved: dict[Resource, Any] = {}  # to put into the live graph before it is used
         self._used: set[Resource] = set()  # those that may have state in the live graph
-        self._streams: set[Record] = set()  # seeded random ops that have run there
+        self._streams: set[Record] = set()  # seeded random ops, or their callers, that ran there
         self._garbage = 0
 
     def note_use(self, resources: Iterable[Resource]) -> None:
         self._used.update(resources)
 
     def note_streams(self, cone: Iterable[Record]) -> None:
-        self._streams.update(r for r in cone if r.op in kinds.RANDOM and _is_seeded(r))
+        possible = (r for r in cone if r.op in kinds.RANDOM or kinds.calls_functions(r.op))
+        self._streams.update(r for r in possible if self._library.draws_seeded(r.proto))
 
     def rehearse_rescue(self, resources: Iterable[Resource]) -> None:
         """Send the nodes that a rescue needs: a cluster takes none while a run is blocked."""
@@ -56,10 +57,15 @@ class Store:
         options = tf.compat.v1.RunOptions(
             inter_op_thread_pool=self._settings.rescue_pool, timeout_in_ms=_RESCUE_TIMEOUT_MS
         )
-        # A blocked iterator holds its own lock, and a blocked batch has taken its elements.
-        busy = {r.resource for r in cone if r.resource and "Iterator" in r.op}
         access = state.Access(self.live, options, self.helpers)
+        used = {r.resource for r in cone if r.resource} & self._used
         try:
+            # A blocked iterator holds its own lock, and closing a queue would let the run go on.
+            busy = {
+                resource
+                for resource in used
+                if "Iterator" in resource.handle.op or state.holds_back(access, resource.handle)
+            }
             values, lost = state.read_all(access, self._used - busy)
         except (tf.errors.OpError, ClusterError) as error:
             return f"The variables could not be read, so the run was left: {error}"
@@ -181,8 +187,3 @@ class Store:
                 self._used.discard(resource)
                 self._saved.pop(resource, None)
                 self._initializers.problems.pop(resource, None)
-
-
-def _is_seeded(record: Record) -> bool:
-    attrs = record.proto.attr
-    return any(name in attrs and attrs[name].i for name in ("seed", "seed2"))

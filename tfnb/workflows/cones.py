@@ -39,8 +39,8 @@ def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
     records = list(dict.fromkeys([*cone, *before]))
 
     def changes_state(record: Record) -> bool:
-        inside = draft.library.ops_inside(record.proto)
-        return any(map(kinds.has_effect, {record.op, *inside} - draft.library.functions.keys()))
+        ops = {proto.op for proto in draft.library.with_bodies(record.proto)}
+        return any(map(kinds.has_effect, ops - draft.library.functions.keys()))
 
     reasons = (_why_no_value(core, port) for port in request.fetches)
     return Needs(

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfnb.errors import GraphError
 from tfnb.graph import kinds
-from tfnb.graph.record import Record, needed
+from tfnb.graph.record import needed
 from tfnb.graph.snapshot import Output
 from tfnb.probes.effects import harmless_copy
 from tfnb.probes.scratch import named_feeds, replica
@@ -34,7 +34,7 @@ def obstacles(core: Core, name: str) -> Obstacles:
         needs = core.needs(name)
         request = core.runner.request(name, ())
         cone = needed(request.fetches, request.targets, ())
-        seeded = [record for record in cone if _draws_seeded(core, record)]
+        seeded = [record for record in cone if core.draft.library.draws_seeded(record.proto)]
     effects = needs.effects
     if any(kinds.holds_state(record.op) and record.op not in _COPIED for record in cone):
         effects = [*effects, *(record.describe() for record in seeded)]
@@ -59,16 +59,6 @@ def full_name(core: Core, thing: Any) -> str:
         if is_variable and record.op == "ReadVariableOp":
             record = record.inputs[0][0]
         return f"{record.name}:{port or 0}" if core.draft.outputs(record) else record.name
-
-
-def _draws_seeded(core: Core, record: Record) -> bool:
-    library = core.draft.library
-    bodies = (library.functions[name].node_def for name in library.used_by([record.proto]))
-    return any(
-        proto.op in kinds.RANDOM
-        and any(k in proto.attr and proto.attr[k].i for k in ("seed", "seed2"))
-        for proto in (record.proto, *(node for body in bodies for node in body))
-    )
 
 
 def _run_on_copy(core: Core, name: str, feeds: Mapping[str, Any]) -> Any:
