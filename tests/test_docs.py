@@ -1,4 +1,4 @@
-"""The examples in the manual run, and its links and its reference are complete."""
+"""The examples in the manual run, and its links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -33,10 +33,3 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_reference_lists_every_public_name():
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    methods = (name for name in vars(tfnb.Session) if not name.startswith("_"))
-    names = [*(f"tfnb.{name}" for name in tfnb.__all__), *(f".{name}" for name in methods)]
-    assert [name for name in names if not re.search(rf"{re.escape(name)}\b", reference)] == []

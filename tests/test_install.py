@@ -100,10 +100,7 @@ def test_the_start_is_silent_and_later_warnings_show():
         "except tf.errors.NotFoundError: pass"
     )
     start, later = done.stderr.split("started\n")
-    # This one notice of Intel's library ignores the log level.
-    assert not [
-        line for line in start.splitlines() if "oneDNN" not in line and "absl::" not in line
-    ]
+    assert start == ""
     assert "absent" in later
 
 
@@ -114,13 +111,13 @@ def test_the_start_is_silent_and_later_warnings_show():
 def test_only_the_missing_driver_is_hidden(level, driver, hidden, monkeypatch, capfd):
     import tensorflow as tf
 
-    from tfnb.runtime import logs
+    from tfnb import startup
 
     lines = b"E0 cuda_platform.cc:57] failed call to cuInit: error 303\nE0 plugin.cc:1] broken\n"
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda: os.write(2, lines))
-    monkeypatch.setattr(logs, "_has_driver", lambda: driver)
+    monkeypatch.setattr(startup, "_has_driver", lambda: driver)
     monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", level)
-    logs.find_devices_quietly.__wrapped__()
+    startup.load_tensorflow.__wrapped__()
     if not hidden:
         tf.config.list_physical_devices()  # as TensorFlow does when it first needs a device
     assert capfd.readouterr().err == ("E0 plugin.cc:1] broken\n" if hidden else lines.decode())

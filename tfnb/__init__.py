@@ -7,12 +7,14 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from tfnb import startup
 from tfnb.errors import Error, Notice, StaleWarning
 
 if TYPE_CHECKING:
     from tfnb.session import Session, current
-    from tfnb.widgets import explore
-    from tfnb.workflows.show import diff, show
+    from tfnb.widgets.explorer import explore
+    from tfnb.workflows.diff import diff
+    from tfnb.workflows.show import show
 
 # TensorFlow reads this as it loads. Its warnings and errors still show.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
@@ -21,17 +23,22 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 _LAZY = {
     "Session": "tfnb.session",
     "current": "tfnb.session",
-    "diff": "tfnb.workflows.show",
-    "explore": "tfnb.widgets",
+    "diff": "tfnb.workflows.diff",
+    "explore": "tfnb.widgets.explorer",
     "show": "tfnb.workflows.show",
 }
+
+_MODULES = ("course", "translate")  # not in __all__, since OpenVINO may be absent
 
 __all__ = ["Error", "Notice", "Session", "StaleWarning", "current", "diff", "explore", "show"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in _LAZY and name not in _MODULES:
         raise AttributeError(f"module 'tfnb' has no attribute {name!r}")
+    startup.load_tensorflow()
+    if name in _MODULES:
+        return importlib.import_module(f"tfnb.{name}")
     return getattr(importlib.import_module(_LAZY[name]), name)
 
 
@@ -40,6 +47,7 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
+    startup.load_tensorflow()
     importlib.import_module("tfnb.magics").register(shell)
 
 

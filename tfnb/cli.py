@@ -10,6 +10,7 @@ from typing import Any
 
 from tfnb import lessons
 from tfnb.errors import Error
+from tfnb.startup import load_tensorflow
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -73,7 +74,9 @@ def _add_show(commands: Any) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from tfnb.workflows.show import format_of, show
+    load_tensorflow()
+    from tfnb.workflows.pictures import format_of
+    from tfnb.workflows.show import show
 
     format_of(options.output)
     if os.path.realpath(options.output) == os.path.realpath(options.model):

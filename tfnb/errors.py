@@ -48,3 +48,8 @@ def warn(message: str, category: type[Notice] = Notice) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_CALLER:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def cause_of(error: BaseException) -> str:
+    """What an error says, without the stack that TensorFlow adds to an op's."""
+    return str(getattr(error, "message", error))

@@ -13,8 +13,8 @@ from IPython.display import display
 from tfnb._tf.ambient import on_reset_default_graph
 from tfnb.errors import Error, NotFoundError
 from tfnb.graph.table import listing
-from tfnb.runtime.logs import find_devices_quietly
 from tfnb.session import current
+from tfnb.workflows.ask_tables import status
 from tfnb.workflows.core import Core
 from tfnb.workflows.notebook import Notebook
 from tfnb.workflows.report import CellReport
@@ -41,7 +41,7 @@ class GraphMagics(Magics):
         core: Core = current()._core
         if self._known is None or self._known.core is not core:
             self._known = Notebook(core, self.shell.user_ns)
-            current().subscribe(self._known.follow_history)
+            current()._subscribe(self._known.follow_history)
         return self._known
 
     @no_var_expand
@@ -111,7 +111,7 @@ class GraphMagics(Magics):
         """
         command = " ".join(line.partition("#")[0].lower().split()) or "status"
         if command == "status":
-            return current().status()
+            return status(current()._core)
         if command == "refresh":
             self._refresh()
         elif command in ("undo", "redo"):
@@ -215,7 +215,6 @@ def _split_feeds(line: str) -> list[str]:
 
 
 def register(shell: Any) -> None:
-    find_devices_quietly()
     magics = GraphMagics(shell)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)

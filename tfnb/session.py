@@ -10,28 +10,26 @@ import tensorflow as tf
 from tfnb.build.buffer import Buffer
 from tfnb.build.publishing import Outcome
 from tfnb.errors import GraphError
-from tfnb.graph.snapshot import Snapshot
 from tfnb.graph.table import Table, count
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
 from tfnb.view.values import Value
-from tfnb.workflows import ask
+from tfnb.workflows import ask, ask_tables
 from tfnb.workflows.core import Core
 from tfnb.workflows.report import CellReport
-from tfnb.workflows.status import status
+from tfnb.workflows.requests import Feeds
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from tfnb.workflows.ask_node import NodeInfo
-    from tfnb.workflows.export import Written
     from tfnb.workflows.load_handle import Loaded
     from tfnb.workflows.probe_nan import NanReport
     from tfnb.workflows.probe_optimize import Optimization
     from tfnb.workflows.probe_placement import Placement
     from tfnb.workflows.probe_trace import Trace
-
-Feeds = Mapping[Any, Any] | None
+    from tfnb.workflows.translation import Translation
+    from tfnb.workflows.written import Written
 
 
 class Session:
@@ -120,10 +118,6 @@ class Session:
         """Today's graph as a GraphDef: buffered nodes included, retired ones not."""
         return self._core.graph_def()
 
-    def snapshot(self) -> Snapshot:
-        """Today's graph as immutable data, with each node's cell, line, state and shapes."""
-        return self._core.snapshot()
-
     @property
     def cells(self) -> list[str]:
         """The names of today's cells, each after those that it uses."""
@@ -134,10 +128,6 @@ class Session:
         """The names of cells that are built on retired nodes, in the order to re-run them."""
         with self._core.lock:
             return list(self._core.ledger.stale)
-
-    def status(self) -> Table:
-        """Each cell with its nodes and its state."""
-        return status(self._core)
 
     def undo(self) -> None:
         """Take back the last cell, edit, deletion or rewiring, up to 10 deep."""
@@ -232,7 +222,7 @@ class Session:
         precision: str = "f32",
         allow_narrowing: bool = False,
         careful: bool = False,
-    ) -> Any:
+    ) -> "Translation":
         """Compile what lies between two lists of tensors with OpenVINO, freezing the variables.
 
         The result is a callable that takes one array for each input and returns a list of arrays.
@@ -301,8 +291,18 @@ class Session:
         from tfnb.workflows.load import Request, load
 
         request = Request(
-            *(prefix, name, tags, checkpoint, outputs, input_map, control_dependencies),
-            *(return_elements, uniquify_names, clear_devices, validate_colocation, share),
+            prefix=prefix,
+            name=name,
+            tags=tags,
+            checkpoint=checkpoint,
+            outputs=outputs,
+            input_map=input_map,
+            control_dependencies=control_dependencies,
+            return_elements=return_elements,
+            uniquify_names=uniquify_names,
+            clear_devices=clear_devices,
+            validate_colocation=validate_colocation,
+            share=share,
         )
         return load(self._core, source, request)
 
@@ -323,7 +323,7 @@ class Session:
 
         By default they are the collected summaries; with no `feed_dict`, those that need no feed.
         """
-        from tfnb.workflows.export import write_events
+        from tfnb.workflows.events import write_events
 
         return write_events(self._core, logdir, summaries, feed_dict, step)
 
@@ -390,21 +390,21 @@ class Session:
 
     def nodes(self) -> Table:
         """A table of the nodes, with their inputs, outputs, cells and states."""
-        return ask.nodes(self._core)
+        return ask_tables.nodes(self._core)
 
     def variables(self) -> Table:
         """A table of the variables, with their dtypes, shapes and sizes."""
-        return ask.variables(self._core)
+        return ask_tables.variables(self._core)
 
     def scopes(self) -> Table:
         """A table of the name scopes, with the nodes, variables and values in and below each."""
-        return ask.scopes(self._core)
+        return ask_tables.scopes(self._core)
 
     def summaries(self) -> Table:
         """A table of the collected ``tf.compat.v1.summary`` ops, with their tags."""
-        return ask.summaries(self._core)
+        return ask_tables.summaries(self._core)
 
-    def subscribe(self, callback: Callable[[str], None]) -> Callable[[], None]:
+    def _subscribe(self, callback: Callable[[str], None]) -> Callable[[], None]:
         """Call ``callback(kind)`` after each change, and return a function that unsubscribes.
 
         The kinds are ``cell``, ``flush``, ``rewire``, ``undo``, ``redo`` and ``reset``.
@@ -439,7 +439,7 @@ class Session:
         return f"<tfnb.Session with {count(len(self.cells), 'cell')}>"
 
     def _repr_html_(self) -> str | None:
-        return self.status()._repr_html_() if self._open_core else None
+        return ask_tables.status(self._core)._repr_html_() if self._open_core else None
 
 
 _current: Session | None = None

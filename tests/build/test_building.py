@@ -152,7 +152,7 @@ def test_data_queues_summaries_functions_devices_and_colocation():
         with pytest.raises(tf.errors.OutOfRangeError, match="IteratorGetNext.*line"):
             s.run(put)
         assert v1.Summary.FromString(s.run(merged)).value[0].simple_value == 5
-        assert s.snapshot().nodes[near.op.name].colocated == ("v",)
+        assert s._core.snapshot().nodes[near.op.name].colocated == ("v",)
 
 
 def test_run_takes_what_session_run_takes(s):

@@ -134,7 +134,7 @@ def test_edit_makes_dependents_stale_and_keeps_their_old_values(s, cell):
     assert s.stale == ["g", "h"] and "Stale now: g, h" in repr(report)
     with pytest.warns(tfnb.StaleWarning, match="'g', 'h'"):
         assert cell.run("h") == 1
-    assert s.snapshot().nodes["retired/y"].op == "Relu"
+    assert s._core.snapshot().nodes["retired/y"].op == "Relu"
     with pytest.warns(tfnb.StaleWarning), tf.Graph().as_default():
         tf.import_graph_def(s.as_graph_def())
     cell("g", "g = tf.gradients(y, x)[0]")

@@ -145,11 +145,11 @@ class Notebook(RuleBasedStateMachine):
 
     @rule(index=st.integers(0, CELLS - 1), step=STEP)
     def fail(self, index, step):
-        before, names = (self.s.snapshot().to_graph_def(), self.s.buffer.names), self.now()[1]
+        before, names = (self.s._core.snapshot().to_graph_def(), self.s.buffer.names), self.now()[1]
         with pytest.raises(ZeroDivisionError):
             self.cell(f"c{index}", line(index, step, index == CELLS - 1) + "; 1 / 0")
         self.cell.names.update(names)
-        assert (self.s.snapshot().to_graph_def(), self.s.buffer.names) == before
+        assert (self.s._core.snapshot().to_graph_def(), self.s.buffer.names) == before
 
     @rule(back=st.booleans())
     def travel(self, back):

@@ -99,7 +99,7 @@ def test_a_snapshot_is_unmoved_by_later_edits(graph):
 
 def test_a_log_folder_gives_its_newest_graph_even_if_cut_short(tmp_path, graph):
     older = v1.GraphDef(node=[v1.NodeDef(name="old", op="NoOp")])
-    for graph_def in (older, graph.as_graph_def(), None):
+    for graph_def in (older, graph.as_graph_def(), v1.GraphDef()):
         events.write(tmp_path / "train", graph_def=graph_def, summaries=[b""], step=0)
     logged = sorted((tmp_path / "train").iterdir())
     logged[1].write_bytes(logged[1].read_bytes()[:-3])

@@ -29,7 +29,7 @@ def test_a_masked_nan_with_its_inputs_cell_and_line(s, x):
     assert found.inputs[0].tolist() == [4, -1]
     assert list(found.to_frame()["at [1]"]) == ["-1.0", "nan"]
     assert "masks it" in found._repr_html_()
-    assert found.overlay().focus == "root"
+    assert found._overlay().focus == "root"
 
 
 @pytest.mark.parametrize("resource", [True, False])
@@ -81,7 +81,7 @@ def test_in_the_right_call_of_a_nested_function(s, x):
     found = s.find_nan(y, {x: [-1]})
     assert found.node == "PartitionedCall_1/PartitionedCall/bad"
     assert found.cell == "calls" and found.inputs[0] == [-1]
-    assert "bad" in found.overlay().at(1).snapshot.nodes
+    assert "bad" in found._overlay().at(1).snapshot.nodes
     assert found._repr_html_().count("<img") == 2
 
 

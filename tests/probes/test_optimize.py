@@ -24,13 +24,13 @@ def test_folded_fused_and_removed(s, y):
     assert "weights" in result["constfold"].folded
     assert set(result["remap"].fused) == {"product", "biased", "active"}
     assert any("same" in one.removed for one in result)
-    assert result.after.nodes["active"].cell == "model"
+    assert result._after.nodes["active"].cell == "model"
     assert set(tfnb.diff(result["remap"].before, result["remap"].after).removed) == set(
         result["remap"].removed
     )
-    assert list(result.to_frame()["nodes left"])[-1] == len(result.after) == 5
+    assert list(result.to_frame()["nodes left"])[-1] == len(result.after.node) == 5
     assert "BiasAdd + Relu" in result._repr_html_()
-    assert len(result.overlay().steps) == len(result) + 1
+    assert len(result._overlay().steps) == len(result) + 1
     assert s.as_graph_def() == before
 
 
@@ -41,12 +41,12 @@ def test_the_result_is_the_graph_that_a_run_executes(s, y):
         options = v1.RunOptions(output_partition_graphs=True)
         plain.run("y:0", {"x:0": np.ones((1, 2))}, options, metadata)
     ran = {n.name for n in metadata.partition_graphs[0].node if not n.name.startswith("_")}
-    assert set(s.optimize(y).after.nodes) == ran | {"x"}
+    assert {node.name for node in s.optimize(y).after.node} == ran | {"x"}
 
 
 def test_choosing_passes(s, y):
     assert [one.name for one in s.optimize(y, passes=list(PASSES))] == list(PASSES)
-    assert s.optimize(y, passes=["constfold"]).after.nodes["active"].op == "Relu"
+    assert s.optimize(y, passes=["constfold"])._after.nodes["active"].op == "Relu"
     with pytest.raises(tfnb.Error, match="no pass 'constant_folding'. Did you mean 'constfold'"):
         s.optimize(y, passes=["pruning", "constant_folding"])
 

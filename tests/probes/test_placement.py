@@ -88,7 +88,7 @@ def test_a_variable_stays_where_it_was_initialized(s):
     placed = s.placement(bump)
     assert placed.devices["bump"] == s.trace(bump).devices["bump"] == cpu(0)
     assert placed.reasons == {"bump": "colocation with v"}
-    assert placed.overlay().notes["bump"]["requested device"] == "CPU:2"
+    assert placed._overlay().notes["bump"]["requested device"] == "CPU:2"
 
 
 def test_soft_placement_and_its_absence(s):

@@ -33,7 +33,7 @@ def test_order_devices_memory_and_values(s, tmp_path):
     assert frame.loc["heavy", "start_us"] + trace.times["heavy"] <= frame.loc["y", "start_us"]
     assert frame.loc["heavy", "value"] == "float32[300,300] min 300, max 300, mean 300"
 
-    overlay = trace.overlay()
+    overlay = trace._overlay()
     assert "unused" in overlay.dimmed and overlay.marks["heavy"] == trace.times["heavy"] > 0
     at_total = next(step for step in overlay.steps if step.focus == "total")
     assert at_total.edge_labels["total:0"] == "300" and "y:0" not in at_total.edge_labels
@@ -44,7 +44,7 @@ def test_order_devices_memory_and_values(s, tmp_path):
     devices = {e["pid"]: e["args"]["name"] for e in chrome if e["ph"] == "M"}
     [event] = [e for e in chrome if e["name"] == "heavy"]
     assert devices[event["pid"]].endswith("CPU:1") and event["dur"] == trace.times["heavy"]
-    texts = [node.text for node in ElementTree.fromstring(trace.timeline).iter()]
+    texts = [node.text for node in ElementTree.fromstring(trace._timeline).iter()]
     assert {"CPU:0", "CPU:1", "MatMul"} <= set(texts)
     with pytest.raises(tfnb.Error, match="json"):
         trace.save(tmp_path / "run.txt")

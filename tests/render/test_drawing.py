@@ -9,8 +9,8 @@ import pytest
 
 from tests.view.graphs import chain, sketch, tangle
 from tfnb import render
-from tfnb.render import text
 from tfnb.render.layout import lay_out
+from tfnb.view import text
 from tfnb.view.fold import fold
 from tfnb.view.folding import Folding
 from tfnb.view.outline import Outline

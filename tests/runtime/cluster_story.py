@@ -91,7 +91,7 @@ def story(first, second, spare):
     seen["transfers"] = placed.transfers.to_frame().values.tolist()
     seen["traced"] = [trace.devices["scaled"], trace.devices["y"]]
     seen["nan"] = s.find_nan(root, {x: [1]}).node
-    seen["optimized"] = "scaled" in s.optimize(y).after.nodes
+    seen["optimized"] = "scaled" in [node.name for node in s.optimize(y).after.node]
     with tfnb.Session(target=f"grpc://{ADDRESSES[0]}") as other:
         with other.cell("model"), tf.device("/job:worker/task:1"):
             tf.Variable(-5.0, name="far")

@@ -98,7 +98,7 @@ def test_nested_calls_are_inlined(s, dense):
         outputs = list(outer(x))
     translated = s.translate(inputs=[x], outputs=outputs)
     assert translated.check(BATCH, repeats=1).error < 1e-6
-    assert {node.cell for node in translated.source if node.op == "TopKV2"} == {"calls"}
+    assert {node.cell for node in translated._source if node.op == "TopKV2"} == {"calls"}
 
 
 def test_one_error_lists_every_node(s, dense):
@@ -245,7 +245,7 @@ def test_display(s, dense):
     assert len(pictures(translated._repr_html_())) == 6
     assert "Multiply" in translated.show(0).openvino.svg
     assert "Multiply" not in translated.show().openvino.svg
-    assert translated.overlay().at(3).notes["y/Relu"]["came from"].startswith("'y' (Relu")
+    assert translated._overlay().at(3).notes["y/Relu"]["came from"].startswith("'y' (Relu")
     check = translated.check(BATCH)
     assert repr(check) == "<Check: within 1e-4 of TensorFlow>"
     assert check.speedup > 0 and "as fast as TensorFlow" in check._repr_html_()

@@ -33,7 +33,7 @@ def outcome(folder, entry):
             except TranslationError as error:
                 assert error.nodes and all(repr(name) in str(error) for name in error.nodes)
 
-                if not all("allow_narrowing" in row["reason"] for row in error.table):
+                if not all("allow_narrowing" in reason for reason in error.to_frame().reason):
                     break
             else:
                 for actual, expected in zip(got, wanted.values(), strict=True):

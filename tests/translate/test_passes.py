@@ -42,7 +42,7 @@ def test_each_pass_can_be_switched(fold, sink):
     last = translated.stages[-1]
     assert len(translated.stages) == 1 + fold + sink
     assert (last.transposes == 2) if sink else (last.transposes > 2 * len(BETWEEN))
-    assert any(node.op == "Sqrt" for node in last.snapshot) != fold
+    assert any(node.op == "Sqrt" for node in last._snapshot) != fold
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -189,7 +189,7 @@ def test_search_and_highlights():
     assert search.search(outline, "/^dense/[wx]$/") == ["dense/w", "dense/x"]
     assert search.search(outline, "dense/half:0")[0] == "dense/half"
     with pytest.raises(tfnb.Error, match="not a regular expression"):
-        search.search(outline, "(", regex=True)
+        search.search(outline, "/(/")
     assert search.consumers(outline, ["dense/x"]) == {"dense/x", "dense/product", "dense/half"}
     assert "dense/half" not in search.ancestors(outline, ["dense/product"])
     near = fold(search.neighbourhood(Outline(chain(50)), "Relu_7"))

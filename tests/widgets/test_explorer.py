@@ -89,7 +89,7 @@ def test_the_inspector_tells_what_the_graph_knows(s, layers, page):
         "known": True,
     }
     assert dict(state["attributes"])["transpose_a"] == "False"
-    assert dict(state["facts"])["Line"] == str(s.snapshot().nodes["first/matmul"].line)
+    assert dict(state["facts"])["Line"] == str(s._core.snapshot().nodes["first/matmul"].line)
 
 
 def test_only_actions_can_be_called(page):
@@ -103,8 +103,8 @@ def test_each_probe_is_an_overlay(s, page, open_page):
     for result in (s.placement(y, feeds), s.trace(y, feeds), s.find_nan(y, feeds), s.optimize(y)):
         page.widget.overlay = result
         for each in (page, open_page(result)):
-            assert each["graph"]["stepper"]["title"] == result.overlay().title
-            for position, step in enumerate(result.overlay().steps):
+            assert each["graph"]["stepper"]["title"] == result._overlay().title
+            for position, step in enumerate(result._overlay().steps):
                 each.ask("graph.step", position=position)
                 assert each["graph"]["stepper"]["title"] == step.title
                 assert step.focus in (None, each.widget.selection)

@@ -39,7 +39,7 @@ def test_shapes_are_read_and_refined(s, w):
     )
     s.run("y:0", {"x:0": np.ones((1, 3))})
     assert s.set_shape("x", [5, None]) == [5, 3]
-    assert str(s.snapshot().nodes["x"].outputs[0]) == "float32[5,3]"
+    assert str(s._core.snapshot().nodes["x"].outputs[0]) == "float32[5,3]"
     with pytest.raises(tfnb.Error, match="shape"):
         s.run("y:0", {"x:0": np.ones((1, 3))})
     with pytest.raises(tfnb.Error, match="'x'.*cannot be refined"):
@@ -74,7 +74,7 @@ def test_neighbours_and_order(s, w):
     assert set(s.consumers("halves")) == {"z", "left"}
     assert s.consumers("x", indirect=True)[:2] == ["y", "halves"]
     place = {name: index for index, name in enumerate(s.topological_order())}
-    assert all(place[source] < place[n.name] for n in s.snapshot() for source in n.sources)
+    assert all(place[source] < place[n.name] for n in s._core.snapshot() for source in n.sources)
 
 
 def test_tables(s, w):

@@ -113,7 +113,7 @@ def test_mapping_a_node_moves_its_control_edges_and_colocation(s):
     h = s.load(built(build), input_map={"x:0": x}, return_elements=["y:0", "after", "x:0"])
     assert h.elements == [h["y:0"], h["after"], x]
     assert s.run(["y:0", "after:0"]) == [-4, 1]
-    after = s.snapshot().nodes["after"]
+    after = s._core.snapshot().nodes["after"]
     assert (after.controls, after.colocated) == (("x",), ("x",))
 
 

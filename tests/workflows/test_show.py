@@ -12,7 +12,9 @@ import tfnb
 from tests.view.graphs import built, chain, graph_def, placeholder
 from tfnb import cli
 from tfnb.graph import functions
-from tfnb.workflows.show import diff, picture, show, snapshot_of
+from tfnb.workflows.diff import diff
+from tfnb.workflows.pictures import picture
+from tfnb.workflows.show import show, snapshot_of
 
 
 def words(drawn):

@@ -8,6 +8,7 @@ from tensorflow.python.framework import ops
 from tensorflow.python.ops import handle_data_util
 
 from tfnb._tf.capi import import_fragment
+from tfnb._tf.ops import static_outputs
 
 Inferred = tuple[tuple[str, tuple[int | None, ...] | None], ...]
 
@@ -21,24 +22,15 @@ def infer_outputs(graph_def: Any) -> dict[str, Inferred]:
     found = {}
     for c_op in import_fragment(graph, graph_def, {}):
         op = ops.Operation._from_c_op(c_op, graph)
-        found[op.name] = tuple((t.dtype.base_dtype.name, _dims(*t._shape)) for t in op.outputs)
+        found[op.name] = tuple(static_outputs(op))
     return found
-
-
-def _dims(sizes: list[int], unknown_rank: bool) -> tuple[int | None, ...] | None:
-    return None if unknown_rank else tuple(None if n is None or n < 0 else n for n in sizes)
 
 
 def held_by(handle: Any) -> Inferred:
     """The dtypes and shapes behind a resource or variant tensor."""
     held = handle_data_util.get_resource_handle_data(handle).shape_and_type
-    return tuple(
-        (
-            tf.as_dtype(one.dtype).name,
-            _dims([d.size for d in one.shape.dim], one.shape.unknown_rank),
-        )
-        for one in held
-    )
+    shapes = ((tf.as_dtype(one.dtype).name, tf.TensorShape(one.shape)) for one in held)
+    return tuple((name, None if shape.rank is None else tuple(shape)) for name, shape in shapes)
 
 
 def evaluate_constant(tensor: Any) -> Any:

@@ -9,44 +9,40 @@ import tensorflow as tf
 from tfnb.build import resources
 from tfnb.build.claims import Claim
 from tfnb.build.open_cell import OpenCell
-from tfnb.errors import GraphError
-from tfnb.graph.fingerprint import digest
+from tfnb.errors import GraphError, cause_of
+from tfnb.graph.fingerprint import array_digest
 from tfnb.graph.kinds import calls_functions
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record
 from tfnb.graph.snapshot import Ref, Snapshot
-from tfnb.graph.table import listing
 
 
 def add_snapshot(
-    cell: OpenCell, snapshot: Snapshot, outside: Mapping[str, Port], values: Mapping[str, Any]
+    cell: OpenCell,
+    snapshot: Snapshot,
+    outside: Mapping[str, Port],
+    values: Mapping[str, Any],
+    initializers: Mapping[str, str],
 ) -> dict[str, Record]:
-    """Add the nodes under their own names, and give their records.
+    """Add the nodes under their own names, which must be free, and give their records.
 
     `outside` says what stands for each input that the snapshot lacks: ``"x:1"`` for one tensor,
     or ``"x"`` for its first, its control edges and its colocation.
     """
     draft = cell.draft
-    taken = [
-        other.describe()
-        for name in snapshot.nodes
-        if (other := draft.ledger.by_name.get(name)) and other.cell != cell.replaces
-    ]
-    if taken:
-        raise GraphError(f"These names are in use: {listing(taken)}. Load with a prefix.")
     records = _records(cell, snapshot)
     _wire(snapshot, records, outside)
     new = list(records.values())
     for handle in resources.attach_resources(new):
         if handle.resource and handle.name in values:
-            handle.resource.fingerprint = _value_print(values[handle.name])
-    pairs = cell.admit(new, resources.find_initializers(new, guess=True), {})
+            handle.resource.fingerprint = array_digest(np.asarray(values[handle.name])).hex()
+    pairs = cell.admit(new, {records[a]: records[b] for a, b in initializers.items()}, {})
     kept = records | {new.name: old for new, old in pairs.items()}
     try:
         draft.materialize(record for record, _ in outside.values())
         draft.import_records([record for record in kept.values() if record.physical is None])
     except (tf.errors.OpError, ValueError) as error:
-        reason = getattr(error, "message", error)
+        reason = cause_of(error)
         raise GraphError(f"TensorFlow refuses the graph: {reason}") from None
     # So that a later name_scope does not build inside the model's.
     scopes = {name.rpartition("/")[0] for name in records}
@@ -93,9 +89,3 @@ def _wire(snapshot: Snapshot, records: Mapping[str, Record], outside: Mapping[st
         if node.colocated:
             known = (n for n in node.colocated if n != name and (n in records or n in outside))
             record.colocated = tuple(records.get(n) or outside[n][0] for n in known)
-
-
-def _value_print(value: Any) -> str:
-    array = np.asarray(value)
-    data = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
-    return digest([data]).hex()

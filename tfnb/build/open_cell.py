@@ -181,7 +181,7 @@ class OpenCell:
 
     def _find_initializers(self, new: list[Record]) -> dict[Record, Record]:
         resources.attach_resources(new)
-        found = resources.find_initializers(new, guess=False)
+        found = resources.find_initializers(new)
         by_physical = {record.physical: record for record in new}
         for record in new:
             known = self.draft.variables.get(record.physical or "")

@@ -9,9 +9,6 @@ from tfnb.graph.fingerprint import content, digest
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record, Resource
 
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's "a new resource each time"
-_RESTORES = ("Restore", "RestoreV2", "RestoreSlice")
-
 
 def shared_name(record: Record) -> str:
     attrs = record.proto.attr
@@ -28,37 +25,25 @@ def sharing_key(record: Record) -> tuple[bytes, str] | None:
 
 def attach_resources(records: Iterable[Record]) -> list[Record]:
     """Give a new resource to each record that holds state, and return those records."""
-    holders = [r for r in records if kinds.holds_state(r.op) and shared_name(r) != _ANONYMOUS]
+    holders = [r for r in records if kinds.holds_state(r.op) and shared_name(r) != kinds.ANONYMOUS]
     for record in holders:
         record.resource = Resource(shared_name(record), record)
     return holders
 
 
-def find_initializers(records: Iterable[Record], *, guess: bool) -> dict[Record, Record]:
-    """Each handle's initializer. With `guess`, an assignment of any name may be one."""
+def find_initializers(records: Iterable[Record]) -> dict[Record, Record]:
+    """Each handle's initializer, where TensorFlow's own naming or a table's kind tells."""
     found: dict[Record, Record] = {}
-    guesses: dict[Record, Record] = {}
     for record in records:
         if record.op in kinds.ASSIGNS and record.inputs:
             handle = record.inputs[0][0]
             if record.name == f"{handle.name}/Assign":
                 found[handle] = record
-            elif guess and handle not in guesses and _is_self_contained(record):
-                guesses[handle] = record
         elif record.op in kinds.TABLE_INITIALIZERS and record.inputs:
             handle = record.inputs[0][0]
             if handle.op in kinds.STATIC_TABLES:
                 found.setdefault(handle, record)
-    return guesses | found
-
-
-def _is_self_contained(assign: Record) -> bool:
-    def opaque(record: Record) -> bool:
-        return record.op in kinds.PLACEHOLDERS or record.op in _RESTORES or bool(record.resource)
-
-    values = (source for source, _ in assign.inputs[1:])
-    cone = postorder(values, lambda record: [] if opaque(record) else record.sources())
-    return not any(map(opaque, cone))
+    return found
 
 
 class InitializerPrints:

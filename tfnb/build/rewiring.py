@@ -9,7 +9,7 @@ from tfnb.build.cell import Cell
 from tfnb.build.draft import Draft
 from tfnb.build.ledger import Change
 from tfnb.build.publishing import in_order, used_by
-from tfnb.errors import GraphError
+from tfnb.errors import GraphError, cause_of
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record, downstream
 
@@ -20,7 +20,7 @@ def rewire(draft: Draft, consumer: Record, index: int, port: Port) -> None:
     try:
         private.set_input(draft.op(consumer), index, draft.op(source).outputs[output])
     except (tf.errors.InvalidArgumentError, ValueError) as error:
-        reason = private.unversioned(str(getattr(error, "message", error)))
+        reason = private.unversioned(cause_of(error))
         raise GraphError(f"{consumer.describe()} cannot take {source.name!r}: {reason}") from None
     inputs = (*consumer.inputs[:index], port, *consumer.inputs[index + 1 :])
     before = consumer.definition
@@ -58,10 +58,7 @@ def _check(draft: Draft, consumer: Record, index: int, port: Port) -> None:
             f"{where} Later nodes were built for the old shape: edit the cell instead."
         )
 
-    def forward_sources(record: Record) -> list[Record]:
-        return [s for s in record.sources() if not s.op.endswith("NextIteration")]
-
-    if consumer in postorder([source], forward_sources):
+    if consumer in postorder([source], Record.forward_sources):
         raise GraphError(
             f"That would make a cycle: {source.describe()} depends on {consumer.describe()}."
         )

@@ -8,9 +8,10 @@ import tensorflow as tf
 from tfnb.course.exercises import EXERCISES
 from tfnb.course.work import Unsolved, Work
 from tfnb.errors import Error, NotFoundError
+from tfnb.graph import markup
 from tfnb.session import Session, current
 
-__all__ = ["Verdict", "check"]
+__all__ = ["check"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,10 +30,7 @@ class Verdict:
     def _repr_html_(self) -> str:
         word, colour = ("Solved", "#009e73") if self.solved else ("Not yet", "#e69f00")
         style = f"border-left:4px solid {colour};background:{colour}1a;padding:6px 10px"
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">'
-            f"<b>{word}.</b> {escape(self.message)}</div>"
-        )
+        return markup.block(f"<b>{word}.</b> {escape(self.message)}", style=style)
 
 
 def check(exercise: str, *, session: Session | None = None) -> Verdict:

@@ -196,7 +196,7 @@ def folded(work: Work) -> str:
     x = np.linspace(-1, 1, 4).reshape(1, 4)
     first, second = work.value("first", {}), work.value("second", {})
     work.expect("folded", {"x": x}, x @ first @ second, "Keep the product of x, first and second.")
-    left = work.session.optimize("folded:0", passes=["constfold"]).after
+    left = work.session.optimize("folded:0", passes=["constfold"]).after.node
     products = sum("MatMul" in node.op for node in left)
     require(
         products == 1,

@@ -8,9 +8,8 @@ import tensorflow as tf
 
 from tfnb.graph import order
 from tfnb.graph.snapshot import Node
-from tfnb.probes.effects import harmless_copy
-from tfnb.probes.scratch import named_feeds, replica
 from tfnb.session import Session
+from tfnb.workflows.peek import run_on_copy
 from tfnb.workflows.probe_cones import with_state
 
 _SECONDS = 5  # after which a loop is taken to be endless
@@ -31,7 +30,7 @@ class Work:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.snapshot = session.snapshot()
+        self.snapshot = session._core.snapshot()
         self._named = {name: node for node in self.snapshot for name in (node.name, *node.merged)}
 
     def node(self, name: str) -> Node:
@@ -61,10 +60,8 @@ class Work:
         self.node(name)
         core = self.session._core
         cone = with_state(core, f"{name}:0", {f"{key}:0": fed for key, fed in feeds.items()})
-        options = tf.compat.v1.RunOptions(timeout_in_ms=_SECONDS * 1000)
         try:
-            with replica(cone, harmless_copy(cone), core.settings.proto()) as copy:
-                return copy.run(str(cone.fetches[0]), named_feeds(cone), options=options)
+            return run_on_copy(core, cone, _SECONDS)
         except tf.errors.DeadlineExceededError:
             raise Unsolved(f'"{name}" still ran after {_SECONDS} s. Does its loop end?') from None
 

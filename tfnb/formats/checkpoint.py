@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from tfnb.errors import FileError
+from tfnb.errors import FileError, cause_of
+from tfnb.graph.protos import as_array
 
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a V1 file and a V2 index
 _PART = re.compile(r"\.index$|\.data-\d+-of-\d+$|-[\d?]{5}-of-\d{5}$")
@@ -89,8 +89,7 @@ class Checkpoint:
     def read(self, key: str, slice_spec: str = "") -> Any:
         """A saved array, or the part that a Saver's spec such as ``"10 4 0,5:-"`` picks."""
         with self._explained():
-            value = self._reader.get_tensor(key)
-            value = np.asarray(value, object if isinstance(value, bytes) else None)
+            value = as_array(self._reader.get_tensor(key))
             if not slice_spec:
                 return value
             extents = [part.partition(",") for part in slice_spec.split()[-1].split(":")]
@@ -124,7 +123,7 @@ class Checkpoint:
         try:
             yield
         except _DAMAGE as error:
-            cause = str(getattr(error, "message", error)).splitlines()[0]
+            cause = cause_of(error).splitlines()[0]
             raise FileError(
                 f"The checkpoint {self.prefix} is truncated or damaged: {cause}"
             ) from None

@@ -10,8 +10,8 @@ from tensorflow.core.protobuf.control_flow_pb2 import (
 )
 
 from tfnb.formats import meta as meta_graph
-from tfnb.formats.edit import attr
 from tfnb.graph import kinds
+from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 Rename = Callable[[str], str | None]  # a tensor's new name, or None if it was left out

@@ -9,15 +9,10 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfnb.formats.outputs import declared
+from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 OUTSIDE = "\0"  # starts the name of a session's node, which no name in a model can then hide
-
-
-def copied(proto: Any) -> Any:
-    copy = type(proto)()
-    copy.CopyFrom(proto)
-    return copy
 
 
 def attr_value(value: Any) -> Any:
@@ -59,12 +54,6 @@ def new_node(
 def constant(name: str, value: Any, dtype: Any, controls: Iterable[str] = ()) -> Node:
     tensor = AttrValue(tensor=tf.make_tensor_proto(value, dtype))
     return new_node(name, "Const", (), controls, value=tensor, dtype=dtype)
-
-
-def attr(node: Any, name: str) -> Any:
-    """An attribute of a Node or a NodeDef; an empty AttrValue if it has none."""
-    attrs = node.attrs if isinstance(node, Node) else node.attr
-    return attrs[name] if name in attrs else AttrValue()  # noqa: SIM401
 
 
 def free_name(wanted: str, *taken: Container[str]) -> str:

@@ -1,6 +1,5 @@
 """Event files: the logs that TensorBoard opens."""
 
-import struct
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,9 +21,12 @@ class NoGraphError(FileError):
     """An event file is sound, but no graph was logged in it."""
 
 
-def starts_log(head: bytes) -> bool:
-    """Whether these bytes begin a record file: a length, then the checksum of that length."""
-    return head[8:12] == struct.pack("<I", _masked_crc(head[:8]))
+def is_log(path: Path) -> bool:
+    """Whether the file starts with a whole record."""
+    try:
+        return next(sources.records(str(path)), None) is not None
+    except tf.errors.OpError:
+        return False
 
 
 def last_graph(path: Path) -> Any:
@@ -47,10 +49,11 @@ def last_graph(path: Path) -> Any:
 def write(folder: Path, *, graph_def: Any, summaries: Iterable[bytes], step: int) -> Path:
     """Add one event file to a log folder."""
     now = time.time()
-    logged = [Event(wall_time=now, file_version="brain.Event:2")]
-    if graph_def is not None:
-        limits.check_bytes(sum(node.ByteSize() for node in graph_def.node), "The graph")
-        logged.append(Event(wall_time=now, graph_def=graph_def.SerializeToString()))
+    limits.check_bytes(sum(node.ByteSize() for node in graph_def.node), "The graph")
+    logged = [
+        Event(wall_time=now, file_version="brain.Event:2"),
+        Event(wall_time=now, graph_def=graph_def.SerializeToString()),
+    ]
     for summary in summaries:
         logged.append(Event(wall_time=now, step=step))
         logged[-1].summary.ParseFromString(summary)
@@ -84,13 +87,3 @@ def _graph_in(event: Any) -> Any:
 
 def _size(graph_def: Any) -> int:
     return sum(not node.op.startswith("_") for node in graph_def.node)
-
-
-def _masked_crc(data: bytes) -> int:
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
-    crc ^= 0xFFFFFFFF
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF

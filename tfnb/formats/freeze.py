@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tfnb._tf.capi import op_def
 from tfnb.errors import GraphError
-from tfnb.formats import bodies, edit, validate
-from tfnb.formats.edit import attr, with_attrs
+from tfnb.formats import edit, validate
+from tfnb.formats.edit import with_attrs
 from tfnb.graph import kinds
+from tfnb.graph.functions import closed, opened
+from tfnb.graph.protos import attr, copied, functions_in, variable_type
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 
@@ -45,7 +46,7 @@ def freeze(snapshot: Snapshot, values: Mapping[str, Any]) -> Snapshot:
     nodes, carried = dict(snapshot.nodes), {}
     for node in snapshot:
         if node.op in kinds.VARIABLES:
-            dtype = tf.as_dtype(attr(node, "dtype").type).base_dtype
+            dtype = tf.as_dtype(variable_type(node).dtype)
             nodes[node.name] = edit.constant(node.name, values[node.name], dtype, node.controls)
             carried[Ref(node.name)] = Frozen(node.name, dtype, node.op in kinds.REF_VARIABLES)
     freezer = _Freezer(snapshot.functions)
@@ -84,7 +85,7 @@ class _Freezer:
         self, node: Node, given: dict[int, Frozen], nodes: Mapping[str, Node]
     ) -> tuple[list[Node], dict[int, Frozen]]:
         plain = node.op.removeprefix("Ref")
-        if not any(arg.is_ref for arg in _input_args(node)):
+        if not kinds.ref_inputs(node.op):
             given = {index: frozen for index, frozen in given.items() if not frozen.by_reference}
         if not given:
             return [], {}
@@ -110,10 +111,10 @@ class _Freezer:
         self, node: Node, call: Call, given: dict[int, Frozen]
     ) -> tuple[list[Node], dict[int, Frozen]]:
         arguments = {index - call.skipped: frozen for index, frozen in given.items()}
-        attrs = {name: edit.copied(attr(node, name)) for name in call.functions}
+        attrs = {name: copied(attr(node, name)) for name in call.functions}
         passed: dict[int, Frozen] = {}
         for value in attrs.values():
-            for function in [value.func] if value.HasField("func") else value.list.func:
+            for function in functions_in(value):
                 function.name, passed = self._specialized(function.name, arguments)
         attrs[call.input_types] = _types(node, call.input_types, arguments)
         attrs[call.output_types] = _types(node, call.output_types, passed)
@@ -126,11 +127,11 @@ class _Freezer:
         key = name, tuple(sorted((index, frozen.dtype.name) for index, frozen in given.items()))
         if key not in self._made:
             old = self.functions[name]
-            body = bodies.opened(old, self.functions)
+            body = opened(old, self.functions)
             carried = {Ref(old.signature.input_arg[i].name): one for i, one in given.items()}
             self.rewrite(body.nodes, carried)
             passed = {i: carried[ref] for i, ref in enumerate(body.results) if ref in carried}
-            new = bodies.closed(body, old, self.functions)
+            new = closed(body, old, self.functions)
             signature = new.signature
             for arguments, changed in (
                 (signature.input_arg, given),
@@ -150,11 +151,6 @@ class _Freezer:
         return self._made[key]
 
 
-def _input_args(node: Node) -> Any:
-    definition = op_def(node.op)
-    return definition.input_arg if definition else ()
-
-
 def _retyped(node: Node, **attrs: Any) -> Node:
     new = with_attrs(node, _output_shapes=None, **attrs)
     new.proto.ClearField("experimental_type")
@@ -162,14 +158,14 @@ def _retyped(node: Node, **attrs: Any) -> Node:
 
 
 def _types(node: Node, name: str, changed: Mapping[int, Frozen]) -> Any:
-    types = edit.copied(attr(node, name))
+    types = copied(attr(node, name))
     for index, frozen in changed.items():
         types.list.type[index] = frozen.dtype.as_datatype_enum
     return types
 
 
 def _any_shapes(shapes: Any, changed: Mapping[int, Frozen]) -> Any:
-    shapes = edit.copied(shapes)
+    shapes = copied(shapes)
     for index in changed:
         if index < len(shapes.list.shape):
             shapes.list.shape[index].CopyFrom(tf.TensorShape(None).as_proto())

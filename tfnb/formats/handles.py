@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from tfnb.formats import edit
 from tfnb.graph import kinds
 from tfnb.graph.library import called_by
+from tfnb.graph.protos import attr, copied
 from tfnb.graph.snapshot import Snapshot
 
 _CHOOSERS = ("If", "Case")  # their first input picks a branch, and is not passed on
@@ -43,7 +43,7 @@ def with_handle_data(snapshot: Snapshot) -> Snapshot:
             i for i, found in inner.items() if len(found) == 1 and not arguments[i].handle_data
         ]
         if lacking:
-            functions[name] = edit.copied(function)
+            functions[name] = copied(function)
             for index in lacking:
                 dtype, shape = inner[index][0]
                 functions[name].signature.input_arg[index].handle_data.add(dtype=dtype, shape=shape)
@@ -51,4 +51,4 @@ def with_handle_data(snapshot: Snapshot) -> Snapshot:
 
 
 def _held(proto: Any) -> tuple[int, Any]:
-    return edit.attr(proto, "dtype").type, edit.attr(proto, "shape").shape
+    return attr(proto, "dtype").type, attr(proto, "shape").shape

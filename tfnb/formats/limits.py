@@ -5,7 +5,6 @@ from tfnb.errors import FileError
 MAX_BYTES = 2**31 - 1  # protobuf's own
 MAX_TEXT_BYTES = 256 * 2**20  # protobuf parses text in Python, at about 1 MB a second
 MAX_NODES = 2_000_000
-MAX_OUTPUTS = 65_536  # of one node
 MAX_CONSTANT_BYTES = 2**34  # once a repeated value is spelled out
 MAX_NESTING = 100  # of messages in a file, and of functions that call functions
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tfnb.errors import GraphError, NotFoundError
 from tfnb.formats import edit, repair, surgery
 from tfnb.formats.edit import OUTSIDE
-from tfnb.formats.outputs import dims, dtype_name
 from tfnb.graph import order
+from tfnb.graph.protos import variable_type
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
 
@@ -100,9 +100,9 @@ def _check_types(key: str, node: Node | None, wanted: Output | None, target: Tar
         )
     fits = wanted is None or wanted.dtype in ("?", given.dtype)
     if fits and node and node.op == "VarHandleOp" and target.holds:
-        shape = dims(edit.attr(node, "shape").shape)
-        wanted, given = Output(dtype_name(edit.attr(node, "dtype").type), shape), target.holds
-        fits = wanted.dtype == given.dtype and tf.TensorShape(shape).is_compatible_with(given.shape)
+        wanted, given = variable_type(node), target.holds
+        alike = tf.TensorShape(wanted.shape).is_compatible_with(given.shape)
+        fits = wanted.dtype == given.dtype and alike
     if not fits:
         raise GraphError(
             f"input_map[{key!r}]: the model's tensor is {wanted}, but "

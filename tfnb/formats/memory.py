@@ -13,11 +13,11 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfnb._tf import sources
 from tfnb.errors import GraphError
-from tfnb.formats.edit import copied, free_name
+from tfnb.formats.edit import free_name
+from tfnb.formats.meta import TRAINABLE
 from tfnb.formats.model import Model, Weights
-from tfnb.graph.library import called_by
-
-_TRAINABLE = tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES
+from tfnb.graph.library import callees
+from tfnb.graph.protos import copied
 
 
 def model_of(source: Any) -> Model:
@@ -143,7 +143,7 @@ def _from_concrete(
     _keep_side_effects(concrete, nodes)
 
     meta = MetaGraphDef()
-    meta.collection_def[_TRAINABLE].node_list.value.extend(
+    meta.collection_def[TRAINABLE].node_list.value.extend(
         name for name, v in variables.items() if v.trainable and id(v) not in frozen
     )
     _write_signature(meta.signature_def["serving_default"], concrete, concrete.inputs[:split])
@@ -186,7 +186,7 @@ def _table_types(handle: Any, graph_def: Any) -> tuple[Any, Any] | None:
                 return tf.as_dtype(node.attr["Tin"].type), tf.as_dtype(node.attr["Tout"].type)
             # A conditional's first input chooses the branch, and is not passed on.
             position = list(node.input).index(name) - node.op.endswith(("If", "Case"))
-            for called in (functions[f] for f in called_by(node) if f in functions):
+            for called in (functions[name] for name in callees(node, functions)):
                 pending.append((called.node_def, called.signature.input_arg[position].name))
     return None
 

@@ -12,6 +12,7 @@ from tensorflow.core.protobuf.struct_pb2 import TypeSpecProto
 from tfnb.formats import edit
 from tfnb.formats.model import Model
 from tfnb.graph import kinds, order
+from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Ref, Snapshot
 
 TRAINABLE, GLOBAL, LOCAL = "trainable_variables", "variables", "local_variables"
@@ -99,8 +100,11 @@ def initializers(snapshot: Snapshot) -> dict[str, str]:
             found.setdefault(target.name, node.name)
     others = [(t, n) for t, n in pairs if t.op in kinds.VARIABLES and t.name not in found]
     if others:  # any assignment will do whose value needs no feed, file or state
-        open_ended = kinds.PLACEHOLDERS | kinds.VARIABLES | {"Restore", "RestoreV2", "RestoreSlice"}
-        tainted = set(order.descendants(snapshot, (n.name for n in snapshot if n.op in open_ended)))
+        open_ended = kinds.PLACEHOLDERS | kinds.RESTORES
+        roots = [n.name for n in snapshot if n.op in open_ended or kinds.holds_state(n.op)]
+        tainted = set(
+            order.descendants(snapshot, [*roots, *snapshot.consumers.keys() - nodes.keys()])
+        )
         for target, node in others:
             if not any(ref.node in tainted for ref in node.inputs[1:]):
                 found.setdefault(target.name, node.name)
@@ -141,7 +145,7 @@ def _seem_trainable(snapshot: Snapshot, variables: dict[str, Any]) -> list[str]:
     return [
         name
         for name, node in variables.items()
-        if edit.attr(node, "dtype").type in floats and "moving_" not in name.rpartition("/")[2]
+        if attr(node, "dtype").type in floats and "moving_" not in name.rpartition("/")[2]
     ]
 
 

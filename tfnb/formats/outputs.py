@@ -5,14 +5,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf import capi, registry
-from tfnb.formats import limits, sanity
+from tfnb._tf import registry
+from tfnb.formats import sanity
 from tfnb.graph import order
+from tfnb.graph.protos import dtype_name, shape_of, tensor_type
+from tfnb.graph.signatures import output_slots, signature_of
 from tfnb.graph.snapshot import Output, Snapshot
 
 # Inference costs several times as much as reading, so larger graphs show what they declare.
 MAX_INFERRED_NODES = 5_000
-_LARGE_CONSTANT = 4096  # bytes; shape functions read only small ones
+_LARGE_CONSTANT = 1024  # elements; shape functions read only small ones
 _SHAPE_ATTR_OPS = {"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "VariableV2"}
 
 
@@ -49,59 +51,18 @@ class Declared(Sequence[Output]):
         return repr(self._all())
 
 
-def signature_of(op: str, functions: Mapping[str, Any]) -> Any:
-    """The OpDef of a registered op or a library function, or None."""
-    return capi.op_def(op) or (functions[op].signature if op in functions else None)
-
-
-def argument_types(arguments: Any, proto: Any, op_def: Any) -> list[list[int]] | None:
-    """The dtype numbers of each input or output argument; None if attributes do not tell."""
-
-    def attr(name: str) -> Any:
-        if name in proto.attr:
-            return proto.attr[name]
-        return next((a.default_value for a in op_def.attr if a.name == name), None)
-
-    types = []
-    try:
-        for arg in arguments:
-            if arg.type_list_attr:
-                types.append(list(attr(arg.type_list_attr).list.type))
-                continue
-            number = attr(arg.number_attr).i if arg.number_attr else 1
-            if number > limits.MAX_OUTPUTS and number > len(proto.input):
-                return None
-            types.append([attr(arg.type_attr).type if arg.type_attr else arg.type] * number)
-    except AttributeError:
-        return None
-    return types
-
-
-def dtype_name(number: int) -> str:
-    try:
-        return str(tf.as_dtype(number).base_dtype.name)
-    except (TypeError, KeyError):
-        return "?"
-
-
-def dims(shape: Any) -> tuple[int | None, ...] | None:
-    return None if shape.unknown_rank else tuple(d.size if d.size >= 0 else None for d in shape.dim)
-
-
 def declared(proto: Any, functions: Mapping[str, Any]) -> tuple[Output, ...]:
     attrs = proto.attr
     shapes = []
     if proto.op == "Const" and "value" in attrs:
-        shapes = [dims(attrs["value"].tensor.tensor_shape)]
+        shapes = [shape_of(attrs["value"].tensor.tensor_shape)]
     elif "_output_shapes" in attrs:
-        shapes = [dims(shape) for shape in attrs["_output_shapes"].list.shape]
+        shapes = [shape_of(shape) for shape in attrs["_output_shapes"].list.shape]
     elif proto.op in _SHAPE_ATTR_OPS and "shape" in attrs:
-        shapes = [dims(attrs["shape"].shape) or None]  # old files write [] for "unknown"
-    op_def = signature_of(proto.op, functions)
-    types = argument_types(op_def.output_arg, proto, op_def) if op_def else None
-    if types is None:
+        shapes = [shape_of(attrs["shape"].shape) or None]  # old files write [] for "unknown"
+    if signature_of(proto.op, functions) is None:
         return tuple(Output("?", shape) for shape in shapes)
-    names = [dtype_name(number) for group in types for number in group]
+    names = [dtype_name(slot.dtype) for slot in output_slots(proto, functions)]
     return tuple(Output(n, shapes[i] if i < len(shapes) else None) for i, n in enumerate(names))
 
 
@@ -145,7 +106,4 @@ def with_inferred(snapshot: Snapshot) -> Snapshot:
 
 
 def _is_large(tensor: Any) -> bool:
-    elements = 1
-    for dim in tensor.tensor_shape.dim:
-        elements *= dim.size
-    return elements * 4 > _LARGE_CONSTANT
+    return (tensor_type(tensor).size or 0) > _LARGE_CONSTANT

@@ -40,7 +40,7 @@ def parse(path: Path) -> Any:
     try:
         with path.open("rb") as stream:
             head = stream.read(4096)
-            if events.starts_log(head):
+            if events.is_log(path):
                 return events.last_graph(path)
             refuse_foreign(head, path)
             size = path.stat().st_size

@@ -24,6 +24,7 @@ from tfnb.formats.handles import with_handle_data
 from tfnb.formats.model import Model, Weights
 from tfnb.formats.upgrade import upgrade
 from tfnb.graph import kinds, order
+from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.graph.table import count, listing
 
@@ -55,7 +56,8 @@ class Plan:
     mapped: Mapping[str, str]  # "x:0" or "^x" in the model, to the session's tensor or node
     values: Mapping[str, Any]
     setup: Sequence[str]
-    variables: Mapping[str, tuple[str, str | None]]  # to its read and its initializer
+    reads: Mapping[str, str]  # of each variable
+    initializers: Mapping[str, str]  # of each variable and fixed table that has one
     variable_collections: Mapping[str, list[str]]
     collections: Mapping[str, list[str]]
     contexts: Sequence[Any]
@@ -124,10 +126,8 @@ def plan(model: Model, options: Options) -> Plan:
         | {f"^{old}": new(to) for old, to in mapped.nodes.items() if old not in snapshot.nodes},
         values={new(name): value for name, value in values.items()},
         setup=[new(name) for name in setup],
-        variables={
-            new(name): (new(read), new(initializers[name]) if name in initializers else None)
-            for name, read in reads.items()
-        },
+        reads={new(name): new(read) for name, read in reads.items()},
+        initializers={new(name): new(setter) for name, setter in initializers.items()},
         variable_collections={key: [new(n) for n in names] for key, names in grouped.items()},
         collections=collections,
         contexts=contexts.renamed(flow, element, lambda frame: frames + frame),
@@ -226,7 +226,7 @@ def _with_reads(snapshot: Snapshot) -> tuple[Snapshot, dict[str, str]]:
         op = "ReadVariableOp" if is_resource else "Identity"
         read = nodes.get(usual)
         if read is None or (read.op, read.inputs, read.controls) != (op, (Ref(node.name),), ()):
-            dtype = {"dtype" if is_resource else "T": edit.attr(node, "dtype")}
+            dtype = {"dtype" if is_resource else "T": attr(node, "dtype")}
             read = edit.new_node(edit.free_name(usual, nodes), op, [Ref(node.name)], **dtype)
             added.append(read)
         reads[node.name] = read.name

@@ -12,8 +12,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tfnb.errors import FileError
 from tfnb.formats import limits, locate, memory, outputs
 from tfnb.formats.model import Model
-from tfnb.graph.collector import paused_collector
-from tfnb.graph.snapshot import Node, Ref, Snapshot, colocation_of
+from tfnb.graph.snapshot import Snapshot
 from tfnb.graph.table import listing
 
 Tags = str | Iterable[str] | None
@@ -43,35 +42,14 @@ def model(source: Any, *, tags: Tags = None, any_tags: bool = False) -> Model:
 
 
 def snapshot_of(graph_def: Any, label: str) -> Snapshot:
-    """As `Snapshot.from_graph_def`, but faster, with declared outputs, and refusing duplicates."""
+    """With the outputs that each node declares. Refuses duplicate names."""
     limits.check_nodes(len(graph_def.node), label)
-    library = graph_def.library
-    functions = {function.signature.name: function for function in library.function}
-    nodes: dict[str, Node] = {}
-    new, declared = tuple.__new__, outputs.Declared  # this loop is most of the time taken
-    with paused_collector():
-        for proto in graph_def.node:
-            inputs, controls = [], []
-            for text in proto.input[:]:
-                if text[:1] == "^":
-                    controls.append(text[1:])
-                else:
-                    inputs.append(Ref.parse(text) if ":" in text else new(Ref, (text, 0)))
-            name = proto.name
-            colocated = colocation_of(proto) if "_class" in proto.attr else ()
-            nodes[name] = new(Node, (
-                name, proto.op, tuple(inputs), tuple(controls), proto.device, proto, colocated,
-                declared(proto, functions), *_LATER_FIELDS,
-            ))  # fmt: skip
-    if len(nodes) < len(graph_def.node):
+    found = Snapshot.from_graph_def(graph_def, outputs.Declared)
+    if len(found) < len(graph_def.node):
         uses = Counter(proto.name for proto in graph_def.node)
         twice = listing(repr(name) for name, number in uses.items() if number > 1)
         raise FileError(f"{label} has duplicate node names: {twice}.")
-    gradients = {pair.function_name: pair.gradient_func for pair in library.gradient}
-    return Snapshot(nodes, functions, graph_def.versions.producer, gradients)
-
-
-_LATER_FIELDS = tuple(Node._field_defaults[name] for name in Node._fields[8:])
+    return found
 
 
 def _choose(saved: Any, tags: Tags, any_tags: bool, label: str) -> Any:

@@ -1,6 +1,5 @@
 """Mends for what TensorFlow would refuse, or get wrong, in an odd file. Each leaves a notice."""
 
-import functools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -11,8 +10,9 @@ from tfnb._tf.capi import op_def
 from tfnb._tf.loaded import GRADIENTS
 from tfnb.errors import FileError
 from tfnb.formats import edit
-from tfnb.formats.edit import OUTSIDE, attr, updated, with_attrs
+from tfnb.formats.edit import OUTSIDE, updated, with_attrs
 from tfnb.graph import kinds
+from tfnb.graph.protos import attr, copied, functions_in
 from tfnb.graph.snapshot import Node, Snapshot
 from tfnb.graph.table import count, listing
 
@@ -37,14 +37,14 @@ def without_devices(
         )
 
     def freed(node: Node) -> Node:
-        proto = edit.copied(node.proto)
+        proto = copied(node.proto)
         proto.device = ""
         return node._replace(device="", proto=proto)
 
     functions = dict(snapshot.functions)
     for name, function in snapshot.functions.items():
         if any(proto.device in cleared for proto in function.node_def):
-            functions[name] = edit.copied(function)
+            functions[name] = copied(function)
             for proto in functions[name].node_def:
                 proto.device = "" if proto.device in cleared else proto.device
     snapshot = updated(snapshot, (freed(node) for node in snapshot if node.device in cleared))
@@ -88,7 +88,7 @@ def thaw_assigned_constants(
     frozen = {
         ref.node: nodes[ref.node]
         for node in nodes.values()
-        if (ports := _ref_inputs(node.op))
+        if (ports := kinds.ref_inputs(node.op))
         for port, ref in enumerate(node.inputs)
         if port in ports and ref.node in nodes and nodes[ref.node].op == "Const"
     }
@@ -107,14 +107,6 @@ def thaw_assigned_constants(
         for name, node in frozen.items()
     )
     return updated(snapshot, thawed), values
-
-
-@functools.cache
-def _ref_inputs(op: str) -> tuple[int, ...]:
-    definition = op_def(op)
-    return (
-        tuple(i for i, arg in enumerate(definition.input_arg) if arg.is_ref) if definition else ()
-    )
 
 
 def without_markers(snapshot: Snapshot, notices: list[str]) -> Snapshot:
@@ -150,14 +142,14 @@ def without_clashing_functions(snapshot: Snapshot, notices: list[str]) -> Snapsh
     notices.append(f"Renamed functions that have the name of an op: {listing(names)}.")
 
     def redirected(proto: Any) -> dict[str, Any]:
-        attrs = {key: edit.copied(value) for key, value in proto.attr.items()}
+        attrs = {key: copied(value) for key, value in proto.attr.items()}
         for value in attrs.values():
-            for call in [value.func] if value.HasField("func") else value.list.func:
+            for call in functions_in(value):
                 call.name = names.get(call.name, call.name)
         return attrs
 
     snapshot = edit.with_attrs_everywhere(snapshot, kinds.calls_functions, redirected)
-    functions = {names.get(name, name): edit.copied(f) for name, f in snapshot.functions.items()}
+    functions = {names.get(name, name): copied(f) for name, f in snapshot.functions.items()}
     for name, function in functions.items():
         function.signature.name = name
     gradients = {names.get(f, f): names.get(g, g) for f, g in snapshot.gradients.items()}

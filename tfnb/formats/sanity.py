@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from tfnb._tf.capi import op_def
 from tfnb.formats import limits
+from tfnb.graph import kinds
+from tfnb.graph.signatures import MAX_OUTPUTS
 from tfnb.graph.snapshot import Snapshot
 
 _MAX_RANK = 254
@@ -25,7 +27,7 @@ def faults(snapshot: Snapshot) -> Iterator[str]:
     for node in nodes.values():
         if (check := _check_for(node.op)) and (fault := check(node.proto)):
             yield f"{node.describe()} {fault}"
-        if node.op in ("Merge", "RefMerge"):
+        if node.op in kinds.MERGES:
             ops = [nodes[ref.node].op if ref.node in nodes else "" for ref in node.inputs]
             entries = sum(not op.endswith("NextIteration") for op in ops)
             if 1 != entries < len(ops):
@@ -49,8 +51,8 @@ def _check_for(op: str) -> Callable[[Any], str | None] | None:
 def _count_fault(names: list[str], proto: Any) -> str | None:
     for name in names:
         number = proto.attr[name].i if name in proto.attr else 0
-        if not 0 <= number <= max(limits.MAX_OUTPUTS, len(proto.input)):
-            return f"has {name} = {number:,}; a node has at most {limits.MAX_OUTPUTS:,} outputs"
+        if not 0 <= number <= max(MAX_OUTPUTS, len(proto.input)):
+            return f"has {name} = {number:,}; a node has at most {MAX_OUTPUTS:,} outputs"
     return None
 
 

@@ -15,6 +15,7 @@ from tfnb.formats import atomic, edit, limits, locate, weights
 from tfnb.formats import meta as meta_graph
 from tfnb.formats.export import Served, output_of, portable
 from tfnb.graph import kinds
+from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 _OWN_FILES = {"variables", "assets", "assets.extra", "fingerprint.pb", "keras_metadata.pb"}
@@ -85,7 +86,7 @@ def _with_saver(snapshot: Snapshot, served: Served, meta: Any) -> Snapshot:
         return snapshot
     scope = edit.free_name("save", {name.partition("/")[0] for name in snapshot.nodes})
     names = [node.name for node in variables]
-    dtypes = [edit.attr(node, "dtype") for node in variables]
+    dtypes = [attr(node, "dtype") for node in variables]
     types = AttrValue(list=AttrValue.ListValue(type=[dtype.type for dtype in dtypes]))
     added = [
         edit.constant(f"{scope}/Const", "model", tf.string),
@@ -141,7 +142,7 @@ def _write_checkpoint(
     prefix: Path, values: Mapping[str, Any], snapshot: Snapshot, path: Path
 ) -> None:
     with tf.Graph().as_default() as graph:
-        types = [edit.attr(snapshot.nodes[name], "dtype").type for name in values]
+        types = [attr(snapshot.nodes[name], "dtype").type for name in values]
         fed = [tf.compat.v1.placeholder(tf.as_dtype(number).base_dtype) for number in types]
         save = tf.raw_ops.SaveV2(
             prefix=str(prefix),

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from tfnb.formats import edit
-from tfnb.formats.edit import OUTSIDE, attr
+from tfnb.formats.edit import OUTSIDE
 from tfnb.graph import kinds, order
+from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
 _VERSION_MARK = re.compile(r"__v(?=\d)")  # the draft tells versions of one name apart by it
-_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's "share with nobody"
 
 
 def redirect(
@@ -123,7 +123,7 @@ def isolate_state(snapshot: Snapshot, scope: str) -> Snapshot:
     def scoped(proto: Any) -> dict[str, Any]:
         shared = attr(proto, "shared_name").s
         by_node = proto.op in kinds.VARIABLES or attr(proto, "use_node_name_sharing").b
-        if shared == _ANONYMOUS or not shared:
+        if shared == kinds.ANONYMOUS.encode() or not shared:
             shared = proto.name.encode() if by_node else b""
         return {"shared_name": scope + shared.decode(errors="backslashreplace")} if shared else {}
 

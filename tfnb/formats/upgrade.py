@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tfnb._tf.capi import op_def
 from tfnb.errors import FileError
-from tfnb.formats.edit import attr, constant, free_name, new_node, op_types, updated, with_attrs
+from tfnb.formats.edit import constant, free_name, new_node, op_types, updated, with_attrs
 from tfnb.formats.validate import LOAD_LESS
 from tfnb.graph import kinds
+from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.graph.table import listing
 

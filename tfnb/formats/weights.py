@@ -8,17 +8,14 @@ import tensorflow as tf
 
 from tfnb.errors import FileError
 from tfnb.formats import checkpoint, edit, limits
-from tfnb.formats.edit import attr
 from tfnb.formats.model import Model, Weights
-from tfnb.formats.outputs import dims
 from tfnb.graph import kinds, order
+from tfnb.graph.protos import attr, variable_type
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 from tfnb.graph.table import listing
 
 _PASSES_ON = frozenset({"Identity", "Reshape", "Cast"})
-_RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
 _TABLE_IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
-_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 
 
 class Saved(NamedTuple):
@@ -85,21 +82,12 @@ def restore(whole: Snapshot, kept: Snapshot, restore_op: str, prefixes: Sequence
     return weights
 
 
-def variable_type(node: Node) -> Output:
-    shape = dims(attr(node, "shape").shape)
-    if node.op == "Variable" and not shape:  # the first variable op could not say "any shape"
-        shape = None
-    return Output(tf.as_dtype(attr(node, "dtype").type).base_dtype.name, shape)
-
-
 def _fitted(node: Node, value: Any, prefix: Path) -> Any:
     wanted = variable_type(node)
     given = Output(tf.as_dtype(value.dtype).name, value.shape)
     if (wanted.dtype, given.dtype) == ("bfloat16", "float32"):  # savers widen it
         return _fitted(node, value.astype(tf.bfloat16.as_numpy_dtype), prefix)
-    if wanted.dtype != given.dtype or not tf.TensorShape(wanted.shape).is_compatible_with(
-        value.shape
-    ):
+    if wanted.dtype != given.dtype or not wanted.admits(value.shape):
         raise FileError(
             f"The checkpoint {prefix} holds {given} for {node.name!r}, which is {wanted}. "
             "It belongs to another version of the model."
@@ -133,7 +121,7 @@ def _restorations(snapshot: Snapshot) -> Iterator[tuple[str, str, tuple[Saved, .
     restoring = {
         name
         for name, function in snapshot.functions.items()
-        if "restore" in name.lower() or any(node.op in _RESTORES for node in function.node_def)
+        if "restore" in name.lower() or any(node.op in kinds.RESTORES for node in function.node_def)
     }
     top = _Body({name: node.proto for name, node in snapshot.nodes.items()}, {})
     pending = [(top, proto, name) for name, proto in top.nodes.items()]
@@ -144,7 +132,7 @@ def _restorations(snapshot: Snapshot) -> Iterator[tuple[str, str, tuple[Saved, .
             saved = [one for origin in inputs[1:] if (one := _saved(*origin))]
             if saved and len(saved) == len(inputs) - 1 and inputs[0][0] is top and inputs[0][1]:
                 yield by, inputs[0][1].name, tuple(saved)
-        elif proto.op in _CALLS and (name := attr(proto, "f").func.name) in restoring:
+        elif proto.op in kinds.CALLS and (name := attr(proto, "f").func.name) in restoring:
             if (by, name) in entered or body.depth > limits.MAX_NESTING:
                 continue
             entered.add((by, name))
@@ -173,7 +161,7 @@ def _origin(body: _Body, text: str) -> tuple[_Body, Any, int]:
 
 
 def _saved(body: _Body, proto: Any, port: int) -> Saved | None:
-    if proto is None or proto.op not in _RESTORES:
+    if proto is None or proto.op not in kinds.RESTORES:
         return None
     texts = []
     for text in proto.input[1 : 2 if proto.op == "Restore" else 3]:

@@ -1,17 +1,15 @@
 """Comparing two snapshots by name and content, whatever the order of their nodes."""
 
 import hashlib
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import prod
 from typing import Any
-
-import tensorflow as tf
 
 from tfnb._tf.capi import op_def
 from tfnb.graph import functions
+from tfnb.graph.fingerprint import UUID, array_digest
 from tfnb.graph.order import postorder, topological
+from tfnb.graph.protos import array_of, dtype_name, functions_in, shape_of, with_defaults
 from tfnb.graph.snapshot import Node, Snapshot
 from tfnb.graph.table import listing
 
@@ -19,7 +17,6 @@ from tfnb.graph.table import listing
 _IGNORED = frozenset(
     {"_class", "_output_shapes", "_handle_dtypes", "_handle_shapes", "_user_specified_name"}
 )
-_UUID = re.compile(rb"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _LARGEST_EXPANSION = 1 << 24  # elements; a tensor written as one repeated value may be any size
 
 
@@ -91,7 +88,7 @@ def _text(node: Node, name: str) -> str:
     value = node.attrs[name]
     kind = value.WhichOneof("value") or "empty"
     if kind == "tensor":
-        array = _array(value.tensor, 6)
+        array = array_of(value.tensor, 6)
         text = kind if array is None else " ".join(str(array).split())
     elif kind in _ATTRIBUTE_TEXTS:
         text = str(_ATTRIBUTE_TEXTS[kind](value))
@@ -105,20 +102,10 @@ _ATTRIBUTE_TEXTS: dict[str, Any] = {
     "i": lambda value: value.i,
     "f": lambda value: f"{value.f:.7g}",
     "b": lambda value: value.b,
-    "type": lambda value: functions.dtype_name(value.type),
-    "shape": lambda value: functions.shape_of(value.shape),
+    "type": lambda value: dtype_name(value.type),
+    "shape": lambda value: shape_of(value.shape),
     "list": lambda value: list(value.list.i) or "list",
 }
-
-
-def _array(tensor: Any, most: int) -> Any:
-    written_out = len(tensor.tensor_content) > most and most == _LARGEST_EXPANSION
-    if prod(dim.size for dim in tensor.tensor_shape.dim) > most and not written_out:
-        return None
-    try:
-        return tf.make_ndarray(tensor)
-    except (TypeError, ValueError, KeyError):
-        return None
 
 
 class _Content:
@@ -132,30 +119,27 @@ class _Content:
         return self._function(node.op) if node.op in self.snapshot.functions else node.op
 
     def attrs(self, node: Node) -> dict[str, Any]:
-        signature = op_def(node.op)
-        declared = signature.attr if signature else ()
-        values = {a.name: a.default_value for a in declared if a.HasField("default_value")}
-        values.update(node.attrs)
+        values = with_defaults(node.proto, op_def(node.op))
         if "Dataset" in node.op:
             values.pop("metadata", None)  # holds a process-wide counter
         return {name: self._value(name, v) for name, v in values.items() if name not in _IGNORED}
 
     def _value(self, name: str, value: Any) -> Any:
         if name == "shared_name":
-            return _UUID.sub(b"", value.s)
+            return UUID.sub(b"", value.s)
         if name == "_gradient_op_type":
             return value.s.rstrip(b"0123456789")
-        if calls := [value.func] if value.HasField("func") else value.list.func:
+        if calls := functions_in(value):
             return [
                 (self._function(call.name), sorted((k, _bytes(v)) for k, v in call.attr.items()))
                 for call in calls
             ]
         # One tensor has several encodings.
-        array = _array(value.tensor, _LARGEST_EXPANSION) if value.HasField("tensor") else None
+        most = max(_LARGEST_EXPANSION, value.ByteSize())
+        array = array_of(value.tensor, most) if value.HasField("tensor") else None
         if array is None:
             return _bytes(value)
-        data = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
-        return value.tensor.dtype, array.shape, hashlib.sha256(data).digest()
+        return value.tensor.dtype, array.shape, array_digest(array)
 
     def _function(self, name: str) -> bytes:
         if name not in self._functions and name in self.snapshot.functions:

@@ -12,7 +12,7 @@ from tfnb._tf import callbacks
 from tfnb.graph.kinds import PY_FUNCS
 from tfnb.graph.record import Record
 
-_UUID = re.compile(rb"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+UUID = re.compile(rb"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 # Colocation names other nodes, and is compared as an edge. The others are only labels.
 _IGNORED = frozenset({"_class", "_has_manual_control_dependencies", "_user_specified_name"})
 _DEEPEST_CLOSURE = 8
@@ -24,6 +24,11 @@ def digest(parts: Iterable[bytes]) -> bytes:
         hasher.update(len(part).to_bytes(8))
         hasher.update(part)
     return hasher.digest()[:16]
+
+
+def array_digest(array: Any) -> bytes:
+    """Of the elements alone. An array of strings holds pointers, so its bytes would not do."""
+    return digest([repr(array.tolist()).encode() if array.dtype == object else array.tobytes()])
 
 
 def content_of(record: Record) -> bytes:
@@ -44,7 +49,7 @@ def content(proto: Any, without: tuple[str, ...] = ()) -> bytes:
 
 def _attribute(op: str, name: str, value: Any) -> bytes:
     if name == "shared_name":
-        return _UUID.sub(b"", value.s)
+        return UUID.sub(b"", value.s)
     if name == "metadata" and "Dataset" in op:  # holds a process-wide counter
         return b""
     if name == "token" and op in PY_FUNCS:

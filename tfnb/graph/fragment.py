@@ -6,9 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.graph.record import Record
-from tfnb.graph.snapshot import set_colocation
-
-CONTROL = -1
+from tfnb.graph.snapshot import CONTROL, set_colocation
 
 
 def write_fragment(

@@ -1,15 +1,21 @@
 """Stepping from a call, `If` or `While` into the body of its function."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
-import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfnb._tf.capi import op_def
 from tfnb.errors import NotFoundError
-from tfnb.graph.snapshot import Node, Output, Ref, Snapshot, colocation_of
+from tfnb.graph.protos import copied, dtype_name, shape_of
+from tfnb.graph.signatures import output_slots
+from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 from tfnb.graph.table import listing
+
+
+class Body(NamedTuple):
+    nodes: dict[str, Node]  # an argument is a name that is not in here
+    results: list[Ref]
 
 
 def called(snapshot: Snapshot, node: Node) -> dict[str, str]:
@@ -24,6 +30,50 @@ def called(snapshot: Snapshot, node: Node) -> dict[str, str]:
     return {attr: name for attr, name in found.items() if name in snapshot.functions}
 
 
+def opened(function: Any, functions: Mapping[str, Any]) -> Body:
+    """A FunctionDef as ordinary nodes. Inside one, a tensor is named ``node:argument:index``."""
+    slots = {proto.name: output_slots(proto, functions) for proto in function.node_def}
+    refs = {
+        f"{name}:{slot.argument}:{slot.position}": Ref(name, port)
+        for name, found in slots.items()
+        for port, slot in enumerate(found)
+    }
+
+    def ref(text: str) -> Ref:
+        guess = Ref(text.partition(":")[0], Ref.parse(text).port)  # an argument, or an unknown op
+        return refs.get(text) or refs.get(f"{text}:0") or guess
+
+    nodes = {
+        proto.name: Node.from_proto(proto)._replace(
+            inputs=tuple(ref(text) for text in proto.input if not text.startswith("^")),
+            outputs=_outputs([slot.dtype for slot in slots[proto.name]], proto.attr),
+        )
+        for proto in function.node_def
+    }
+    return Body(nodes, [ref(function.ret.get(a.name, "")) for a in function.signature.output_arg])
+
+
+def closed(body: Body, like: Any, functions: Mapping[str, Any]) -> Any:
+    """A copy of the FunctionDef `like`, with this body."""
+    slots = {name: output_slots(node.proto, functions) for name, node in body.nodes.items()}
+
+    def text(ref: Ref) -> str:
+        if ref.node not in slots:
+            return ref.node
+        slot = slots[ref.node][ref.port]
+        return f"{ref.node}:{slot.argument}:{slot.position}"
+
+    function = copied(like)
+    del function.node_def[:]
+    for node in body.nodes.values():
+        proto = function.node_def.add()
+        node.write_to(proto)
+        proto.input[:] = [*map(text, node.inputs), *(f"^{name}" for name in node.controls)]
+    for arg, result in zip(function.signature.output_arg, body.results, strict=True):
+        function.ret[arg.name] = text(result)
+    return function
+
+
 def body(snapshot: Snapshot, function_name: str) -> Snapshot:
     """A function as a graph. Its arguments are `_Arg` nodes and its results `_Retval` nodes."""
     if function_name not in snapshot.functions:
@@ -33,33 +83,16 @@ def body(snapshot: Snapshot, function_name: str) -> Snapshot:
         )
         raise NotFoundError(f"The graph has no function {function_name!r}. {known}")
     function = snapshot.functions[function_name]
-    results = {proto.name: _results(snapshot, proto) for proto in function.node_def}
-
-    def ref(text: str) -> Ref:
-        # Within a function, a tensor is named node:result:index.
-        name, _, rest = text.partition(":")
-        result, _, index = rest.partition(":")
-        port = int(index) if index.isdecimal() else 0
-        for other, types in results.get(name, {}).items():
-            if other == result:
-                return Ref(name, port)
-            port += len(types)
-        return Ref(name, int(index) if index.isdecimal() else 0)
-
+    inner, results = opened(function, snapshot.functions)
     nodes = [_argument(function, index) for index in range(len(function.signature.input_arg))]
-    for proto in function.node_def:
-        inputs = tuple(ref(text) for text in proto.input if not text.startswith("^"))
-        controls = tuple(text[1:] for text in proto.input if text.startswith("^"))
-        outputs = _outputs([t for types in results[proto.name].values() for t in types], proto.attr)
-        node = Node(proto.name, proto.op, inputs, controls, proto.device, proto)
-        nodes.append(node._replace(colocated=colocation_of(proto), outputs=outputs))
+    nodes += inner.values()
     taken = {node.name for node in nodes}
-    for result in function.signature.output_arg:
-        name = result.name
+    for argument, result in zip(function.signature.output_arg, results, strict=True):
+        name = argument.name
         while name in taken:
             name += "_result"
         taken.add(name)
-        inputs = (ref(function.ret[result.name]),) if result.name in function.ret else ()
+        inputs = (result,) if result.node else ()
         nodes.append(Node(name, "_Retval", inputs, (), "", NodeDef(), outputs=()))
     return snapshot.with_nodes(nodes)
 
@@ -72,38 +105,7 @@ def _argument(function: Any, index: int) -> Node:
     )
 
 
-def _results(snapshot: Snapshot, proto: Any) -> dict[str, list[int]]:
-    """The dtypes of each named result of a node; 0 where one is not stated."""
-    function = snapshot.functions.get(proto.op)
-    signature = function.signature if function else op_def(proto.op)
-    if signature is None:
-        return {}
-    attrs = {attr.name: attr.default_value for attr in signature.attr} | dict(proto.attr)
-    found = {}
-    for result in signature.output_arg:
-        if result.type_list_attr:
-            found[result.name] = list(attrs[result.type_list_attr].list.type)
-        else:
-            dtype = attrs[result.type_attr].type if result.type_attr else result.type
-            number = attrs[result.number_attr].i if result.number_attr else 1
-            found[result.name] = [dtype] * min(number, 1 << 20)
-    return found
-
-
 def _outputs(types: list[int], attrs: Any) -> tuple[Output, ...]:
     declared = attrs["_output_shapes"].list.shape if "_output_shapes" in attrs else ()
     shapes = [shape_of(shape) for shape in declared] + [None] * len(types)
     return tuple(map(Output, map(dtype_name, types), shapes))
-
-
-def dtype_name(number: int) -> str:
-    try:
-        return str(tf.as_dtype(number).base_dtype.name)
-    except (TypeError, KeyError):
-        return "?"
-
-
-def shape_of(proto: Any) -> tuple[int | None, ...] | None:
-    if proto.unknown_rank:
-        return None
-    return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)

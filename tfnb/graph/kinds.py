@@ -14,23 +14,32 @@ TABLE_INITIALIZERS = frozenset(
     | {"InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2"}
     | {"InitializeTableFromDataset"}
 )
-ENTERS = frozenset({"Enter", "RefEnter"})
-V1_CONTROL_FLOW = frozenset(
-    prefix + op
-    for op in ("Enter", "Exit", "Merge", "Switch", "NextIteration", "LoopCond")
-    for prefix in ("", "Ref")
+RESTORES = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+ENTERS, EXITS, MERGES, SWITCHES = (
+    frozenset({op, f"Ref{op}"}) for op in ("Enter", "Exit", "Merge", "Switch")
 )
+V1_CONTROL_FLOW = (
+    ENTERS | EXITS | MERGES | SWITCHES | {"NextIteration", "RefNextIteration", "LoopCond"}
+)
+V2_CONTROL_FLOW = frozenset(
+    {"If", "While", "Case", "For", "StatelessIf", "StatelessWhile", "StatelessCase"}
+)
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 PY_FUNCS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 RANDOM = frozenset(
     {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"}
     | {"ParameterizedTruncatedNormal", "RandomShuffle", "Multinomial", "RandomGamma"}
-    | {"RandomPoisson", "RandomPoissonV2"}
+    | {"RandomPoisson", "RandomPoissonV2", "RandomCrop"}
+    | {"SampleDistortedBoundingBox", "SampleDistortedBoundingBoxV2"}
+    | {f"{kind}CandidateSampler" for kind in ("Uniform", "LogUniform", "FixedUnigram", "All")}
 )
+OPAQUE_DTYPES = ("resource", "variant")  # their values mean nothing outside TensorFlow
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # as a shared_name: "share with nobody"
 # Marked stateful, or given a ref, yet running one leaves nothing changed that outlasts the run.
 _HARMLESS = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "Assert"}
     | {"VarIsInitializedOp", "IsVariableInitialized", "RefIdentity", "CheckNumerics", "Timestamp"}
-    | {"CheckNumericsV2", "ReadFile", "MatchingFiles", "RestoreV2", "Restore", "RestoreSlice"}
+    | {"CheckNumericsV2", "ReadFile", "MatchingFiles", *RESTORES}
     | {"LookupTableFind", "LookupTableSize", "LookupTableExport", "QueueSize", "QueueIsClosed"}
     | {"LookupTableFindV2", "LookupTableSizeV2", "LookupTableExportV2", "QueueSizeV2"}
     | {"QueueIsClosedV2", "TemporaryVariable", "DestroyTemporaryVariable", "IteratorToStringHandle"}
@@ -63,6 +72,13 @@ def holds_state(op: str) -> bool:
         and definition.is_stateful
         and any(attr.name == "shared_name" for attr in definition.attr)
     )
+
+
+@functools.cache
+def ref_inputs(op: str) -> tuple[int, ...]:
+    """The positions of the arguments that take a reference variable itself, not its value."""
+    arguments = definition.input_arg if (definition := op_def(op)) else ()
+    return tuple(index for index, argument in enumerate(arguments) if argument.is_ref)
 
 
 @functools.cache

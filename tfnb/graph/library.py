@@ -1,12 +1,13 @@
 """A session's functions, interned by content: generated names differ from run to run."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from tfnb.graph.fingerprint import content, digest
 from tfnb.graph.kinds import RANDOM, calls_functions
 from tfnb.graph.order import postorder
+from tfnb.graph.protos import copied, function_attrs
 
 _COUNTERS = re.compile(r"(?<=^_make_dataset).*|_\d+")
 
@@ -32,10 +33,10 @@ class Library:
         def new(names: Iterable[str | None]) -> list[str]:
             return [name for name in names if name and name not in known and lookup(name)]
 
-        def callees(name: str) -> list[str]:
-            return new([*_callees(lookup(name)), gradient_of(name)])
+        def needs(name: str) -> list[str]:
+            return new([*_called_in(lookup(name)), gradient_of(name)])
 
-        for name in postorder(new(called_by(proto)), callees):
+        for name in postorder(new(called_by(proto)), needs):
             known[name] = self._intern(
                 renamed_function(lookup(name), name, lambda callee: known.get(callee, callee)),
                 known.get(gradient_of(name) or ""),
@@ -72,7 +73,7 @@ class Library:
             return []
         roots = held(name for proto in protos for name in called_by(proto))
         return postorder(
-            roots, lambda name: held([*_callees(self.functions[name]), self.gradients.get(name)])
+            roots, lambda name: held([*_called_in(self.functions[name]), self.gradients.get(name)])
         )
 
     def with_bodies(self, proto: Any) -> Iterator[Any]:
@@ -89,38 +90,34 @@ class Library:
         )
 
 
-def _function_attrs(proto: Any) -> Iterator[Any]:
-    for value in proto.attr.values():
-        if value.HasField("func"):
-            yield value.func
-        elif value.HasField("list"):
-            yield from value.list.func
-
-
 def called_by(proto: Any) -> list[str]:
     """Names that may be functions. An old graph calls one by using its name as the op."""
     if not calls_functions(proto.op):
         return []
-    return [proto.op, *(function.name for function in _function_attrs(proto))]
+    return [proto.op, *(function.name for function in function_attrs(proto))]
+
+
+def callees(proto: Any, functions: Container[str]) -> list[str]:
+    """Those of `functions` that a NodeDef calls."""
+    return [name for name in called_by(proto) if name in functions]
 
 
 def rename_calls(proto: Any, rename: Callable[[str], str]) -> None:
     if calls_functions(proto.op):
         proto.op = rename(proto.op)
-        for function in _function_attrs(proto):
+        for function in function_attrs(proto):
             function.name = rename(function.name)
 
 
 def renamed_function(function: Any, name: str, rename: Callable[[str], str]) -> Any:
-    copy = type(function)()
-    copy.CopyFrom(function)
+    copy = copied(function)
     copy.signature.name = name
     for node in copy.node_def:
         rename_calls(node, rename)
     return copy
 
 
-def _callees(function: Any) -> list[str]:
+def _called_in(function: Any) -> list[str]:
     return [name for node in function.node_def for name in called_by(node)]
 
 

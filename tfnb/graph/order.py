@@ -30,6 +30,21 @@ def postorder(roots: Iterable[Item], sources: Callable[[Item], Iterable[Item]]) 
     return order
 
 
+def components(items: Iterable[Item], links: Iterable[tuple[Item, Item]]) -> list[list[Item]]:
+    """The connected pieces that hold `items`, each ending with the first of them that it holds."""
+    beside: dict[Item, list[Item]] = {}
+    for one, other in links:
+        beside.setdefault(one, []).append(other)
+        beside.setdefault(other, []).append(one)
+    seen: set[Item] = set()
+    pieces = []
+    for item in items:
+        if item not in seen:
+            pieces.append(postorder([item], lambda member: beside.get(member, ())))
+            seen.update(pieces[-1])
+    return pieces
+
+
 def ancestors(snapshot: Snapshot, names: Iterable[str]) -> list[str]:
     """The named nodes and all that they need, in topological order."""
     nodes = snapshot.nodes

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tfnb.graph.order import postorder
@@ -80,6 +80,10 @@ class Record:
     def sources(self) -> list["Record"]:
         return [*map(_record_of, self.inputs), *self.controls]
 
+    def forward_sources(self) -> list["Record"]:
+        """Without the back edges of v1 loops."""
+        return [source for source in self.sources() if not source.op.endswith("NextIteration")]
+
     def link(self) -> None:
         for source, _ in self.inputs:
             source.consumers.append(self)
@@ -107,17 +111,27 @@ def downstream(records: Iterable[Record]) -> list[Record]:
     return postorder(records, lambda record: record.consumers)[::-1]
 
 
-def needed(fetches: Iterable[Port], targets: Iterable[Record], fed: Iterable[Port]) -> list[Record]:
-    """What a run executes, sources first: as `closure`, but stopping at fed tensors."""
-    cut = {(record.key, port) for record, port in fed}
-    # TensorFlow moves a fed placeholder's control edges to the feed.
-    replaced = {record.key for record, _ in fed if record.op.startswith("Placeholder")}
+class Query(NamedTuple):
+    """What one run is given, and what it is asked for."""
 
-    def upstream(ports: Iterable[Port], controls: Iterable[Record]) -> Iterator[Record]:
-        yield from (source for source, port in ports if (source.key, port) not in cut)
-        yield from (source for source in controls if source.key not in replaced)
+    feeds: Sequence[Port] = ()
+    fetches: Sequence[Port] = ()
+    targets: Sequence[Record] = ()
 
-    roots = upstream(fetches, targets)
-    if not cut:
-        return closure(roots)
-    return postorder(roots, lambda record: upstream(record.inputs, record.controls))
+    def named(self) -> list[Record]:
+        return [*map(_record_of, self.fetches), *map(_record_of, self.feeds), *self.targets]
+
+    def needed(self) -> list[Record]:
+        """What the run executes, sources first: as `closure`, but stopping at fed tensors."""
+        cut = {(record.key, port) for record, port in self.feeds}
+        # TensorFlow moves a fed placeholder's control edges to the feed.
+        replaced = {record.key for record, _ in self.feeds if record.op.startswith("Placeholder")}
+
+        def upstream(ports: Iterable[Port], controls: Iterable[Record]) -> Iterator[Record]:
+            yield from (source for source, port in ports if (source.key, port) not in cut)
+            yield from (source for source in controls if source.key not in replaced)
+
+        roots = upstream(self.fetches, self.targets)
+        if not cut:
+            return closure(roots)
+        return postorder(roots, lambda record: upstream(record.inputs, record.controls))

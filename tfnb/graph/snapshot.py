@@ -1,13 +1,18 @@
 """An immutable picture of a graph, which needs no op registry."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
+from tfnb.graph.collector import paused_collector
+
 State = Literal["", "buffered", "live", "stale", "retired"]
+Shape = tuple[int | None, ...] | None
+CONTROL = -1  # the port of a control edge
 
 
 class Ref(NamedTuple):
@@ -29,7 +34,20 @@ class Output(NamedTuple):
     """What is known of a tensor before a run. None stands for an unknown rank or size."""
 
     dtype: str
-    shape: tuple[int | None, ...] | None
+    shape: Shape
+
+    @property
+    def size(self) -> int | None:
+        """How many elements it has, if the shape tells."""
+        sizes = self.shape
+        return None if sizes is None or None in sizes else math.prod(n or 0 for n in sizes)
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        """Whether an array of this shape fits."""
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(size in (None, given) for size, given in zip(self.shape, shape, strict=True))
+        )
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -54,22 +72,17 @@ class Node(NamedTuple):
     merged: tuple[str, ...] = ()  # other names that resolve to this node
 
     @classmethod
-    def from_proto(cls, proto: Any) -> "Node":
+    def from_proto(cls, proto: Any, outputs: Any = None) -> "Node":
+        new = tuple.__new__  # the constructors would be most of the time that a large file takes
         inputs, controls = [], []
-        for text in proto.input:
-            if text.startswith("^"):
+        for text in proto.input[:]:
+            if text[:1] == "^":
                 controls.append(text[1:])
             else:
-                inputs.append(Ref.parse(text))
-        return cls(
-            proto.name,
-            proto.op,
-            tuple(inputs),
-            tuple(controls),
-            proto.device,
-            proto,
-            colocation_of(proto),
-        )
+                inputs.append(Ref.parse(text) if ":" in text else new(Ref, (text, 0)))
+        colocated = colocation_of(proto) if "_class" in proto.attr else ()
+        wiring = (proto.name, proto.op, tuple(inputs), tuple(controls), proto.device)
+        return new(cls, wiring + (proto, colocated, outputs, None, None, "", ()))
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -107,11 +120,17 @@ class Snapshot:
     gradients: Mapping[str, str] = field(default_factory=dict)  # function to its gradient function
 
     @classmethod
-    def from_graph_def(cls, graph_def: Any) -> "Snapshot":
-        library = graph_def.library
+    def from_graph_def(
+        cls, graph_def: Any, outputs_of: Callable[[Any, Mapping[str, Any]], Any] | None = None
+    ) -> "Snapshot":
+        """`outputs_of` is given each NodeDef, and the functions."""
+        library, read = graph_def.library, Node.from_proto
+        functions = {function.signature.name: function for function in library.function}
+        with paused_collector():
+            nodes = [read(n, outputs_of and outputs_of(n, functions)) for n in graph_def.node]
         return cls(
-            {proto.name: Node.from_proto(proto) for proto in graph_def.node},
-            {function.signature.name: function for function in library.function},
+            {node.name: node for node in nodes},
+            functions,
             graph_def.versions.producer,
             {pair.function_name: pair.gradient_func for pair in library.gradient},
         )

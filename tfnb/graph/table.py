@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import Any
 
+from tfnb.graph import markup
+
 _SHOWN_ROWS = 40
 
 
@@ -36,7 +38,7 @@ class Table:
             opening = f'<{tag} style="text-align:left">'
             return "<tr>" + "".join(f"{opening}{text}</{tag}>" for text in texts) + "</tr>"
 
-        parts = [f"<div>{escape(self.title)}</div>"]
+        parts = [markup.line(self.title)]
         if self.rows:
             body = "".join(line("td", row) for row in self.rows[:_SHOWN_ROWS])
             head = line("th", self.columns)
@@ -44,13 +46,12 @@ class Table:
             parts.append(f'<div style="max-height:24em;overflow:auto">{table}</div>')
         if len(self) > _SHOWN_ROWS:
             parts.append(f"<div>… and {len(self) - _SHOWN_ROWS:,} more: see .to_frame()</div>")
-        # The classes keep MathJax from typesetting a "$" in users' text.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return markup.block(*parts)
 
 
-def count(number: int, noun: str) -> str:
+def count(number: int, noun: str, plural: str = "") -> str:
     """``1 node``, ``1,200 nodes``."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def listing(names: Iterable[str], most: int = 5) -> str:

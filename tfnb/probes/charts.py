@@ -9,6 +9,7 @@ import numpy as np
 
 from tfnb.probes.events import Event, lanes
 from tfnb.probes.names import short_device
+from tfnb.view.text import printable, shorten
 
 _WIDTH = 760
 _COLOURS = ("#56b4e9", "#e69f00", "#3cbf9b", "#cc79a7", "#f0e442", "#f08a4b")  # after Okabe and Ito
@@ -44,7 +45,7 @@ def timeline(events: Sequence[Event]) -> str:
                 parts.append(_rect(x, y + 1, max(width - 0.5, 1), _ROW - 2, fill))
             if (room := int((width - 6) / _LETTER)) >= min(6, len(event.name)):
                 label = "waiting for input" if event.is_transfer else event.name
-                parts.append(_text(x + 3, y + 14, _shortened(label, room)))
+                parts.append(_text(x + 3, y + 14, shorten(label, room)))
         top += height + 6
     for tick in _ticks(0, span, 7):
         parts.append(_rect(left + tick * scale, top - 4, 1, 5, "#57606a"))
@@ -93,7 +94,7 @@ def _panel(name: str, values: np.ndarray, steps: int) -> str:
     def up(value: float) -> float:
         return float(bottom - (bottom - top) * ((np.clip(value, low, high) - low) / (high - low)))
 
-    parts = [_text(left, 16, f"{_shortened(name, 34)} = {values[-1]:.4g}")]
+    parts = [_text(left, 16, f"{shorten(name, 34)} = {values[-1]:.4g}")]
     for tick in _ticks(low, high, 5):
         parts.append(_rect(left, up(tick), right - left, 1, _TRANSFER))
         parts.append(_text(left - 6, up(tick) + 4, f"{tick:.4g}", "end"))
@@ -119,17 +120,12 @@ def _ticks(low: float, high: float, most: int) -> list[float]:
     return [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
-def _shortened(text: str, most: int) -> str:
-    head = (most - 1) // 3
-    return text if len(text) <= most else f"{text[:head]}…{text[head + 1 - most :]}"
-
-
 def _rect(x: float, y: float, width: float, height: float, fill: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height}" fill="{fill}"/>'
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start", fill: str = "#1f2328") -> str:
-    legal = escape("".join(letter if letter.isprintable() else "�" for letter in text))
+    legal = escape(printable(text))
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{fill}">{legal}</text>'
 
 

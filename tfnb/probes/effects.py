@@ -5,20 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfnb.errors import GraphError
+from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
+from tfnb.graph.library import callees
 from tfnb.graph.order import ancestors, postorder
+from tfnb.graph.signatures import output_slots, signature_of
 from tfnb.graph.snapshot import Node
 from tfnb.probes.scratch import needed_part
-from tfnb.probes.signatures import callees, ports, signature
 
-RANDOM = re.compile(
-    r"Random(Uniform.*|StandardNormal|Shuffle|Gamma|Poisson.*|Crop)|.*TruncatedNormal|Multinomial"
-    r"|.*CandidateSampler|SampleDistortedBoundingBox.*"
-)
 # Stateful ops whose state is copied, or lasts for one run.
 _CONTAINED = re.compile(
     r"Var(HandleOp|IsInitializedOp)|(Temporary)?Variable.*|(Read|Assign(Add|Sub)?)VariableOp"
     r"|Resource(Apply|SparseApply|Scatter|Gather|StridedSlice|CountUpTo).*|Stateful.*|Rng.*"
+    r"|.*UnigramCandidateSampler"
     r"|DisableCopyOnRead|DestroyResourceOp|TensorArray.*|Stack.*|If|While|Case|Assert|Print"
     r"|CheckNumerics.*|DeepCopy|Empty|GuaranteeConst|Timestamp|DeviceIndex|CudnnRNN.*|Restore.*"
     r"|HashTable.*|LookupTable.*|InitializeTable.*|Mutex.*|ConsumeMutexLock"
@@ -87,13 +86,13 @@ def harmless_copy(cone: Cone) -> Any:
 
 def _disarm(node: Any, functions: Mapping[str, Any], *, in_function: bool) -> bool:
     """Whether the node is safe to run, after turning a pure writer into a NoOp."""
-    definition = signature(node.op, functions)
+    definition = signature_of(node.op, functions)
     stateful = definition.is_stateful or _UNMARKED.fullmatch(node.op)
     if node.op in functions or not stateful:
         return True
-    if _CONTAINED.fullmatch(node.op) or RANDOM.fullmatch(node.op):
+    if _CONTAINED.fullmatch(node.op) or node.op in kinds.RANDOM:
         return True
-    if ports(node, definition, definition.output_arg):
+    if output_slots(node, functions):
         return False
     # In a function, an input without a colon is an argument, which is there from the start.
     waits = [text for text in node.input if not in_function or ":" in text or text[0] == "^"]

@@ -1,5 +1,6 @@
 """Where nodes stand in v1 control flow."""
 
+from tfnb.graph import kinds
 from tfnb.graph.order import topological
 from tfnb.graph.snapshot import Snapshot
 
@@ -10,9 +11,9 @@ def outermost_loops(snapshot: Snapshot) -> dict[str, bytes]:
     for name in topological(snapshot):
         node = snapshot.nodes[name]
         frame, depth = next((frames[s] for s in node.sources if s in frames), (b"", 0))
-        if node.op in ("Enter", "RefEnter"):
+        if node.op in kinds.ENTERS:
             frame, depth = frame or node.attrs["frame_name"].s, depth + 1
-        elif node.op in ("Exit", "RefExit"):
+        elif node.op in kinds.EXITS:
             depth -= 1
         if depth > 0:
             frames[name] = frame, depth

@@ -13,7 +13,7 @@ from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.order import topological
 from tfnb.graph.snapshot import Snapshot
-from tfnb.probes.effects import RANDOM, harmless_copy
+from tfnb.probes.effects import harmless_copy
 from tfnb.probes.loops import outermost_loops
 from tfnb.probes.scratch import named_feeds, needed_part, replica
 from tfnb.probes.watch import Site, Watched
@@ -74,7 +74,7 @@ def find_nan(cone: Cone, config: Any) -> Finding | None:
         finding,
         affected=frozenset(hunt.affected),
         masked=not hunt.escaped,
-        random=tuple(node.name for node in snapshot if RANDOM.fullmatch(node.op)),
+        random=tuple(node.name for node in snapshot if node.op in kinds.RANDOM),
     )
 
 

@@ -11,7 +11,9 @@ from tfnb._tf.probing import grappler_pass, import_verbatim
 from tfnb._tf.registry import infer_outputs
 from tfnb.errors import GraphError, NotFoundError
 from tfnb.graph.cone import Cone
+from tfnb.graph.fingerprint import array_digest
 from tfnb.graph.order import postorder
+from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Node, Output, Snapshot
 from tfnb.probes.names import owner
 from tfnb.probes.placement import devices_in, partition
@@ -65,8 +67,7 @@ def optimize(
 ) -> tuple[Snapshot, list[Rewrite]]:
     """The placed graph that Grappler starts from, and what each pass makes of it."""
     source = needed_part(cone)
-    lenient = tf.compat.v1.ConfigProto()
-    lenient.CopyFrom(config)
+    lenient = copied(config)
     lenient.allow_soft_placement = True
     graphs, available = partition(cone, lenient, target=target)
     devices = devices_in(graphs, source)  # Grappler follows the placer, and fuses only placed ops
@@ -115,7 +116,7 @@ def _meaning(node: Node) -> tuple[Any, ...]:
     attrs = {key: value for key, value in node.attrs.items() if not key.startswith("_")}
     if node.op == "Const":  # Grappler stores equal values in other ways
         value = tf.make_ndarray(attrs["value"].tensor)
-        attrs["value"] = value.shape, value.tolist() if value.dtype == object else value.tobytes()
+        attrs["value"] = value.shape, array_digest(value)
     return node.op, node.inputs, set(node.controls), node.device, attrs
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.errors import GraphError
+from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
+from tfnb.graph.library import callees
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 from tfnb.probes.names import RECEIVES, SENDS, owner, short_device
 from tfnb.probes.scratch import (
@@ -18,7 +20,6 @@ from tfnb.probes.scratch import (
     add_node,
     needed_part,
 )
-from tfnb.probes.signatures import callees
 from tfnb.probes.sizes import outputs_given_feeds
 from tfnb.probes.transfers import Transfer, measured, transfers_in
 
@@ -134,7 +135,7 @@ def _satisfies(device: str, request: str) -> bool:
 
 
 def _is_handle(ref: Ref, snapshot: Snapshot, outputs: Mapping[Ref, Output]) -> bool:
-    is_reference = snapshot.nodes[ref.node].op in ("Variable", "VariableV2")
+    is_reference = snapshot.nodes[ref.node].op in kinds.REF_VARIABLES
     return is_reference or (ref in outputs and outputs[ref].dtype == "resource")
 
 

@@ -10,6 +10,7 @@ from tfnb._tf.probing import import_verbatim
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.order import ancestors
+from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Snapshot
 from tfnb.runtime.background import in_background
 
@@ -35,8 +36,7 @@ class Scratch:
 
 
 def unoptimized(config: Any) -> Any:
-    copy = tf.compat.v1.ConfigProto()
-    copy.CopyFrom(config)
+    copy = copied(config)
     copy.log_device_placement = False
     copy.graph_options.rewrite_options.disable_meta_optimizer = True
     copy.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0

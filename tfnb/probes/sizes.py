@@ -1,16 +1,14 @@
 """The shapes and sizes of tensors, as far as they follow from the shapes of the feeds."""
 
-import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfnb._tf.registry import infer_outputs
+from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.snapshot import Output, Ref
-
-OPAQUE = ("resource", "variant")  # dtypes that cannot be fetched as arrays
 
 
 def outputs_given_feeds(cone: Cone) -> dict[Ref, Output]:
@@ -38,9 +36,9 @@ def fix_feed_shapes(graph_def: Any, cone: Cone) -> None:
 
 def size_in_bytes(output: Output) -> int | None:
     """None where only a run can tell."""
-    if output.shape is None or None in output.shape or output.dtype in (*OPAQUE, "string"):
+    if output.size is None or output.dtype in (*kinds.OPAQUE_DTYPES, "string"):
         return None
-    return int(math.prod(size or 0 for size in output.shape) * tf.as_dtype(output.dtype).size)
+    return int(output.size * tf.as_dtype(output.dtype).size)
 
 
 def array_bytes(array: np.ndarray) -> int:

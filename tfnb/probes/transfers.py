@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfnb._tf.registry import infer_outputs
 from tfnb.errors import GraphError
+from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.order import ancestors
 from tfnb.graph.snapshot import Node, Output, Ref
@@ -16,7 +17,7 @@ from tfnb.probes.effects import harmless_copy
 from tfnb.probes.loops import outermost_loops
 from tfnb.probes.names import RECEIVES, SENDS, owner
 from tfnb.probes.scratch import RESERVED, named_feeds, needed_part, replica
-from tfnb.probes.sizes import OPAQUE, array_bytes, fix_feed_shapes, size_in_bytes
+from tfnb.probes.sizes import array_bytes, fix_feed_shapes, size_in_bytes
 
 _BRIEFLY = tf.compat.v1.RunOptions(timeout_in_ms=2000)
 
@@ -103,7 +104,9 @@ def measured(transfers: list[Transfer], cone: Cone, config: Any) -> list[Transfe
     unknown = {
         Ref.parse(transfer.tensor)
         for transfer in transfers
-        if transfer.bytes is None and transfer.output and transfer.output.dtype not in OPAQUE
+        if transfer.bytes is None
+        and transfer.output
+        and transfer.output.dtype not in kinds.OPAQUE_DTYPES
     }
     refs = tuple(sorted(ref for ref in unknown if ref.node in outside_loops))
     part = replace(cone, fetches=refs, targets=())

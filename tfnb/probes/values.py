@@ -12,17 +12,14 @@ from tfnb.graph.order import postorder, topological
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 from tfnb.probes.loops import outermost_loops
 from tfnb.probes.scratch import Scratch, add_node, needed_part
-from tfnb.probes.signatures import ports, signature
-from tfnb.probes.sizes import OPAQUE, outputs_given_feeds, size_in_bytes
+from tfnb.probes.sizes import outputs_given_feeds, size_in_bytes
 
 MOST_BYTES = 256 * 2**20  # held at once, of tensors whose size is known beforehand
 _MOST_REPLAYS = 200
-_SWITCHES = ("Switch", "RefSwitch")
-_MERGES = ("Merge", "RefMerge")
 # These may return the very buffer that they were given.
 _ALIASING = {"Identity", "IdentityN", "RefIdentity", "Reshape", "Squeeze", "ExpandDims", "Cast"}
 _ALIASING |= {"StopGradient", "Slice", "StridedSlice", "Split", "Unpack", "Transpose", "Tile"}
-_ALIASING |= {"AddN", "Sum", "Mean", "BroadcastTo", "EnsureShape", *_SWITCHES, *_MERGES}
+_ALIASING |= {"AddN", "Sum", "Mean", "BroadcastTo", "EnsureShape", *kinds.SWITCHES, *kinds.MERGES}
 
 Condition = tuple[Ref, int]  # a predicate, and the side of its Switch
 
@@ -45,7 +42,7 @@ class Plan:
             if ref.node in self.snapshot.nodes
             and ref.node not in skipped
             and ref not in cone.fed
-            and output.dtype not in OPAQUE
+            and output.dtype not in kinds.OPAQUE_DTYPES
             and self.snapshot.nodes[ref.node].op not in kinds.PLACEHOLDERS
         }
         totals = np.cumsum(sorted(sizes.values()))
@@ -64,7 +61,7 @@ class Plan:
             if node.name not in self._conditional:
                 continue
             alive = [r for r in node.inputs if r not in dead and r.node not in dead]
-            if node.op in _MERGES and node.name not in self._loops:
+            if node.op in kinds.MERGES and node.name not in self._loops:
                 is_dead = not alive
             else:
                 is_dead = len(alive) < len(node.inputs) or not dead.isdisjoint(node.controls)
@@ -72,12 +69,12 @@ class Plan:
                 dead.add(node.name)
             elif node.name in self._loops:
                 continue
-            elif node.op in _SWITCHES and node.inputs[1] in values:
+            elif node.op in kinds.SWITCHES and node.inputs[1] in values:
                 side = int(values[node.inputs[1]])
                 dead.add(Ref(node.name, 1 - side))
                 if node.inputs[0] in values:
                     values[Ref(node.name, side)] = values[node.inputs[0]]
-            elif node.op in (*_MERGES, "Identity") and len(alive) == 1 and alive[0] in values:
+            elif node.op in (*kinds.MERGES, "Identity") and len(alive) == 1 and alive[0] in values:
                 values[Ref(node.name)] = values[alive[0]]
             elif replays < _MOST_REPLAYS and _is_replayable(node, values):
                 replays += 1
@@ -91,26 +88,25 @@ class Plan:
         def of(ref: Ref) -> frozenset[Condition]:
             source = self.snapshot.nodes[ref.node]
             conditions = needs.get(ref.node, frozenset())
-            if source.op in _SWITCHES and ref.node not in self._loops:
+            if source.op in kinds.SWITCHES and ref.node not in self._loops:
                 return conditions | {(source.inputs[1], ref.port)}
             return conditions
 
         for node in self._order:
             sets = [*map(of, node.inputs), *(needs.get(name, ()) for name in node.controls)]
             needs[node.name] = frozenset().union(*sets)
-            if node.op in _MERGES and len(sets) == 2:
+            if node.op in kinds.MERGES and len(sets) == 2:
                 differing = set(sets[0]) ^ set(sets[1])
                 if len(differing) == 2 and len({predicate for predicate, _ in differing}) == 1:
                     needs[node.name] -= differing  # one side or the other is alive
-        return {node.name for node in self._order if needs[node.name] or node.op in _SWITCHES}
+        return {node.name for node in self._order if needs[node.name] or node.op in kinds.SWITCHES}
 
 
 def _overwritten(snapshot: Snapshot) -> set[str]:
     """Nodes whose output may be the buffer of a ref variable that the run goes on to write."""
 
     def takes_reference(node: Node) -> bool:
-        definition = signature(node.op, snapshot.functions)
-        return any(port.is_ref for port in ports(node.proto, definition, definition.input_arg))
+        return bool(kinds.ref_inputs(node.op))
 
     def aliases(name: str) -> list[str]:
         users = (snapshot.nodes[user] for user in snapshot.consumers.get(name, ()))
@@ -144,5 +140,9 @@ def _replay(node: Node, values: Mapping[Ref, Any], outputs: Mapping[Ref, Output]
     feeds = {f"{name}:0": values[ref] for name, ref in zip(names, node.inputs, strict=True)}
     with Scratch(graph_def, config) as scratch:
         results = enumerate(scratch.graph.get_operation_by_name("op").outputs)
-        wanted = {Ref(node.name, port): t for port, t in results if t.dtype.name not in OPAQUE}
+        wanted = {
+            Ref(node.name, port): t
+            for port, t in results
+            if t.dtype.name not in kinds.OPAQUE_DTYPES
+        }
         return dict(scratch.run(wanted, feeds))

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfnb.probes.scratch import RESERVED, add_constant, add_node
-from tfnb.probes.signatures import callees, function_attrs, ports, signature
+from tfnb.graph import kinds
+from tfnb.graph.library import callees
+from tfnb.graph.protos import function_attrs
+from tfnb.graph.signatures import input_slots, output_slots
+from tfnb.probes.scratch import RESERVED, add_constant, add_node, unoptimized
 
 _FLOATS = {
     dtype.as_datatype_enum
@@ -19,7 +22,6 @@ _SHOWN = _FLOATS | {
     for dtype in (tf.int8, tf.int16, tf.int32, tf.int64, tf.uint8, tf.uint16, tf.bool, tf.string)
 }
 _RESOURCE = tf.resource.as_datatype_enum
-_CALL = re.compile(r"(Stateless)?(If|While|Case)|(Stateful)?PartitionedCall|For")
 # Ops that only hand values on, or return memory that was never written.
 _CARRIER = re.compile(
     r"(Ref)?(Identity|Switch|Merge|Enter|Exit|NextIteration)|IdentityN|StopGradient|Reshape"
@@ -72,7 +74,7 @@ class Watched:
         for node in chosen:
             if "parallel_iterations" in node.attr:  # so that iterations are seen in order
                 node.attr["parallel_iterations"].i = 1
-            if node.op in self._functions or _CALL.fullmatch(node.op):
+            if node.op in self._functions or node.op in kinds.CALLS | kinds.V2_CONTROL_FLOW:
                 self._enter(node, path, stack)
             elif watcher := self._add_watcher(nodes, node, path, stack, checked):
                 watchers[node.name] = watcher
@@ -100,9 +102,7 @@ class Watched:
             function.name = copies.get(function.name, function.name)
         _drop_compilation(call.attr)
         if call.op.endswith("PartitionedCall"):  # it has a config, and a Grappler, of its own
-            config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
-            config.graph_options.rewrite_options.disable_meta_optimizer = True
-            config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+            config = unoptimized(tf.compat.v1.ConfigProto(allow_soft_placement=True))
             call.attr["config_proto"].s = config.SerializeToString()
 
     def _add_watcher(
@@ -115,9 +115,8 @@ class Watched:
     ) -> str | None:
         if _CARRIER.fullmatch(node.op):
             return None
-        definition = signature(node.op, self._functions)
-        sources = list(zip(node.input, ports(node, definition, definition.input_arg), strict=False))
-        results = ports(node, definition, definition.output_arg)
+        sources = list(zip(node.input, input_slots(node, self._functions), strict=False))
+        results = output_slots(node, self._functions)
         most = next((n for op, n in _RESULTS_BEFORE_WORKSPACE if node.op.startswith(op)), None)
         watcher = f"{RESERVED}/{len(self.sites)}"
 
@@ -143,12 +142,12 @@ class Watched:
                 read = f"{watcher}/after_{len(outputs)}"
                 waits = [handle, "^" + node.name]
                 add_node(nodes, read, "ReadVariableOp", waits, dtype={"type": dtype})
-                outputs.append((_label(handle, path), tensor(read, "value"), dtype))
+                outputs.append((_label(handle), tensor(read, "value"), dtype))
         if not outputs:
             return None
 
         inputs = [
-            (_label(text, path), text, source.dtype)
+            (_label(text), text, source.dtype)
             for text, source in sources
             if source.dtype in _SHOWN and not source.is_ref
         ]
@@ -176,7 +175,7 @@ class Watched:
         return watcher
 
 
-def _label(text: str, path: tuple[str, ...]) -> str:
+def _label(text: str) -> str:
     name, *rest = text.split(":")
     return f"{name}:{rest[-1] if rest else 0}"
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tfnb.render import text
+from tfnb.view import text
 from tfnb.view.model import Box, Edge, Row
 
 CHIP_HEIGHT = 15

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import chain
 
-from tfnb.graph.order import postorder
+from tfnb.graph.order import components
 from tfnb.render import cards, columns
 from tfnb.render.geometry import Layout, Rect, Route, first_gap, straight
 from tfnb.render.level import ARROW, Block, Level
@@ -83,27 +83,15 @@ def _pieces(
     view: View, blocks: Mapping[str, Block], spans: Sequence[Span], widest: float, origins: Origins
 ) -> list[Block]:
     """Siblings laid out in connected pieces: first all that reach outside, then the largest."""
-    tied: dict[str | None, list[str | None]] = defaultdict(list)
-    for _, upper, lower in spans:
-        tied[upper].append(lower)
-        tied[lower].append(upper)
-    seen: set[str | None] = set()
-    pieces = []
-    for start in (None, *blocks):
-        members = set() if start in seen else set(postorder([start], tied.__getitem__))
-        seen |= members
+    ranked = []
+    for members in map(set, components((None, *blocks), ((s.upper, s.lower) for s in spans))):
         if own := {key: block for key, block in blocks.items() if key in members}:
-            piece = Level(
-                own, [span for span in spans if span.upper in members], widest, origins
-            ).block()
+            among = [span for span in spans if span.upper in members]
+            piece = Level(own, among, widest, origins).block()
             aside = all(view.boxes[key].aside for key in own)
-            pieces.append(
-                (
-                    (start is not None, aside, -len(piece.layout.routes), -len(piece.layout.boxes)),
-                    piece,
-                )
-            )
-    return [piece for _, piece in sorted(pieces, key=lambda each: each[0])]
+            size = (-len(piece.layout.routes), -len(piece.layout.boxes))
+            ranked.append(((None not in members, aside, size), piece))
+    return [piece for _, piece in sorted(ranked, key=lambda each: each[0])]
 
 
 def _framed(frame: Box, pieces: list[Block], width: float) -> Block:

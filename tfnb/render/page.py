@@ -12,8 +12,9 @@ from string import Template
 
 from tfnb.errors import warn
 from tfnb.graph import functions
-from tfnb.render import svg, text
+from tfnb.render import svg
 from tfnb.render.drawing import draw
+from tfnb.view import text
 from tfnb.view.folding import Folding
 from tfnb.view.model import View
 from tfnb.view.outline import Outline

@@ -2,10 +2,11 @@
 
 from math import log2
 
-from tfnb.render import cards, text
+from tfnb.render import cards
 from tfnb.render.cards import Line
 from tfnb.render.geometry import Layout, Point, Rect, Route, straight
 from tfnb.render.scene import Group, Scene, Shape, Text
+from tfnb.view import text
 from tfnb.view.colours import ORANGE, Legend
 from tfnb.view.model import Box, Edge, View
 

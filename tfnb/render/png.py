@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 import graphviz
 
-from tfnb.render import engine, text
+from tfnb.render import engine
 from tfnb.render.dot import literal
 from tfnb.render.geometry import Point, Rect, rounded
 from tfnb.render.scene import DIMMED_OPACITY, Group, Scene, Shape, Text, light
+from tfnb.view import text
 
 _SCALE = 2
 _MOST_PIXELS = 60e6

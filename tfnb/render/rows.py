@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from tfnb.graph.order import postorder
+from tfnb.graph.order import components, postorder
 from tfnb.render import engine
 
 
@@ -117,17 +117,8 @@ def space_rows(
 
 
 def _one_of_each_piece(row: Mapping[Hashable, int], links: Sequence[Link]) -> list[Hashable]:
-    beside: dict[Hashable, list[Hashable]] = defaultdict(list)
-    for link in links:
-        beside[link.upper].append(link.lower)
-        beside[link.lower].append(link.upper)
-    seen: set[Hashable] = set()
-    firsts = []
-    for key in sorted(row, key=row.__getitem__):
-        if key not in seen:
-            seen.update(postorder([key], beside.__getitem__))
-            firsts.append(key)
-    return firsts
+    pieces = components(sorted(row, key=row.__getitem__), ((k.upper, k.lower) for k in links))
+    return [piece[-1] for piece in pieces]
 
 
 def _ports(width: float, offsets: set[int]) -> str:

@@ -2,9 +2,9 @@
 
 from html import escape
 
-from tfnb.render import text
 from tfnb.render.geometry import Rect
 from tfnb.render.scene import DIMMED_OPACITY, TONES, Group, Scene, Shape, Text, light
+from tfnb.view import text
 
 _DARK = ':is(.tfnb-dark,[data-jp-theme-light="false"])'
 STYLE = "".join(

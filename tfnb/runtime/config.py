@@ -8,7 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.errors import GraphError, warn
-from tfnb.runtime import logs, pools
+from tfnb.graph.protos import copied
+from tfnb.runtime import pools
+from tfnb.startup import load_tensorflow
 
 MOST_CPUS = 64
 MOST_THREADS = 1024
@@ -34,10 +36,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         self._check()
-        logs.find_devices_quietly()
-        proto = tf.compat.v1.ConfigProto()
-        if self.config is not None:
-            proto.CopyFrom(self.config)
+        load_tensorflow()
+        proto = tf.compat.v1.ConfigProto() if self.config is None else copied(self.config)
         if not proto.gpu_options.per_process_gpu_memory_fraction:
             proto.gpu_options.allow_growth = True
             _grow_eager_gpu_memory()
@@ -53,9 +53,7 @@ class Settings:
 
     def proto(self) -> Any:
         """A fresh ConfigProto."""
-        proto = tf.compat.v1.ConfigProto()
-        proto.CopyFrom(self._resolved)
-        return proto
+        return copied(self._resolved)
 
     @property
     def caller_thread(self) -> bool:
@@ -135,14 +133,14 @@ def _set_threads(proto: Any, threads: str | None) -> None:
     wanted = proto.intra_op_parallelism_threads
     asked = f"threads={threads!r}" if threads else "config.intra_op_parallelism_threads"
     if wanted and not pools.intra_op_can_be(wanted):
-        _notice(
+        warn(
             f"{asked} cannot fully hold: TensorFlow has already fixed its process-wide intra-op "
             "thread pool, so large ops will spread over that pool. Restart Python and make this "
             "session before any other session or eager op, or start Python with "
             "TF_OVERRIDE_GLOBAL_THREADPOOL=1."
         )
     if mode == "caller" and proto.device_count.get("CPU", 1) > 1:
-        _notice(
+        warn(
             "threads='caller' holds only for a run on one device: TensorFlow gives a run that "
             "spans several to a helper thread. Use cpus=1 to keep every op in the caller."
         )
@@ -155,11 +153,7 @@ def _grow_eager_gpu_memory() -> None:
             try:
                 tf.config.experimental.set_memory_growth(gpu, True)
             except RuntimeError:
-                _notice(
+                warn(
                     f"Eager TensorFlow already holds the memory of {gpu.name}. To let it grow on "
                     "demand, make the session first or set TF_FORCE_GPU_ALLOW_GROWTH=true."
                 )
-
-
-def _notice(message: str) -> None:
-    warn(message)

@@ -21,7 +21,9 @@ class Feed:
         if type(value) is not np.ndarray or value.dtype != self._dtype or value.dtype.hasobject:
             value = self._cast(value)
         if value.shape != self._good_shape:
-            self._check_shape(value.shape)
+            if not self.output.admits(value.shape):
+                raise self._refuse(f"its feed has shape {value.shape}")
+            self._good_shape = value.shape
         return value
 
     def _refuse(self, problem: str) -> FeedError:
@@ -53,12 +55,3 @@ class Feed:
             if not isinstance(item, str | bytes):
                 raise self._refuse(f"its feed holds the {type(item).__name__} {item!r:.40}")
         return array
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        wanted = self.output.shape
-        if wanted is not None and (
-            len(wanted) != len(shape)
-            or any(size not in (None, given) for size, given in zip(wanted, shape, strict=True))
-        ):
-            raise self._refuse(f"its feed has shape {shape}")
-        self._good_shape = shape

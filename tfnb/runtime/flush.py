@@ -5,8 +5,11 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
-from tfnb.graph.fragment import CONTROL, write_fragment
+from tfnb.graph import markup
+from tfnb.graph.fragment import write_fragment
+from tfnb.graph.markup import folded
 from tfnb.graph.record import Record
+from tfnb.graph.snapshot import CONTROL
 from tfnb.graph.table import Table, count
 
 _SHOWN_NODES = 20
@@ -64,18 +67,15 @@ class Flush:
         return f"<{self._summary()}>"
 
     def _repr_html_(self) -> str:
-        parts = [f"<div><b>{self._summary()}</b></div>"]
+        parts = [markup.line(self._summary(), bold=True)]
         if self.input_map:
             columns = ("input of the fragment", "in the live graph")
             parts.append(Table("Input map", columns, self.input_map.items())._repr_html_())
         if self.added:
             text = "".join(f"node {{\n{node}}}\n" for node in self.fragment.node[:_SHOWN_NODES])
             more = "…" if len(self.added) > _SHOWN_NODES or len(text) > _SHOWN_CHARACTERS else ""
-            parts += (
-                self._nodes()._repr_html_(),
-                "<details><summary>The fragment as a GraphDef</summary>"
-                f"<pre>{escape(text[:_SHOWN_CHARACTERS])}{more}</pre></details>",
-            )
+            source = f"<pre>{escape(text[:_SHOWN_CHARACTERS])}{more}</pre>"
+            parts += self._nodes()._repr_html_(), folded("The fragment as a GraphDef", source)
         return "".join(parts)
 
 

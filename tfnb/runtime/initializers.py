@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfnb.errors import ClusterError, Error, GraphError
 from tfnb.graph import kinds
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Port, Record, Resource, needed
+from tfnb.graph.record import Port, Query, Record, Resource
 from tfnb.runtime.failures import unfed
 
 Execute = Callable[[Sequence[Record], Mapping[Port, Any]], None]
@@ -41,7 +41,7 @@ class Initializers:
         def reads(resource: Resource) -> list[Resource]:
             assert resource.initializer
             if resource not in cones:
-                cones[resource] = needed((), [resource.initializer], feeds)
+                cones[resource] = Query(list(feeds), (), [resource.initializer]).needed()
             others = (record.resource for record in cones[resource])
             return [r for r in others if r and r is not resource and self.is_pending(r)]
 

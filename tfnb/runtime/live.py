@@ -9,14 +9,15 @@ import tensorflow as tf
 
 from tfnb._tf import capi
 from tfnb._tf.ops import unversioned, version_in, versioned
-from tfnb.errors import GraphError
+from tfnb.errors import GraphError, cause_of
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Port, Record, Resource
+from tfnb.graph.record import Query, Record, Resource
 from tfnb.runtime.config import Settings
 from tfnb.runtime.remote import Cluster, closer
 
+Call = Callable[..., list[Any]]  # from feed arrays to fetched arrays
 _MOST_CALLABLES = 256
 
 
@@ -34,7 +35,7 @@ class LiveGraph:
         self._storage: dict[Resource, str] = {}
         self._storage_names: set[str] = set()
         self._functions: set[str] = set()
-        self._callables: OrderedDict[Any, Callable[..., list[Any]]] = OrderedDict()
+        self._callables: OrderedDict[Any, Call] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self.records)
@@ -91,7 +92,7 @@ class LiveGraph:
         try:
             operations = capi.import_fragment(self._graph, fragment, input_map)
         except (tf.errors.OpError, ValueError) as error:
-            reason = str(getattr(error, "message", error))
+            reason = cause_of(error)
             named = (r.describe() for r in records if f"'{self.name_of(r)}'" in reason)
             raise GraphError(
                 f"TensorFlow refused {next(named, 'the new nodes')}: {unversioned(reason)} "
@@ -111,45 +112,43 @@ class LiveGraph:
             self._storage_names.add(name)
         return self._storage[resource]
 
-    def callable(
-        self,
-        feeds: Sequence[Port],
-        fetches: Sequence[Port],
-        targets: Sequence[Record],
-        options: Any,
-        *,
-        create: bool = True,
-        may_be_dead: bool = False,
-    ) -> Any:
-        """TensorFlow's callable for nodes that are here. A new one costs by the whole graph."""
-        request = (
-            tuple(f"{self.name_of(record)}:{port}" for record, port in feeds),
-            tuple(f"{self.name_of(record)}:{port}" for record, port in fetches),
-            tuple(map(self.name_of, targets)),
-        )
-        key = (request, options.SerializeToString(deterministic=True))
-        if key in self._callables:
-            self._callables.move_to_end(key)
-        elif create and (may_be_dead or self.cluster):  # a remote callable drops run metadata
+    def has_callable(self, query: Query, options: Any) -> bool:
+        return self._key(query, options) in self._callables
+
+    def callable(self, query: Query, options: Any, *, may_be_dead: bool = False) -> Call:
+        """A new one costs by the whole graph. Nodes that are not here yet are imported."""
+        self.extend(self.missing(query.named()))
+        if may_be_dead or self.cluster:  # a remote callable drops run metadata
             fed, fetched = (
-                [(self._operations[r.key], i) for r, i in ps] for ps in (feeds, fetches)
+                [(self._operations[record.key], port) for record, port in ports]
+                for ports in (query.feeds, query.fetches)
             )
-            run = [self._operations[record.key] for record in targets]
-            return self._make(capi.make_checked_run, fed, fetched, run, options)
-        elif create:
-            self._callables[key] = self._make(capi.make_callable, *request, options)
+            targets = [self._operations[record.key] for record in query.targets]
+            return self._make(capi.make_checked_run, fed, fetched, targets, options)
+        key = self._key(query, options)
+        if key not in self._callables:
+            self._callables[key] = self._make(capi.make_callable, *key[:3], options)
             if len(self._callables) > _MOST_CALLABLES:
                 self._callables.popitem(last=False)
-        return self._callables.get(key)
+        self._callables.move_to_end(key)
+        return self._callables[key]
 
-    def _make(self, make: Callable[..., Any], *request: Any) -> Callable[..., list[Any]]:
+    def _key(self, query: Query, options: Any) -> tuple[Any, ...]:
+        return (
+            tuple(f"{self.name_of(record)}:{port}" for record, port in query.feeds),
+            tuple(f"{self.name_of(record)}:{port}" for record, port in query.fetches),
+            tuple(map(self.name_of, query.targets)),
+            options.SerializeToString(deterministic=True),
+        )
+
+    def _make(self, make: Callable[..., Any], *request: Any) -> Call:
         if self._session is None:
             settings = self._settings
             self._session = tf.compat.v1.Session(settings.target, self._graph, settings.proto())
             self._close = closer(self, self._session) if self.cluster else self._session.close
         if cluster := self.cluster:
             return partial(cluster.call, cluster.extend(make, self._session, *request))
-        made: Callable[..., list[Any]] = make(self._session, *request)
+        made: Call = make(self._session, *request)
         return made
 
     def close(self) -> None:

@@ -12,12 +12,12 @@ import tensorflow as tf
 from tfnb.errors import warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
-from tfnb.graph.record import Port, Record, Resource, needed
+from tfnb.graph.record import Port, Query, Record, Resource
 from tfnb.runtime import aside, failures
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
 from tfnb.runtime.initializers import Initializers, unfed_placeholders
-from tfnb.runtime.live import LiveGraph
+from tfnb.runtime.live import Call, LiveGraph
 from tfnb.runtime.store import Store
 from tfnb.runtime.watchdog import Watch
 
@@ -29,7 +29,7 @@ _SECONDS_TO_PREPARE_A_NODE = 2.5e-6
 class Prepared:
     """A run that is ready to repeat, for as long as `live` is open and `credit` lasts."""
 
-    call: Callable[..., list[Any]]
+    call: Call
     live: LiveGraph
     cone: Sequence[Record]
     may_block: bool
@@ -54,7 +54,7 @@ class Runtime:
         self.store = Store(settings, library, self.initializers, self.send)
         self._lock = lock
         self._name_of = name_of
-        self._aside = aside.Aside(settings, library)
+        self._aside = aside.Aside(settings, library, self.store)
         self._running: list[None] = []
         self._timeout: float | None = None  # of the run that is being prepared
 
@@ -102,27 +102,26 @@ class Runtime:
         return ran
 
     def _run_initializers(self, targets: Sequence[Record], feeds: Mapping[Port, Any]) -> None:
-        self.send([*targets, *(record for record, _ in feeds)])
-        cone = needed((), targets, feeds)
-        prepared = self._prepare_live(cone, list(feeds), (), targets, self._timeout, None)
+        query = Query(list(feeds), (), targets)
+        self.send(query.named())
+        prepared = self._prepare_live(query, query.needed(), self._timeout, None)
         self.execute(prepared, list(feeds.values()))
 
     def prepare(
         self,
-        fetches: Sequence[Port],
-        targets: Sequence[Record],
-        feeds: Mapping[Port, Any],
+        query: Query,
+        arrays: Sequence[Any],
         *,
         timeout: float | None = None,
         options: Any = None,
         apart: bool = True,
     ) -> Prepared:
         """Send what the run needs, and give its variables their values. Call under the lock."""
-        cone = needed(fetches, targets, feeds)
+        cone = query.needed()
         if missing := unfed_placeholders(cone):
             raise failures.unfed(missing)
         self._compact_if_due()
-        self.send([*(record for record, _ in (*fetches, *feeds)), *targets])
+        self.send(query.named())
         pending = [
             r.resource for r in cone if r.resource and self.initializers.is_pending(r.resource)
         ]
@@ -130,12 +129,17 @@ class Runtime:
         self._timeout = timeout
         try:
             required = list(dict.fromkeys(r for r in pending if r not in assigns))
-            self.give_values(required, feeds, but=list(assigns))
+            self.give_values(required, dict(zip(query.feeds, arrays, strict=True)), list(assigns))
         finally:
             self._timeout = None
-        request = (cone, list(feeds), fetches, targets, timeout)
-        prepared = self._prepare_apart(*request) if apart and options is None else None
-        prepared = prepared or self._prepare_live(*request, options)
+        call = None
+        if apart and options is None:
+            call = self._aside.callable(query, cone, self._options(timeout), self.initializers.done)
+        if call:
+            credit = max(len(self.live), aside.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE
+            prepared = Prepared(call, self.live, cone, False, timeout, credit=credit)
+        else:
+            prepared = self._prepare_live(query, cone, timeout, options)
         prepared.assigns = list(assigns)
         self.store.note_streams(cone)
         return prepared
@@ -149,17 +153,11 @@ class Runtime:
         return options
 
     def _prepare_live(
-        self,
-        cone: Sequence[Record],
-        feeds: Sequence[Port],
-        fetches: Sequence[Port],
-        targets: Sequence[Record],
-        timeout: float | None,
-        options: Any,
+        self, query: Query, cone: Sequence[Record], timeout: float | None, options: Any
     ) -> Prepared:
         resources = [record.resource for record in cone if record.resource]
         ops = {record.op for record in cone}
-        may_be_dead = bool(fetches) and not ops.isdisjoint(("Switch", "RefSwitch"))
+        may_be_dead = bool(query.fetches) and not ops.isdisjoint(kinds.SWITCHES)
         try:
             if any("Iterator" in op or kinds.calls_functions(op) for op in ops):
                 self.store.restore_all()  # they can reach state through handles that they hold
@@ -167,59 +165,12 @@ class Runtime:
             if self.settings.target:
                 self.store.rehearse_rescue(resources)
             options = self._options(timeout, options)
-            call = self.live.callable(feeds, fetches, targets, options, may_be_dead=may_be_dead)
+            call = self.live.callable(query, options, may_be_dead=may_be_dead)
         except tf.errors.OpError as error:
             raise failures.retold(error, self.live) from None
         self.store.note_use(resources)
         may_block = bool(self.settings.target) or any(map(kinds.may_block, ops))
-        return Prepared(call, self.live, cone, may_block, timeout, fetches)
-
-    def _prepare_apart(
-        self,
-        cone: Sequence[Record],
-        feeds: Sequence[Port],
-        fetches: Sequence[Port],
-        targets: Sequence[Record],
-        timeout: float | None,
-    ) -> Prepared | None:
-        live, options = self.live, self._options(timeout)
-        if len(live) < aside.LARGE_GRAPH_NODES or self.settings.target:
-            return None
-        ending = aside.final_assignment(cone)
-        reads = aside.variable_reads([record for record in cone if record not in ending])
-        if reads is None or live.callable(feeds, fetches, targets, options, create=False):
-            return None
-        written = [assign.inputs[0][0] for assign in ending[:1]]
-        handles = sorted(set(reads.values()), key=lambda handle: handle.key)
-        resources = [handle.resource for handle in (*handles, *written)]
-        if not self.initializers.done.issuperset(resources):
-            return None
-        if any(record.op == "VarHandleOp" for record, _ in (*fetches, *feeds)):
-            return None
-        ports, places = list(reads), [handles.index(handle) for handle in reads.values()]
-        # The value to assign comes first, and stands for the reads that follow the assignment.
-        value = [assign.inputs[1] for assign in ending[:1]]
-        wanted = [value[0] if port[0] in ending else port for port in fetches]
-        distinct = {(record.key, port): (record, port) for record, port in (*value, *wanted)}
-        targets = [record for record in targets if record not in ending]
-        try:
-            self.store.restore(filter(None, resources))
-            read = self.store.access().reader(handles)
-            call = self._aside.callable(
-                feeds,
-                list(distinct.values()),
-                targets,
-                options,
-                ports,
-                lambda: _pick(read(), places),
-            )
-            if call and written:
-                order = [list(distinct).index((record.key, port)) for record, port in wanted]
-                call = aside.then_assigning(call, self.store.access().writer(written[0]), order)
-        except tf.errors.OpError:
-            return None  # the ordinary path will tell of it
-        credit = max(len(live), aside.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE
-        return call and Prepared(call, live, cone, False, timeout, credit=credit)
+        return Prepared(call, self.live, cone, may_block, timeout, query.fetches)
 
     def execute(
         self, prepared: Prepared, arrays: Sequence[Any], **metadata: Any
@@ -287,7 +238,3 @@ def _assigned(cone: Sequence[Record], pending: Sequence[Resource]) -> set[Resour
         ):
             found.add(resource)
     return found
-
-
-def _pick(values: list[Any], places: Sequence[int]) -> list[Any]:
-    return [values[place] for place in places]

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb.graph import kinds
-from tfnb.graph.record import Port, Record, Resource
+from tfnb.graph.protos import variable_type
+from tfnb.graph.record import Port, Query, Record, Resource
 from tfnb.runtime.live import LiveGraph
 
 Attr = tf.compat.v1.AttrValue
@@ -31,11 +32,9 @@ class Access:
 
     def reader(self, handles: Sequence[Record]) -> Callable[[], list[Any]]:
         """A function that gives the variables' current values."""
-        live, ports = self._live, [self.read(handle) for handle in handles]
-        if not ports:
+        if not handles:
             return list
-        live.extend(live.missing(record for record, _ in ports))
-        call = live.callable((), ports, (), self._options)
+        call = self._live.callable(Query(fetches=list(map(self.read, handles))), self._options)
         return lambda: [
             np.asarray(value, dtype=_numpy_type(h))
             for value, h in zip(call(), handles, strict=True)
@@ -43,9 +42,8 @@ class Access:
 
     def writer(self, handle: Record) -> Callable[[Any], None]:
         """A function that overwrites the variable."""
-        live, (slot, assign) = self._live, _assignment(self, handle)
-        live.extend(live.missing([assign]))
-        call = live.callable([slot], (), [assign], self._options)
+        slot, assign = _assignment(self, handle)
+        call = self._live.callable(Query([slot], (), [assign]), self._options)
 
         def write(value: Any) -> None:
             call(to_array(value, _dtype(handle).type))
@@ -62,25 +60,22 @@ class Access:
         targets: Sequence[Record] = (),
         feeds: Mapping[Port, Any] | None = None,
     ) -> list[Any]:
-        live, feeds = self._live, feeds or {}
+        feeds = feeds or {}
         if not (fetches or targets):
             return []
-        live.extend(live.missing([*(record for record, _ in fetches), *targets]))
-        return list(live.callable(list(feeds), fetches, targets, self._options)(*feeds.values()))
+        return self._execute(Query(list(feeds), fetches, targets), list(feeds.values()))
+
+    def _execute(self, query: Query, arrays: list[Any]) -> list[Any]:
+        return self._live.callable(query, self._options)(*arrays)
 
 
 class Rehearsal(Access):
     """Adds the nodes that a reading needs to the live graph, and runs none."""
 
-    def run(
-        self,
-        fetches: Sequence[Port] = (),
-        targets: Sequence[Record] = (),
-        feeds: Mapping[Port, Any] | None = None,
-    ) -> list[Any]:
-        self._live.extend(self._live.missing([*(record for record, _ in fetches), *targets]))
+    def _execute(self, query: Query, arrays: list[Any]) -> list[Any]:
+        self._live.extend(self._live.missing(query.named()))
         # The answers that lead furthest: it has a value, an element, and is open.
-        return [int(not record.op.startswith("QueueIsClosed")) for record, _ in fetches]
+        return [int(not record.op.startswith("QueueIsClosed")) for record, _ in query.fetches]
 
 
 def helper(
@@ -232,11 +227,13 @@ CARRIERS = {
         ("Iterator", "IteratorV2", "OneShotIterator"), Carrier(_read_iterator, _write_iterator)
     ),
 }
-_OPAQUE_TYPES = (tf.variant.as_datatype_enum, tf.resource.as_datatype_enum)
 
 
 def is_plain_variable(record: Record) -> bool:
-    return record.op in kinds.VARIABLES and _dtype(record).type not in _OPAQUE_TYPES
+    return (
+        record.op in kinds.VARIABLES
+        and variable_type(record.proto).dtype not in kinds.OPAQUE_DTYPES
+    )
 
 
 def is_emptied_by_reading(resource: Resource) -> bool:
@@ -276,5 +273,5 @@ def size_of(handle: Record) -> int:
     """A variable's bytes by its declared shape; 0 for anything else."""
     if handle.op not in kinds.VARIABLES:
         return 0
-    elements = tf.TensorShape(handle.proto.attr["shape"].shape).num_elements() or 0
-    return int(elements * max(tf.as_dtype(_dtype(handle).type).size, 1))
+    held = variable_type(handle.proto)
+    return (held.size or 0) * max(int(tf.as_dtype(held.dtype).size), 1)

@@ -110,8 +110,7 @@ class Store:
             lost += unreadable
         names = [resource.handle.name for resource in lost if resource.handle.active]
         if loss := self._replace_live(values, lost, names):
-            message = f"Reconnected. {loss} Initializers will run again for these."
-            warn(message)
+            warn(f"Reconnected. {loss} Initializers will run again for these.")
 
     def compact_if_due(self) -> None:
         """Start a new live graph once retired nodes outweigh the work of moving."""

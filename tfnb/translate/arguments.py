@@ -58,11 +58,8 @@ def accept(
 
 
 def _convert(value: Any, spec: Output, allow_narrowing: bool) -> Any:
-    dtype, shape = tf.as_dtype(spec.dtype).base_dtype, spec.shape or ()
-    given = np.asarray(value)
-    if len(shape) != given.ndim or any(
-        size not in (None, actual) for size, actual in zip(shape, given.shape, strict=True)
-    ):
+    dtype, given = tf.as_dtype(spec.dtype).base_dtype, np.asarray(value)
+    if not spec.admits(given.shape):
         raise ValueError(f"got the shape {list(given.shape)}")
     if given.dtype.kind in "OSUc":
         raise ValueError(f"got {given.dtype.name} values")

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any
 
-from tfnb.errors import Error
+from tfnb.errors import Error, cause_of
 
 # `import openvino` reports itself over the network, unless this package is missing or opted out.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -27,5 +27,5 @@ __all__ = ["Tensor", "complaint", "opset", "ov", "ov_passes"]
 
 def complaint(error: BaseException) -> str:
     """The line of an OpenVINO or TensorFlow error that says what is wrong."""
-    lines = str(getattr(error, "message", error)).strip().splitlines()
+    lines = cause_of(error).strip().splitlines()
     return lines[-1].strip() if lines else type(error).__name__

@@ -83,25 +83,25 @@ class Bridge:
         return self._program.portable_model()
 
     @property
-    def source(self) -> Snapshot:
+    def _source(self) -> Snapshot:
         """The TensorFlow nodes that were translated, with function calls inlined."""
         return self._program.source
 
     @property
     def stages(self) -> list[Stage]:
-        """The OpenVINO graph as translated and after each pass: title, snapshot and transposes."""
+        """As translated, and after each pass. Each has `.title`, `.nodes` and `.transposes`."""
         return list(self._program.stages)
 
     def provenance(self, stage: int = -1) -> Table:
         """For each TensorFlow node, the OpenVINO nodes that stand for it at a stage."""
         chosen = self._stage(stage)
-        made: dict[str, list[str]] = {name: [] for name in self.source.nodes}
-        for node in chosen.snapshot:
-            made[chosen.sources[node.name]].append(node.name.rpartition("/")[2])
+        made: dict[str, list[str]] = {name: [] for name in self._source.nodes}
+        for node in chosen._snapshot:
+            made[chosen._sources[node.name]].append(node.name.rpartition("/")[2])
         return Table(
             f"What {count(len(made), 'TensorFlow node')} became ({chosen.title})",
             ["node", "op", "cell", "line", "OpenVINO nodes"],
-            [(n.name, n.op, n.cell, n.line, ", ".join(made[n.name])) for n in self.source],
+            [(n.name, n.op, n.cell, n.line, ", ".join(made[n.name])) for n in self._source],
         )
 
     def _stage(self, index: int) -> Stage:
@@ -132,8 +132,7 @@ class Bridge:
             raise FileError(f"Cannot write {xml}: {complaint(error)}") from None
         guarded = dict.fromkeys(guard.node.describe() for guard in self._program.guards)
         if guarded:
-            message = f"The saved model omits the checks that a call makes at {listing(guarded)}."
-            warn(message)
+            warn(f"The saved model omits the checks that a call makes at {listing(guarded)}.")
         return xml
 
     def __repr__(self) -> str:

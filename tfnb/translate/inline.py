@@ -5,12 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.capi import op_def as definition
 from tfnb.errors import GraphError
+from tfnb.graph import kinds
+from tfnb.graph.functions import opened
+from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Node, Ref, Snapshot
-from tfnb.translate.signature import attributes, types_of
 
-_CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _MOST_NODES = 500_000  # nested calls multiply
 
 
@@ -35,51 +35,44 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
 
 
 def _callee(node: Node, snapshot: Snapshot) -> str | None:
-    name = node.attrs["f"].func.name if node.op in _CALLS else node.op
+    name = node.attrs["f"].func.name if node.op in kinds.CALLS else node.op
     return name if name in snapshot.functions else None
 
 
 def _expand(call: Node, snapshot: Snapshot, function: Any, taken: set[str]) -> Iterator[Node]:
-    bound = call.attrs["f"].func.attr if call.op in _CALLS else call.attrs
-    protos = {proto.name: _bind(proto, bound) for proto in function.node_def}
-    names = {name: _claim(f"{call.name}/{name}", taken) for name in protos}
+    bound = call.attrs["f"].func.attr if call.op in kinds.CALLS else call.attrs
+    nodes, results = opened(_bind(function, bound), snapshot.functions)
+    names = {name: _claim(f"{call.name}/{name}", taken) for name in nodes}
     parameters = (argument.name for argument in function.signature.input_arg)
     arguments = dict(zip(parameters, call.inputs, strict=True))
 
-    def resolve(text: str) -> Ref:
-        if text in arguments:
-            return arguments[text]
-        name, argument, index = text.split(":")
-        return Ref(names[name], _first_port(protos[name], argument, snapshot) + int(index))
+    def resolve(ref: Ref) -> Ref:
+        return Ref(names[ref.node], ref.port) if ref.node in names else arguments[ref.node]
 
-    for name, proto in protos.items():
-        inputs = tuple(resolve(text) for text in proto.input if text[0] != "^")
-        controls = tuple(names[t[1:]] for t in proto.input if t[0] == "^" and t[1:] in names)
+    for name, node in nodes.items():
+        inputs = tuple(map(resolve, node.inputs))
+        controls = tuple(names[control] for control in node.controls if control in names)
         yield Node(
-            names[name], proto.op, inputs, controls, "", proto, cell=call.cell, line=call.line
+            names[name], node.op, inputs, controls, "", node.proto, cell=call.cell, line=call.line
         )
-
-    results = tuple(resolve(function.ret[output.name]) for output in function.signature.output_arg)
     effects = tuple(names[name] for name in sorted(function.control_ret.values()))
     yield call._replace(
         op="IdentityN",
-        inputs=results,
+        inputs=tuple(map(resolve, results)),
         controls=call.controls + effects,
         proto=tf.compat.v1.NodeDef(op="IdentityN"),
     )
 
 
-def _bind(proto: Any, bound: Any) -> Any:
-    """Fills in attributes that a generic function leaves to its caller."""
-    open_attrs = {key: value.placeholder for key, value in proto.attr.items() if value.placeholder}
-    if not open_attrs:
-        return proto
-    copy = tf.compat.v1.NodeDef()
-    copy.CopyFrom(proto)
-    for key, placeholder in open_attrs.items():
-        if placeholder in bound:
-            copy.attr[key].CopyFrom(bound[placeholder])
-    return copy
+def _bind(function: Any, bound: Any) -> Any:
+    """Fills in the attributes that a generic function leaves to its caller."""
+    if not function.signature.attr:
+        return function
+    function = copied(function)
+    for value in (value for proto in function.node_def for value in proto.attr.values()):
+        if value.placeholder in bound:
+            value.CopyFrom(bound[value.placeholder])
+    return function
 
 
 def _claim(name: str, taken: set[str]) -> str:
@@ -87,14 +80,3 @@ def _claim(name: str, taken: set[str]) -> str:
         name += "_"
     taken.add(name)
     return name
-
-
-def _first_port(proto: Any, argument_name: str, snapshot: Snapshot) -> int:
-    called = snapshot.functions.get(proto.op)
-    op_def = called.signature if called else definition(proto.op)
-    port = 0
-    for argument in op_def.output_arg if op_def else ():
-        if argument.name == argument_name:
-            break
-        port += len(types_of(argument, attributes(Node.from_proto(proto))))
-    return port

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfnb._tf.capi import op_def as definition
+from tfnb._tf.capi import op_def
+from tfnb.graph import kinds
 from tfnb.graph.order import postorder
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 from tfnb.translate import dtypes, static
@@ -16,16 +17,10 @@ from tfnb.translate.dtypes import Refused
 from tfnb.translate.finiteness import Range, result_range
 from tfnb.translate.op import UNKNOWN, Context, Op, Value, as_output, shape_of
 from tfnb.translate.refusal import Refusal, TranslationError
-from tfnb.translate.signature import attributes, is_stateful, output_types
+from tfnb.translate.signature import is_stateful
 from tfnb.translate.table import RULES, Rule
 
-_V1_FLOW = ["Switch", "Merge", "Enter", "Exit", "NextIteration"]
-_V2_FLOW = ["If", "While", "Case"]
-_CONTROL_FLOW = {
-    *(prefix + op for op in _V1_FLOW for prefix in ("", "Ref")),
-    *(prefix + op for op in _V2_FLOW for prefix in ("", "Stateless")),
-    *("LoopCond", "ControlTrigger", "For", "_SwitchN"),
-}
+_CONTROL_FLOW = kinds.V1_CONTROL_FLOW | kinds.V2_CONTROL_FLOW | {"ControlTrigger", "_SwitchN"}
 
 
 # Arithmetic on weights is built like any other, for the folding pass to remove. Every other op on
@@ -80,12 +75,12 @@ def lower(
     for node in order:
         try:
             known = [values[ref] for ref in node.inputs if ref in values]
-            op = Op(node, attributes(node), known, context)
+            op = Op(node, known, context)
             made = _translate(op, rules.get(node.op), reachable=len(known) == len(node.inputs))
             for port, value in enumerate(made):
                 _check_shape(value, graph.output(Ref(node.name, port)))
                 values.setdefault(Ref(node.name, port), value)
-            for condition, otherwise in op.guards:
+            for condition, otherwise in op._guards:
                 checks.append(_result(_all(condition), node.name, context))
                 guards.append(Guard(node, otherwise))
         except Exception as error:  # a user's rule may raise anything
@@ -168,7 +163,7 @@ def _translate(op: Op, rule: Rule | None, *, reachable: bool) -> list[Value]:
 def _refuse_impure(op: Op) -> None:
     if op.type in _CONTROL_FLOW:
         op.refuse("control flow cannot be translated")
-    if definition(op.type) is None:
+    if op_def(op.type) is None:
         op.refuse("there is no rule for this op")
     if is_stateful(op.type):
         op.refuse("it is stateful, and a translation is a pure function")
@@ -176,9 +171,9 @@ def _refuse_impure(op: Op) -> None:
 
 def _check_types(op: Op, rule: Rule) -> None:
     types = [op.attrs["T"]] if isinstance(op.attrs.get("T"), tf.DType) else []
-    for dtype in types + output_types(op.type, op.attrs):
-        dtypes.admit(dtype, op.context.allow_narrowing)
-        if dtype in dtypes.HALVES and not rule.moves and not op.context.allow_narrowing:
+    for dtype in types + op._output_types:
+        dtypes.admit(dtype, op._context.allow_narrowing)
+        if dtype in dtypes.HALVES and not rule.moves and not op._context.allow_narrowing:
             op.refuse(
                 f"it would be computed in float32, without rounding to {dtype.name}; "
                 f"use float32, {dtypes.ALLOW}"
@@ -197,7 +192,7 @@ def _check_shape(value: Value, inferred: Output | None) -> None:
 
 def _constants(op: Op, rule: Rule | None, arrays: list[Any]) -> list[Value]:
     made = [Value.constant(array, op.name) for array in arrays]
-    floats = [value for value in made + op.values if dtypes.kind(value.dtype) == "f"]
+    floats = [value for value in made + op._values if dtypes.kind(value.dtype) == "f"]
     plain = all(value.dtype == tf.float32 and value.range > Range.ANY for value in floats)
     if rule and op.type in _LEFT_TO_FOLD and plain and made[0].dtype == tf.float32:
         made[0].tensor = _build(op, rule)[0].tensor
@@ -211,17 +206,17 @@ def _build(op: Op, rule: Rule) -> list[Value]:
     items = list(built) if isinstance(built, list | tuple) else [built]
     if rule.free:
         return items
-    floats = [value.range for value in op.values if dtypes.kind(value.dtype) == "f"]
-    known = Range.ANY if op.may_make_nan else result_range(op.type, rule.moves, floats)
+    floats = [value.range for value in op._values if dtypes.kind(value.dtype) == "f"]
+    known = Range.ANY if op._may_make_nan else result_range(op.type, rule.moves, floats)
     made = []
-    for item, dtype in zip(items, output_types(op.type, op.attrs), strict=False):
+    for item, dtype in zip(items, op._output_types, strict=False):
         tensor = as_output(item)
         if not isinstance(tensor, ov.Output):
             op.refuse(f"its rule returned {type(item).__name__}, not an OpenVINO node")
         if tensor.get_element_type() != dtypes.carrier(dtype):
             got, wanted = tensor.get_element_type(), dtypes.carrier(dtype)
             op.refuse(f"its rule returned {got.get_type_name()}, not {wanted.get_type_name()}")
-        op.context.provenance.tag([tensor], op.name)
+        op._context.provenance.tag([tensor], op.name)
         made.append(_value(tensor, dtype, op.name, known))
     return made
 

@@ -13,6 +13,7 @@ from tfnb.translate.backend import Tensor, opset, ov
 from tfnb.translate.dtypes import Refused
 from tfnb.translate.finiteness import Range, range_of
 from tfnb.translate.provenance import Provenance
+from tfnb.translate.signature import attributes, output_types
 
 UNKNOWN = -(2**31) + 7  # stands for a dynamic size in a partly known shape
 
@@ -62,32 +63,34 @@ class Context:
 
 
 class Op:
-    """The node that a rule translates. ``op[i]`` is its i-th input, as an OpenVINO output."""
+    """The node that a rule translates. ``op[i]`` is its i-th input, as an OpenVINO output.
 
-    def __init__(
-        self, node: Node, attrs: dict[str, Any], values: list[Value], context: Context
-    ) -> None:
+    What starts with an underscore is for the loop and the built-in rules.
+    """
+
+    def __init__(self, node: Node, values: list[Value], context: Context) -> None:
         self.name = node.name
         self.type = node.op
-        self.attrs = attrs
-        self.values = values
-        self.context = context
-        self.guards: list[tuple[Tensor, str]] = []
-        self.may_make_nan = False  # even from finite inputs, for an op that usually does not
+        self.attrs = attributes(node)
+        self._output_types = output_types(node)
+        self._values = values
+        self._context = context
+        self._guards: list[tuple[Tensor, str]] = []
+        self._may_make_nan = False  # even from finite inputs, for an op that usually does not
 
     def __getitem__(self, index: int) -> Tensor:
-        return self.context.tensor(self.values[index])
+        return self._context.tensor(self._values[index])
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self._values)
 
     def dtype(self, index: int = 0) -> tf.DType:
         """An input's dtype in TensorFlow."""
-        return self.values[index].dtype
+        return self._values[index].dtype
 
     def shape(self, index: int = 0) -> list[int | None]:
         """An input's shape, with None for a dynamic size."""
-        array = self.values[index].array
+        array = self._values[index].array
         return shape_of(self[index]) if array is None else list(array.shape)
 
     def rank(self, index: int = 0) -> int:
@@ -95,18 +98,18 @@ class Op:
 
     def constant(self, index: int) -> Any:
         """An input's value if it is known now, and otherwise None."""
-        return self.values[index].array
+        return self._values[index].array
 
     def static(self, index: int) -> Any:
         """The value of an input that must be known now, such as an axis. Refuses if it is not."""
         if self.constant(index) is None:
-            source = self.values[index].source
+            source = self._values[index].source
             self.refuse(f"its input {source!r} must be constant, but is known only at run time")
         return self.constant(index)
 
     def sizes(self, index: int) -> list[int | None]:
         """The value of an input that is a shape, with None for each size not known now."""
-        partial = self.values[index].partial
+        partial = self._values[index].partial
         known = self.static(index) if partial is None else partial
         return [None if size == UNKNOWN else size for size in known.ravel().tolist()]
 
@@ -119,10 +122,10 @@ class Op:
 
     def finite(self, index: int = 0) -> bool:
         """Whether an input is known to hold no NaN and no infinity."""
-        value = self.values[index]
+        value = self._values[index]
         if dtypes.kind(value.dtype) != "f":
             return True
-        return value.range > Range.ANY and (value.array is not None or not self.context.careful)
+        return value.range > Range.ANY and (value.array is not None or not self._context.careful)
 
     def refuse(self, reason: str) -> NoReturn:
         """Gives up on this node. The reason appears beside its name in the error."""
@@ -130,7 +133,7 @@ class Op:
 
     def require(self, condition: Tensor, otherwise: str) -> None:
         """Makes a call fail, naming this node, unless every element of `condition` is true."""
-        self.guards.append((condition, otherwise))
+        self._guards.append((condition, otherwise))
 
 
 def as_output(tensor: Tensor) -> Any:

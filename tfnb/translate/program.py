@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -35,16 +35,18 @@ class Recipe:
     careful: bool
 
 
-class Stage(NamedTuple):
-    """The OpenVINO graph at one step."""
+class Stage:
+    """The OpenVINO graph at one step: how many `nodes` it has, and how many are `transposes`."""
 
-    title: str
-    snapshot: Snapshot
-    sources: Mapping[str, str]  # node name to the TensorFlow node that it came from
-    transposes: int
+    def __init__(
+        self, title: str, snapshot: Snapshot, sources: Mapping[str, str], transposes: int
+    ) -> None:
+        self.title, self.nodes, self.transposes = title, len(snapshot), transposes
+        self._snapshot = snapshot
+        self._sources = sources  # node name to the TensorFlow node that it came from
 
     def __repr__(self) -> str:
-        return f"<Stage {self.title!r} of {len(self.snapshot):,} nodes>"
+        return f"<Stage {self.title!r} of {self.nodes:,} nodes>"
 
 
 @functools.cache

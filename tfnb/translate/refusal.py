@@ -20,31 +20,31 @@ class TranslationError(Error):
     """
 
     def __init__(self, refusals: list[Refusal], graph: Snapshot) -> None:
-        self.graph = graph
+        self._graph = graph
         self.nodes = [refusal.node.name for refusal in refusals]
-        self.table = Table(
+        self._table = Table(
             f"{count(len(refusals), 'node')} cannot be translated to OpenVINO",
             ["node", "op", "cell", "line", "reason"],
             [(node.name, node.op, node.cell, node.line, reason) for node, reason in refusals],
         )
-        self.draw: Callable[[], Any] | None = None  # set by the layer that can draw
+        self._draw: Callable[[], Any] | None = None  # set by the layer that can draw
         lines = "".join(f"\n  {node.describe()}: {reason}" for node, reason in refusals)
         super().__init__(
-            f"{self.table.title}:{lines}\n"
+            f"{self._table.title}:{lines}\n"
             "Choose inputs= and outputs= around them, or add a rule with tfnb.translate.rule."
         )
 
     def to_frame(self) -> Any:
         """The refused nodes as a pandas DataFrame."""
-        return self.table.to_frame()
+        return self._table.to_frame()
 
     def _repr_html_(self) -> str:
-        return self.table._repr_html_() + (self.draw()._repr_html_() if self.draw else "")
+        return self._table._repr_html_() + (self._draw()._repr_html_() if self._draw else "")
 
     def _render_traceback_(self) -> list[str]:
         # IPython calls this as it reports the error: the one chance to show the graph beside it.
-        if self.draw:
+        if self._draw:
             from IPython.display import display
 
-            display(self.draw())
+            display(self._draw())
         return super()._render_traceback_()

@@ -8,7 +8,7 @@ from tfnb._tf.kernels import run_kernel
 from tfnb.translate import dtypes
 from tfnb.translate.backend import complaint
 from tfnb.translate.op import Op
-from tfnb.translate.signature import is_stateful, output_types
+from tfnb.translate.signature import is_stateful
 
 # Ops that only pick from or join shapes, and which of their inputs hold those shapes.
 _SHAPE_INPUTS = {
@@ -23,10 +23,10 @@ _SHAPE_INPUTS = {
 
 def evaluate(op: Op) -> list[Any] | None:
     """The outputs of a pure numeric op whose inputs are all constant."""
-    arrays = [value.array for value in op.values]
+    arrays = [value.array for value in op._values]
     if any(array is None for array in arrays) or is_stateful(op.type):
         return None
-    types = [*(value.dtype for value in op.values), *output_types(op.type, op.attrs)]
+    types = [*(value.dtype for value in op._values), *op._output_types]
     if not all(map(dtypes.kind, types)):
         return None
     return _run(op, arrays)
@@ -36,15 +36,15 @@ def evaluate_partly(op: Op) -> list[Any] | None:
     """Follows a dynamic shape through the op, so that ``tf.shape(x)[1]`` is still a constant."""
     if op.type not in _SHAPE_INPUTS or op.attrs.get("DstT", tf.int32) not in (tf.int32, tf.int64):
         return None
-    arrays = [value.array for value in op.values]
+    arrays = [value.array for value in op._values]
     for index in range(len(op))[_SHAPE_INPUTS[op.type]]:
         if arrays[index] is None:
-            arrays[index] = op.values[index].partial
+            arrays[index] = op._values[index].partial
     return None if any(array is None for array in arrays) else _run(op, arrays)
 
 
 def _run(op: Op, arrays: list[Any]) -> list[Any]:
     try:
-        return run_kernel(op.type, arrays, op.attrs, len(output_types(op.type, op.attrs)))
+        return run_kernel(op.type, arrays, op.attrs, len(op._output_types))
     except tf.errors.OpError as error:
         op.refuse(f"TensorFlow cannot compute it either: {complaint(error)}")

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tfnb._tf.capi import op_def
 from tfnb.graph import functions
+from tfnb.graph.signatures import input_slots
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.graph.table import count
 from tfnb.view import colours
-from tfnb.view.constants import constant_text
+from tfnb.view.attributes import constant_text
 from tfnb.view.edges import type_text
 from tfnb.view.model import Box, Row, View
 from tfnb.view.outline import Outline
@@ -85,10 +85,8 @@ def _row_name(consumer: Node, constant: str) -> str:
     sources = [ref.node for ref in consumer.inputs]
     if name.rstrip("_0123456789") not in ("", "Const") or constant not in sources:
         return name
-    signature, index = op_def(consumer.op), sources.index(constant)
-    if signature and len(signature.input_arg) == len(sources):
-        return str(signature.input_arg[index].name)
-    return f"input {index}"
+    slots, index = input_slots(consumer.proto, {}), sources.index(constant)
+    return slots[index].label if len(slots) == len(sources) else f"input {index}"
 
 
 def _describe_group(outline: Outline, box: Box, part: Part) -> None:

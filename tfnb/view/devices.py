@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tfnb.graph.order import postorder
+from tfnb.graph.order import components
 from tfnb.graph.snapshot import Snapshot
 
 
@@ -16,17 +16,9 @@ def by_device(snapshot: Snapshot) -> dict[str, list[str]]:
 
 def colocation_groups(snapshot: Snapshot) -> list[list[str]]:
     """Sets of nodes that ask to share a device, each led by a node that the others name."""
-    tied: dict[str, list[str]] = defaultdict(list)
-    for node in snapshot:
-        for other in node.colocated:
-            if other != node.name:
-                tied[other].append(node.name)
-                tied[node.name].append(other)
-    seen: set[str] = set()
-    groups = []
-    for leader in tied:
-        if leader not in seen:
-            members = postorder([leader], tied.__getitem__)
-            seen.update(members)
-            groups.append([n for n in [leader, *sorted(members[:-1])] if n in snapshot.nodes])
+    links = [(other, node.name) for node in snapshot for other in node.colocated]
+    groups = (
+        [name for name in (leader, *sorted(rest)) if name in snapshot.nodes]
+        for *rest, leader in components((other for other, name in links if other != name), links)
+    )
     return [group for group in groups if len(group) > 1]

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
-from tfnb.graph.snapshot import Ref
+from tfnb.graph.snapshot import CONTROL, Ref
 from tfnb.graph.table import count, listing
 from tfnb.view.model import Edge, View
 from tfnb.view.outline import Outline
 from tfnb.view.scopes import variable_types
-from tfnb.view.wiring import CONTROL, Ints
+from tfnb.view.wiring import Ints
 
 _BUSY = 15  # a box with this many neighbours on one side goes aside
 _BUSY_WITH_CONTROL = 4

@@ -12,8 +12,6 @@ from tfnb.view.outline import Outline
 from tfnb.view.parts import Part
 from tfnb.view.wiring import ints
 
-__all__ = ["Folding", "fold"]
-
 _MOST_NEIGHBOURS = 16
 
 

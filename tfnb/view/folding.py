@@ -1,8 +1,8 @@
 """What is open: the reader's choices, and what opens unasked within a budget of boxes."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from tfnb.graph import functions
 from tfnb.view.grouping import CROWDED
@@ -13,6 +13,7 @@ from tfnb.view.wiring import ints
 BUDGET = 150  # no view has more boxes than this
 COMFORTABLE = 20  # groups open unasked while the view stays within this
 
+_RARE = 40  # nodes
 _DEEPEST = 12  # frames within frames
 
 
@@ -172,10 +173,12 @@ def is_housekeeping(outline: Outline, part: Part) -> bool:
     return any("__traced_save" in name or "__traced_restore" in name for name in names)
 
 
-def revealing_few(outline: Outline, names: Iterable[str]) -> Folding:
-    """A folding that shows these nodes, first come first served, while it stays easy to read."""
+def revealing_rare(outline: Outline, categories: Mapping[str, Hashable]) -> Folding:
+    """A folding that shows the nodes of rare categories, rarest first, while it stays readable."""
+    tally, known = Counter(categories.values()), outline.snapshot.nodes
+    rare = [name for name, kind in categories.items() if tally[kind] <= _RARE and name in known]
     folding = Folding()
-    for name in islice(names, 40):
+    for name in sorted(rare, key=lambda name: tally[categories[name]])[:_RARE]:
         wider = folding.revealing(outline, name)
         if set(wider.opened) != set(folding.opened):
             if Unfolded(outline, wider, outline.root).size > 2.5 * COMFORTABLE:

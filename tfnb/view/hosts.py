@@ -5,12 +5,12 @@ import re
 import numpy as np
 from tensorflow.core.framework.types_pb2 import DT_INT32, DT_INT64
 
-from tfnb.view.wiring import CONTROL, Flags, Ints, Wiring
+from tfnb.graph import kinds
+from tfnb.graph.snapshot import CONTROL
+from tfnb.view.wiring import Flags, Ints, Wiring
 
-VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
-_ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _CHECK_OPS = ("VarIsInitializedOp", "IsVariableInitialized")
-_INPUT_OPS = ("Placeholder", "PlaceholderV2", "_Arg")
+INPUT_OPS = (*kinds.PLACEHOLDERS, "_Arg")
 _INITIALIZER_NAME = re.compile(r"/Assign(VariableOp)?$")
 
 # Up to this many nodes there is room to give a named array constant a box of its own.
@@ -19,10 +19,10 @@ _ROOMY = 120
 
 def variables(wiring: Wiring) -> Flags:
     """Variables, and the inputs through which a function's graph receives them."""
-    found = wiring.has_op(*VARIABLE_OPS)
+    found = wiring.has_op(*kinds.VARIABLES)
     reads = wiring.has_op("ReadVariableOp")[wiring.target] & (wiring.port != CONTROL)
     handles = wiring.source[reads]
-    found[handles[wiring.has_op(*_INPUT_OPS)[handles]]] = True
+    found[handles[wiring.has_op(*INPUT_OPS)[handles]]] = True
     return found
 
 
@@ -41,10 +41,10 @@ def hosts(wiring: Wiring, is_variable: Flags) -> Ints:
 def _join_variables(wiring: Wiring, is_variable: Flags, origin: Ints, host: Ints) -> None:
     source, target = wiring.source, wiring.target
     edges = is_variable[source] & (wiring.port != CONTROL) & (origin[source] == origin[target])
-    edges &= wiring.has_op("ReadVariableOp", "Identity", *_ASSIGN_OPS, *_CHECK_OPS)[target]
+    edges &= wiring.has_op("ReadVariableOp", "Identity", *kinds.ASSIGNS, *_CHECK_OPS)[target]
     for variable, user in zip(source[edges].tolist(), target[edges].tolist(), strict=True):
         node, name = wiring.nodes[user], wiring.names[variable]
-        if node.op in _ASSIGN_OPS:
+        if node.op in kinds.ASSIGNS:
             if node.inputs[0].node == name and _INITIALIZER_NAME.fullmatch(node.name, len(name)):
                 host[user] = variable
                 _join_initial_value(wiring, is_variable, origin, host, user)
@@ -68,7 +68,7 @@ def _join_initial_value(
             if source not in other_uses:
                 other_uses[source] = int(wiring.uses[source])
             other_uses[source] -= 1
-            if not other_uses[source] and wiring.nodes[source].op not in _INPUT_OPS:
+            if not other_uses[source] and wiring.nodes[source].op not in INPUT_OPS:
                 host[source] = host[assign]
                 pending.append(source)
 

@@ -47,9 +47,7 @@ class Outline:
         self.memo: dict[Any, Any] = {}  # for what other modules derive from this snapshot
         self._unlike = unlike or {}
         self._children: dict[tuple[str, int], list[Part]] = {}
-        self._homes: dict[
-            str, tuple[Part, Part, int]
-        ] = {}  # a part, its parent and that one's copy
+        self._homes: dict[str, tuple[Part, Part, int]] = {}  # a part, its parent, that one's copy
         self._paths = list(wiring.names)
         for number in np.flatnonzero(self.is_variable).tolist():
             if self._paths[number].endswith(_CAPTURE):  # two scopes that hold nothing else

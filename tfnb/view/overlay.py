@@ -21,7 +21,7 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Overlay:
-    """A graph with findings on it. A result offers one through its ``overlay()`` method."""
+    """A graph with findings on it. A result offers one through its ``_overlay()`` method."""
 
     title: str
     snapshot: Snapshot
@@ -31,6 +31,7 @@ class Overlay:
     notes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # node to inspector rows
     focus: str | None = None
     steps: Sequence[Step] = ()  # only indexed and measured, so a long one may be lazy
+    result: object = None  # whose findings these are
 
     def at(self, position: int | None) -> "Overlay":
         """This overlay as it stands at one step; None is before the stepper is used."""

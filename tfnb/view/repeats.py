@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tfnb.view.hosts import VARIABLE_OPS
+from tfnb.graph import kinds
 from tfnb.view.parts import Level, Part
 from tfnb.view.wiring import Flags, Ints, Neighbours, ints, scramble, sum_by
 
@@ -116,7 +116,7 @@ def _name(copy: Sequence[Part], op_of: Callable[[Part], str]) -> str:
     if any(_UPDATE.search(op_of(part)) for part in copy[-2:]):
         return "update"
     words = Counter(op_of(part) or re.sub(r"_?\d+$", "", part.label) for part in copy)
-    telling = [word for word in words if word not in ("Const", "Identity", *VARIABLE_OPS)]
+    telling = [word for word in words if word not in ("Const", "Identity", *kinds.VARIABLES)]
     telling = telling or list(words)
     return " · ".join(telling) if len(telling) <= 3 else f"{telling[0]} … {telling[-1]}"
 

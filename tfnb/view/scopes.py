@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from tensorflow.core.framework.types_pb2 import DT_BFLOAT16, DT_DOUBLE, DT_FLOAT, DT_HALF
 
-from tfnb.graph.functions import dtype_name, shape_of
-from tfnb.graph.snapshot import Node, Output
+from tfnb.graph import kinds
+from tfnb.graph.protos import variable_type
+from tfnb.graph.snapshot import CONTROL, Output
 from tfnb.view.outline import Outline
-from tfnb.view.wiring import CONTROL
 
 _FLOATS = {DT_FLOAT, DT_DOUBLE, DT_HALF, DT_BFLOAT16}
 
@@ -49,8 +49,7 @@ def parameters(outline: Outline) -> Any:
     if "parameters" not in outline.memo:
         sizes = np.zeros(len(outline.wiring))
         for number, held in variable_types(outline).items():
-            if held.shape is not None:
-                sizes[number] = prod(size or 0 for size in held.shape)
+            sizes[number] = held.size or 0
         if not outline.is_variable.any():
             constants, nodes = np.flatnonzero(outline.wiring.has_op("Const")), outline.wiring.nodes
             sizes[constants] = [_weights(nodes[i].proto.attr) for i in constants.tolist()]
@@ -76,15 +75,8 @@ def variable_types(outline: Outline) -> dict[int, Output]:
             if outputs := wiring.nodes[read].outputs:
                 found[int(variable)] = outputs[0]
         for number in np.flatnonzero(outline.is_variable).tolist():
-            if declared := _declared(wiring.nodes[number]):
-                found[number] = declared
+            if (node := wiring.nodes[number]).op in kinds.VARIABLES and "shape" in node.attrs:
+                found[number] = variable_type(node)
         outline.memo["variable types"] = found
     types: dict[int, Output] = outline.memo["variable types"]
     return types
-
-
-def _declared(node: Node) -> Output | None:
-    attrs = node.attrs
-    if not node.op.startswith("Var") or "shape" not in attrs or "dtype" not in attrs:
-        return None
-    return Output(dtype_name(attrs["dtype"].type), shape_of(attrs["shape"].shape))

@@ -11,7 +11,7 @@ from tfnb.view.outline import Outline
 from tfnb.view.wiring import Neighbours
 
 
-def search(outline: Outline, text: str, *, regex: bool = False) -> list[str]:
+def search(outline: Outline, text: str) -> list[str]:
     """Nodes whose name, other name or op holds `text`, in any letter case, best matches first.
 
     ``op:MatMul`` looks at ops alone, and ``/pattern/`` is a regular expression.
@@ -19,10 +19,8 @@ def search(outline: Outline, text: str, *, regex: bool = False) -> list[str]:
     text = text.strip()
     ops_only = text.startswith("op:")
     text = text.removeprefix("op:").strip()
-    if len(text) > 2 and text[0] == text[-1] == "/":
-        text, regex = text[1:-1], True
-    if not regex:
-        text = re.sub(r"(?<=.):\d+$", "", text)  # a tensor's name finds its node
+    regex = len(text) > 2 and text[0] == text[-1] == "/"
+    text = text[1:-1] if regex else re.sub(r"(?<=.):\d+$", "", text)  # a tensor finds its node
     if not text:
         return []
     try:

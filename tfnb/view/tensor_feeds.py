@@ -79,7 +79,7 @@ def candidates(namespace: Mapping[str, Any], wanted: Output) -> dict[str, str]:
         if described is None:
             continue
         dtype, shape = described
-        if (dtype == "string") == (wanted.dtype == "string") and _fits(shape, wanted):
+        if (dtype == "string") == (wanted.dtype == "string") and wanted.admits(shape):
             found[name] = dtype + shape_text(shape)
     return found
 
@@ -155,7 +155,7 @@ def _bracketed(tokens: list[str]) -> tuple[list[str], Shape]:
 
 def _fitted(array: np.ndarray, wanted: Output) -> np.ndarray:
     """One value fills the shape; a flat list is folded into it where only one way fits."""
-    if wanted.shape is not None and not _fits(array.shape, wanted):
+    if wanted.shape is not None and not wanted.admits(array.shape):
         smallest = smallest_shape(wanted)
         row, unknown = math.prod(smallest), wanted.shape.count(None)
         if array.ndim == 0:
@@ -169,15 +169,8 @@ def _fitted(array: np.ndarray, wanted: Output) -> np.ndarray:
     return array
 
 
-def _fits(shape: Shape, wanted: Output) -> bool:
-    return wanted.shape is None or (
-        len(shape) == len(wanted.shape)
-        and all(need in (None, size) for size, need in zip(shape, wanted.shape, strict=True))
-    )
-
-
 def _check_shape(shape: Shape, wanted: Output) -> None:
-    if not _fits(shape, wanted):
+    if not wanted.admits(shape):
         raise FeedError(f"The shape {shape_text(shape)} does not fit {wanted}.")
     if len(shape) > _MOST_AXES or math.prod(size or 1 for size in shape) > MOST_ELEMENTS:
         raise FeedError(f"A form makes at most {MOST_ELEMENTS:,} elements. Feed a variable.")

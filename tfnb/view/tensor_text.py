@@ -5,6 +5,8 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
+from tfnb.graph.protos import as_array
+
 Kind = Literal["float", "int", "bool", "complex", "string", "opaque"]
 
 _KINDS: dict[str, Kind] = {
@@ -22,7 +24,7 @@ _NARROW_INTEGERS = {np.dtype(getattr(ml_dtypes, n)) for n in ("int2", "uint2", "
 
 def plain(value: Any) -> np.ndarray:
     """`value` as an array of a dtype that NumPy can compute with, holding the same numbers."""
-    array = np.asarray(value, dtype=object if isinstance(value, bytes) else None)
+    array = as_array(value)
     names = array.dtype.names
     return array[names[0]] if names and len(names) == 1 else array  # quantized: one named field
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfnb.errors import GraphError
+from tfnb.graph import markup
+from tfnb.graph.protos import as_array
 from tfnb.view.tensor_stats import Statistics, histogram, statistics
 from tfnb.view.tensor_text import dtype_name, element, kind_of, plain, shape_text
 
@@ -63,8 +65,7 @@ class Value:
         parts = [_leaf_html(name, leaf) for name, leaf in shown[:_PARTS]]
         if len(shown) > _PARTS:
             parts.append(f'<div style="{_MUTED}">… and more: see .value</div>')
-        body = "".join(parts) or escape(repr(self))
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return markup.block("".join(parts) or escape(repr(self)))
 
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -100,7 +101,7 @@ def _dense(name: str, value: Any) -> np.ndarray:
         else:
             dense[tuple(value.indices.T)] = value.values
         return dense
-    return np.asarray(value, dtype=object if isinstance(value, bytes) else None)
+    return as_array(value)
 
 
 def _summary(value: Any) -> str:

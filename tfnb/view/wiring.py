@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfnb.graph.snapshot import Node, Ref, Snapshot
+from tfnb.graph.snapshot import CONTROL, Node, Ref, Snapshot
 
 Ints = np.ndarray[Any, np.dtype[np.int64]]
 Flags = np.ndarray[Any, np.dtype[np.bool_]]
-
-CONTROL = -1  # the port of a control edge
 
 
 class Wiring:

@@ -8,7 +8,7 @@ from tfnb.view import colours, devices
 from tfnb.view.overlay import Overlay
 from tfnb.widgets.exploration import Exploration
 from tfnb.widgets.panel import LISTED, Panel, State, action, name_list
-from tfnb.widgets.subjects import LiveSubject
+from tfnb.widgets.subjects import LiveSubject, overlay_of
 from tfnb.widgets.tensors_panel import TensorsPanel
 
 
@@ -58,7 +58,7 @@ class DevicesPanel(Panel):
         shared = self.exploration
         if isinstance(shared.subject, LiveSubject) and (name := shared.selection.node):
             placement = shared.subject.session.placement(name, self._tensors.feed_dict(name))
-            self._placed = (placement.overlay(), placement.devices)
+            self._placed = (overlay_of(placement), placement.devices)
             shared.show_overlay(self._placed[0])
 
 

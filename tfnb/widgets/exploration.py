@@ -1,19 +1,17 @@
 """What the panels of one explorer share: the graph on show, what is open and what is selected."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfnb.errors import NotFoundError
-from tfnb.graph.snapshot import Node, Ref, Snapshot
-from tfnb.view.fold import Folding, fold
-from tfnb.view.folding import revealing_few
+from tfnb.graph.snapshot import CONTROL, Node, Ref, Snapshot
+from tfnb.view.fold import fold
+from tfnb.view.folding import Folding, revealing_rare
 from tfnb.view.model import View
 from tfnb.view.outline import Outline
 from tfnb.view.overlay import Overlay
-from tfnb.view.wiring import CONTROL
 from tfnb.widgets.scenes import Neighbourhood, Scene, whole_of
 from tfnb.widgets.subjects import Subject
 
@@ -98,12 +96,9 @@ class Exploration:
             del self.scenes[1:]
             self.select(str(self.findings.focus), reveal=True)
         elif self.findings:
-            root, marks = self.scenes[0], _categories(self.findings)
-            tally = Counter(marks.values())
-            rare = (
-                n for n, m in marks.items() if tally[m] <= 40 and n in root.outline.snapshot.nodes
-            )
-            root.folding = root.folding.opening(*revealing_few(root.outline, rare).opened)
+            root = self.scenes[0]
+            rare = revealing_rare(root.outline, _categories(self.findings))
+            root.folding = root.folding.opening(*rare.opened)
 
     def _rebuild(self) -> None:
         snapshot = self.findings.snapshot if self.findings else self.latest

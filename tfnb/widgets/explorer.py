@@ -1,13 +1,13 @@
 """The explorer, as Python sees it."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import traitlets
 
 from tfnb.graph.collector import paused_collector
 from tfnb.session import Session, current
-from tfnb.view.overlay import Overlay
 from tfnb.view.values import Value
 from tfnb.widgets.exploration import Selection
 from tfnb.widgets.hub import Hub
@@ -52,6 +52,7 @@ class Explorer(PanelWidget):
         first = "tensors" if subject.is_live and not subject.overlay else "inspector"
         super().__init__(hub, list(hub.panels), first)
         self._widgets: dict[str, PanelWidget] = {}
+        self.__doc__ = Explorer.__doc__  # anywidget gives each instance a bare class of its own
 
     def _alone(self, name: str) -> PanelWidget:
         if name not in self._widgets:
@@ -87,9 +88,10 @@ class Explorer(PanelWidget):
             return seen.value if seen else None
 
     @property
-    def overlay(self) -> Overlay | None:
+    def overlay(self) -> Any:
         """Assign the result of placement, trace, find_nan or optimize to draw it on the graph."""
-        return self._hub.exploration.overlay
+        shown = self._hub.exploration.overlay
+        return shown and shown.result
 
     @overlay.setter
     def overlay(self, result: Any) -> None:
@@ -108,10 +110,10 @@ class Explorer(PanelWidget):
         with self._hub.changing():
             self._hub.tensors.unpin(tensor)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the graph as it is now folded and coloured: .svg, .png, .dot or .html."""
         with self._hub.changing():
-            self._hub.graph.picture().save(path)
+            return self._hub.graph.picture().save(path)
 
     def close(self) -> None:
         """Remove the explorer and its panels from the page, and stop following the session."""

@@ -13,7 +13,7 @@ from tfnb.view.model import Box, View
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.panel import LISTED, Panel, State, action
 from tfnb.widgets.scenes import Neighbourhood, body_scene, group_scene
-from tfnb.workflows.show import Picture
+from tfnb.workflows.pictures import Picture
 
 _PAGE = (860, 560)  # about the size of the stage, at the smallest zoom that is legible
 _HIGHLIGHTS = {"ancestors": search.ancestors, "consumers": search.consumers}

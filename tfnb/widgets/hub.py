@@ -45,7 +45,7 @@ class Hub:
             shared.show_overlay(subject.overlay)
         if isinstance(subject, LiveSubject):
             self._cells = CellWatch(self._after_cell)
-            self._stops = [self._cells.stop, subject.session.subscribe(self._session_changed)]
+            self._stops = [self._cells.stop, subject.session._subscribe(self._session_changed)]
 
     @contextmanager
     def changing(self) -> Iterator[Exploration]:

@@ -1,19 +1,17 @@
 """The inspector: all that the graph itself says of the selected node or group."""
 
-import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-import tensorflow as tf
 
 from tfnb._tf.capi import op_def
 from tfnb.graph import functions
-from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
+from tfnb.graph.signatures import input_slots
+from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.view import scopes
-from tfnb.view.constants import dtype_name, shape_of
-from tfnb.view.tensor_text import brief, element, shape_text
+from tfnb.view.attributes import attribute_text, documentation
+from tfnb.view.hosts import INPUT_OPS
 from tfnb.widgets.panel import Panel, State, name_list, row_list
 
 _LISTED_VALUES = 12
@@ -41,7 +39,7 @@ class InspectorPanel(Panel):
         shared = self.exploration
         outline = shared.outline
         snapshot, wiring = outline.snapshot, outline.wiring
-        fed = wiring.has_op("Placeholder", "PlaceholderV2", "_Arg") & ~outline.is_variable
+        fed = wiring.has_op(*INPUT_OPS) & ~outline.is_variable
         inputs = [Ref(wiring.names[number]) for number in np.flatnonzero(fed)]
         tally = np.bincount(wiring.op[: len(snapshot)])
         commonest = np.argsort(-tally, kind="stable")[:_LISTED_VALUES]
@@ -85,7 +83,7 @@ class InspectorPanel(Panel):
             "outputs": row_list((_port(snapshot, ref) for ref in outputs), len(outputs)),
             "calls": [list(pair) for pair in functions.called(snapshot, node).items()],
             "attributes": [
-                [name, _attribute(node.attrs[name])]
+                [name, attribute_text(node.attrs[name])]
                 for name in sorted(node.attrs, key=lambda name: (name.startswith("_"), name))
                 if name not in ("_output_shapes", "_class")  # shown as outputs and colocation
             ],
@@ -113,10 +111,8 @@ class InspectorPanel(Panel):
 
 
 def _documentation(op: str) -> str:
-    text = inspect.getdoc(vars(tf.raw_ops)[op]) if op in vars(tf.raw_ops) else None
-    if text:
-        return text.replace("TODO: add doc.", "")
-    return "" if op_def(op) or op.startswith("_") else "This TensorFlow has no op of that name."
+    is_known = op_def(op) or op.startswith("_")
+    return documentation(op) if is_known else "This TensorFlow has no op of that name."
 
 
 def _port(snapshot: Snapshot, ref: Ref, role: str = "") -> State:
@@ -125,46 +121,8 @@ def _port(snapshot: Snapshot, ref: Ref, role: str = "") -> State:
 
 
 def _inputs(snapshot: Snapshot, node: Node) -> Iterator[State]:
-    definition = op_def(node.op)
-    roles = [argument.name for argument in definition.input_arg] if definition else []
+    slots = input_slots(node.proto, snapshot.functions)
     for index, ref in enumerate(node.inputs):
-        # With a list among the arguments, the counts differ and positions no longer tell roles.
-        yield _port(snapshot, ref, roles[index] if len(roles) == len(node.inputs) else str(index))
+        yield _port(snapshot, ref, slots[index].label if index < len(slots) else str(index))
     for name in node.controls:
         yield {"role": "after", "name": name, "type": "control", "known": name in snapshot.nodes}
-
-
-def _shape(proto: Any) -> str:
-    shape = shape_of(proto)
-    return "unknown" if shape is None else shape_text(shape)
-
-
-def _tensor(proto: Any) -> str:
-    shape = shape_of(proto.tensor_shape)
-    if shape is not None and len(shape) <= 1 and all((size or 0) <= 8 for size in shape):
-        try:
-            return brief(tf.make_ndarray(proto), most=8, digits=None)
-        except (TypeError, ValueError, KeyError):  # a variant, or bytes that do not fit the shape
-            pass
-    return str(Output(dtype_name(proto.dtype), shape))
-
-
-_TEXT_OF: dict[str, Callable[[Any], str]] = {
-    "s": lambda data: element(data, most=300),
-    "f": "{:.7g}".format,
-    "type": dtype_name,
-    "shape": _shape,
-    "tensor": _tensor,
-    "func": lambda function: function.name,
-}
-
-
-def _attribute(value: Any) -> str:
-    kind = value.WhichOneof("value")
-    if kind != "list":
-        return _TEXT_OF.get(kind, str)(getattr(value, kind)) if kind else ""
-    for field, items in value.list.ListFields():
-        texts = [_TEXT_OF.get(field.name, str)(item) for item in items[:_LISTED_VALUES]]
-        rest = f", … {len(items):,} in all" if len(items) > _LISTED_VALUES else ""
-        return f"[{', '.join(texts)}{rest}]"
-    return "[]"

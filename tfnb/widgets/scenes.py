@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tfnb.graph import functions
-from tfnb.view.fold import Folding
+from tfnb.view.folding import Folding
 from tfnb.view.outline import Outline
 from tfnb.view.search import neighbourhood
 

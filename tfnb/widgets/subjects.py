@@ -1,13 +1,12 @@
 """What an explorer looks at: a live session, or a graph that is only read."""
 
 import os
-from math import prod
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 from tfnb.errors import GraphError
+from tfnb.graph.protos import array_of
 from tfnb.graph.snapshot import Node, Snapshot
 from tfnb.graph.table import count
 from tfnb.session import Session
@@ -69,7 +68,7 @@ class LiveSubject(Subject):
         return self.session.cells
 
     def snapshot(self) -> Snapshot:
-        return self.session.snapshot()
+        return self.session._core.snapshot()
 
     def remarks(self) -> list[str]:
         stale = self.session.stale
@@ -92,7 +91,7 @@ class LiveSubject(Subject):
 
 
 def is_result(source: Any) -> bool:
-    return isinstance(source, Overlay) or callable(getattr(source, "overlay", None))
+    return hasattr(source, "_overlay")
 
 
 def overlay_of(result: Any) -> Overlay:
@@ -101,15 +100,17 @@ def overlay_of(result: Any) -> Overlay:
             f"A {type(result).__name__} is no overlay. "
             "Give the result of placement, trace, find_nan or optimize."
         )
-    return result if isinstance(result, Overlay) else result.overlay()
+    overlay: Overlay = result._overlay()
+    return replace(overlay, result=result)
 
 
 def constant_of(node: Node) -> Any:
     """The value written in a Const node."""
     tensor = node.attrs["value"].tensor
-    if not tensor.tensor_content and prod(d.size for d in tensor.tensor_shape.dim) > MOST_ELEMENTS:
-        raise GraphError(f"{node.describe()} would expand to over {MOST_ELEMENTS:,} elements.")
-    try:
-        return tf.make_ndarray(tensor)
-    except (TypeError, ValueError, KeyError) as error:
-        raise GraphError(f"The value of {node.describe()} cannot be read: {error}") from None
+    array = array_of(tensor, max(MOST_ELEMENTS, tensor.ByteSize()))
+    if array is None:
+        raise GraphError(
+            f"The value of {node.describe()} cannot be shown: it is a variant, is damaged, or "
+            f"would expand to over {MOST_ELEMENTS:,} elements."
+        )
+    return array

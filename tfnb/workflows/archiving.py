@@ -10,6 +10,7 @@ from tfnb.build import archive
 from tfnb.build.ledger import Change
 from tfnb.build.surroundings import Surroundings
 from tfnb.graph.kinds import VARIABLES
+from tfnb.graph.protos import as_array
 from tfnb.workflows.core import Core
 
 
@@ -25,15 +26,10 @@ def dump(core: Core) -> tuple[dict[str, Any], Any, dict[str, np.ndarray]]:
         for resource, value in runtime.store.values(holders).items():
             index = holders[resource]
             if resource.handle.op in VARIABLES:
-                arrays[f"{index}/value"] = _array(value)
+                arrays[f"{index}/value"] = as_array(value)
             else:
-                arrays[f"{index}/keys"], arrays[f"{index}/values"] = map(_array, value)
+                arrays[f"{index}/keys"], arrays[f"{index}/values"] = map(as_array, value)
         return data, graph_def, arrays
-
-
-def _array(value: Any) -> np.ndarray:
-    # NumPy's own string dtype would drop trailing zero bytes.
-    return np.asarray(value, dtype=object if isinstance(value, bytes) else None)
 
 
 def restore(core: Core, data: Mapping[str, Any], graph_def: Any, arrays: Mapping[str, Any]) -> None:

@@ -1,19 +1,18 @@
 """One node, with its op's definition and documentation."""
 
-import inspect
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.capi import op_def
-from tfnb.formats.outputs import argument_types, dims, dtype_name
-from tfnb.graph.record import Record
-from tfnb.graph.snapshot import Output
+from tfnb.graph import markup
+from tfnb.graph.protos import converted, with_defaults
+from tfnb.graph.record import Port, Record
+from tfnb.graph.signatures import Slot, input_slots, output_slots, signature_of
 from tfnb.graph.table import Table
+from tfnb.view.attributes import attribute_text, documentation
 from tfnb.workflows.core import Core
-
-_LONGEST_VALUE = 120
 
 
 class NodeInfo:
@@ -29,39 +28,30 @@ class NodeInfo:
     """
 
     def __init__(self, core: Core, record: Record) -> None:
-        draft, proto = core.draft, record.proto
+        draft, proto, functions = core.draft, record.proto, core.draft.library.functions
         self.name, self.op, self.device = record.name, record.op, proto.device
         self.cell, self.line = record.cell, record.line
-        self.op_def = op_def(record.op) or draft.library.functions[record.op].signature
-        self.doc = inspect.getdoc(getattr(tf.raw_ops, record.op, None) or _undocumented) or ""
+        self.op_def = signature_of(record.op, functions)
+        self.doc = documentation(record.op)
         self.controls = [source.name for source in record.controls]
-        defaults = {
-            a.name: a.default_value for a in self.op_def.attr if a.HasField("default_value")
-        }
-        given = {**defaults, **proto.attr}
-        self.attrs = {name: _plain(given[name]) for name in sorted(given)}
+        self._attrs = dict(sorted(with_defaults(proto, self.op_def).items()))
+        self.attrs = {name: converted(value, _plain) for name, value in self._attrs.items()}
         self._title = record.describe()
 
-        def table(title: str, arguments: Any, ports: list[tuple[Record, int]]) -> Table:
-            groups = argument_types(arguments, proto, self.op_def) or []
-            names = [
-                f"{arg.name}[{index}]" if arg.number_attr or arg.type_list_attr else arg.name
-                for arg, group in zip(arguments, groups, strict=False)
-                for index in range(len(group))
-            ]
+        def table(title: str, slots: list[Slot], ports: Sequence[Port]) -> Table:
             rows = (
-                (name, f"{source.name}:{port}", *draft.current_outputs(source)[port])
-                for name, (source, port) in zip(names, ports, strict=False)
+                (slot.label, f"{source.name}:{port}", *draft.current_outputs(source)[port])
+                for slot, (source, port) in zip(slots, ports, strict=False)
             )
             return Table(title, ("argument", "tensor", "dtype", "shape"), rows)
 
         own = [(record, port) for port in range(len(draft.outputs(record)))]
-        self.inputs = table("Inputs", self.op_def.input_arg, list(record.inputs))
-        self.outputs = table("Outputs", self.op_def.output_arg, own)
+        self.inputs = table("Inputs", input_slots(proto, functions), record.inputs)
+        self.outputs = table("Outputs", output_slots(proto, functions), own)
 
     def _attribute_table(self) -> Table:
-        kinds = {attr.name: attr.type for attr in self.op_def.attr}
-        rows = ((name, kinds.get(name, ""), _brief(value)) for name, value in self.attrs.items())
+        types = {declared.name: declared.type for declared in self.op_def.attr}
+        rows = ((name, types.get(name, ""), attribute_text(v)) for name, v in self._attrs.items())
         return Table("Attributes", ("name", "type", "value"), rows)
 
     def __repr__(self) -> str:
@@ -70,48 +60,17 @@ class NodeInfo:
     def _repr_html_(self) -> str:
         tables = (self.inputs, self.outputs, self._attribute_table())
         facts = {"Device": self.device, "Runs after": ", ".join(self.controls[:20])}
-        parts = [f"<div><b>{escape(self._title)}</b></div>"]
-        parts += (f"<div>{name}: {escape(fact)}</div>" for name, fact in facts.items() if fact)
-        parts += (table._repr_html_() for table in tables if table.rows)
+        parts = [markup.line(self._title, bold=True)]
+        parts += (markup.line(f"{name}: {fact}") for name, fact in facts.items() if fact)
+        parts += (table._repr_html_() for table in tables if len(table))
         if self.doc:
-            summary = escape(self.doc.partition("\n")[0])
-            parts.append(
-                f"<details><summary>{summary}</summary><pre>{escape(self.doc)}</pre></details>"
-            )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+            summary = self.doc.partition("\n")[0] or "Documentation"
+            parts.append(markup.folded(summary, f"<pre>{escape(self.doc)}</pre>"))
+        return markup.block(*parts)
 
 
-def _undocumented() -> None:
-    pass
-
-
-_FIELDS: dict[str, Any] = {
-    "type": lambda number: tf.as_dtype(number),
-    "shape": tf.TensorShape,
-    "func": lambda function: function.name,
-}
-
-
-def _plain(value: Any) -> Any:
+def _plain(field: str, item: Any) -> Any:
     """As `tf.Operation.get_attr` gives it: a tensor stays a TensorProto."""
-    field = value.WhichOneof("value")
-    if field == "list":
-        held = value.list.ListFields()
-        return [_converted(kind.name, item) for kind, items in held for item in items]
-    return _converted(field, getattr(value, field)) if field else None
-
-
-def _converted(field: str, item: Any) -> Any:
-    return _FIELDS[field](item) if field in _FIELDS else item
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, list):
-        text = f"[{', '.join(map(_brief, value[:_LONGEST_VALUE]))}]"
-    elif isinstance(value, bytes):
-        text = repr(value[:_LONGEST_VALUE].decode(errors="replace"))
-    elif hasattr(value, "tensor_shape"):
-        text = str(Output(dtype_name(value.dtype), dims(value.tensor_shape)))
-    else:
-        text = value.name if isinstance(value, tf.DType) else str(value)
-    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "…"
+    if field == "func":
+        return item.name
+    return {"type": tf.as_dtype, "shape": tf.TensorShape}.get(field, lambda same: same)(item)

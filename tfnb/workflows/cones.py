@@ -9,7 +9,8 @@ import tensorflow as tf
 from tfnb.build.snapshots import display_names, snapshot_named
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
-from tfnb.graph.record import Port, Record, closure, needed
+from tfnb.graph.protos import variable_type
+from tfnb.graph.record import Port, Query, Record, closure
 from tfnb.graph.snapshot import Node, Output, Ref
 from tfnb.runtime.initializers import unfed_placeholders
 
@@ -29,13 +30,14 @@ class Needs:
 def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
     draft = core.draft
     request = core.runner.request(fetches, fed)
-    ports = [feed.port for feed in request.feeds]
-    cone = needed(request.fetches, request.targets, ports)
+    cone = request.query.needed()
     pending = [r.resource for r in cone if core.runtime.initializers.is_pending(r.resource)]
     initializers = [
         resource.initializer for resource in pending if resource and resource.initializer
     ]
-    before = [record for record in needed((), initializers, ports) if record not in initializers]
+    before = [
+        r for r in Query(request.query.feeds, (), initializers).needed() if r not in initializers
+    ]
     records = list(dict.fromkeys([*cone, *before]))
 
     def changes_state(record: Record) -> bool:
@@ -55,7 +57,7 @@ def _why_no_value(core: "Core", port: Port) -> str | None:
     if record.cell is None:
         return None
     dtype = core.draft.outputs(record)[index].dtype
-    if dtype in ("resource", "variant"):
+    if dtype in kinds.OPAQUE_DTYPES:
         return f"{record.describe()} is a {dtype} handle, which has no value outside TensorFlow."
     depth: dict[Record, int] = {}
     for item in closure([record]):
@@ -66,24 +68,18 @@ def _why_no_value(core: "Core", port: Port) -> str | None:
     return None
 
 
-def cone(
-    core: "Core", fetches: Any, feed_dict: Mapping[Any, Any] | None, inputs: Sequence[Any]
-) -> Cone:
-    return named_cone(core, fetches, feed_dict, inputs)[0]
-
-
 def named_cone(
     core: "Core", fetches: Any, feed_dict: Mapping[Any, Any] | None, inputs: Sequence[Any] = ()
 ) -> tuple[Cone, dict[Record, str]]:
     """A cone, and the name in it of each record."""
     runtime, feed_dict = core.runtime, feed_dict or {}
     request = core.runner.request(fetches, [*feed_dict, *inputs])
-    fed = [feed.port for feed in request.feeds]
+    fed = request.query.feeds
     arrays = dict(zip(fed, request.arrays(feed_dict.values()), strict=False)) if not inputs else {}
-    records = needed(request.fetches, request.targets, fed)
+    records = request.query.needed()
     tables = [r.resource for r in records if r.resource and r.op in kinds.STATIC_TABLES]
     setup = list(dict.fromkeys(table.initializer for table in tables if table.initializer))
-    records = needed(request.fetches, [*request.targets, *setup], fed)
+    records = request.query._replace(targets=[*request.targets, *setup]).needed()
     variables = [r for r in records if r.resource and r.op in kinds.VARIABLES]
     resources = [record.resource for record in variables if record.resource]
     if any(map(runtime.initializers.is_pending, resources)):
@@ -124,12 +120,7 @@ def named_cone(
 
 
 def _read_node(name: str, read: Record, handle: str) -> Node:
-    attrs = read.inputs[0][0].proto.attr
-    shape = tf.TensorShape(attrs["shape"].shape)
-    output = Output(
-        tf.as_dtype(attrs["dtype"].type).name,
-        None if shape.rank is None else tuple(shape.as_list()),
-    )
+    output = variable_type(read.inputs[0][0].proto)
     return Node(name, read.op, (Ref(handle),), (), "", read.proto, outputs=(output,))
 
 

@@ -249,7 +249,7 @@ class Core:
     ) -> Cone:
         """A detached copy of what `fetches` need. Give either values to feed, or just `inputs`."""
         with self.lock:
-            return cones.cone(self, fetches, feed_dict, inputs)
+            return cones.named_cone(self, fetches, feed_dict, inputs)[0]
 
     def needs(self, fetches: Any, fed: Sequence[Any] = ()) -> cones.Needs:
         with self.lock:
@@ -275,6 +275,12 @@ class Core:
         with self.lock:
             self.runtime.close()
             self.runner.clear()
+
+
+def core_of(source: Any) -> Core | None:
+    """The inside of a `tfnb.Session`; None for anything else."""
+    core = getattr(source, "_core", None)
+    return core if isinstance(core, Core) else None
 
 
 class _EvalSession:

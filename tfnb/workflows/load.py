@@ -7,14 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf import loaded, registry
-from tfnb._tf.capi import graph_element
+from tfnb._tf import loaded
 from tfnb.build import importing
 from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
-from tfnb.errors import FileError, GraphError, NotFoundError, warn
+from tfnb.errors import FileError, GraphError, cause_of, warn
 from tfnb.formats import read
-from tfnb.formats.mapping import Target
 from tfnb.formats.meta import TRAINABLE
 from tfnb.formats.model import Model
 from tfnb.formats.plan import Options, Plan, plan
@@ -22,14 +20,14 @@ from tfnb.formats.validate import LOAD_LESS
 from tfnb.graph import kinds
 from tfnb.graph.collector import paused_collector
 from tfnb.graph.record import Port, Record
-from tfnb.graph.snapshot import Output
 from tfnb.graph.table import listing
 from tfnb.workflows import load_names
 from tfnb.workflows.core import Core
 from tfnb.workflows.load_handle import Loaded
+from tfnb.workflows.load_outside import Outside, name_in_model
 from tfnb.workflows.load_progress import progress
 from tfnb.workflows.load_sources import model_of
-from tfnb.workflows.requests import locate, value_of_variable
+from tfnb.workflows.requests import as_list
 
 
 @dataclass(frozen=True)
@@ -84,12 +82,16 @@ def _load(
         stage("checking")
         copies = len(cell.lines) if another_copy else 0
         scope = load_names.short_digest(f"{cell.name} {name} {copies}") + "/"
-        outside, taken = _Outside(core, cell, model), _names_in_use(cell)
+        outside, taken = Outside(core, cell, model), _names_in_use(cell)
         options = Options(
             prefix=request.prefix,
-            input_map={_key(k): outside.target(k, v) for k, v in (request.input_map or {}).items()},
-            control_dependencies=[outside.node(op) for op in _listed(request.control_dependencies)],
-            outputs=None if request.outputs is None else list(map(_key, _listed(request.outputs))),
+            input_map={
+                name_in_model(k): outside.target(k, v) for k, v in (request.input_map or {}).items()
+            },
+            control_dependencies=[outside.node(op) for op in as_list(request.control_dependencies)],
+            outputs=None
+            if request.outputs is None
+            else list(map(name_in_model, as_list(request.outputs))),
             checkpoint=request.checkpoint,
             clear_devices=request.clear_devices,
             validate_colocation=request.validate_colocation,
@@ -108,7 +110,7 @@ def _load(
         variables = _fill_collections(cell, planned, records)
         reachable = {alias: record for alias, (record, _) in outside.ports.items()} | records
         handle = Loaded(core, cell.name, planned, reachable, variables, options.state_scope)
-        handle.elements = [handle[text] for text in _listed(request.return_elements)]
+        handle.elements = [handle[text] for text in as_list(request.return_elements)]
     if outcomes:
         handle._outcome = outcomes[0]
         load_names.remember(core, name)
@@ -145,17 +147,6 @@ def _devices(core: Core) -> list[str]:
         raise GraphError(f"Cannot list the devices of {target!r}: {error.message}") from None
 
 
-def _listed(things: Any) -> list[Any]:
-    return list(things) if isinstance(things, list | tuple | set) else [things]
-
-
-def _key(key: Any) -> str:
-    name = key if isinstance(key, str) else getattr(key, "name", None)
-    if not isinstance(name, str):
-        raise GraphError(f"Give a name in the model, such as 'x:0', not {key!r}.")
-    return name
-
-
 def _names_in_use(cell: OpenCell) -> dict[str, Record]:
     others = cell.draft.ledger.by_name.items()
     return {name: r for name, r in others if r.cell != cell.replaces} | cell.by_name
@@ -170,74 +161,13 @@ def _check_names(planned: Plan, taken: Mapping[str, Record], model: Model) -> No
         )
 
 
-class _Outside:
-    """The session's tensors and operations that the model is attached to."""
-
-    def __init__(self, core: Core, cell: OpenCell, model: Model) -> None:
-        self.ports: dict[str, Port] = {}
-        self._core, self._cell, self._model = core, cell, model
-
-    def node(self, thing: Any) -> str:
-        return self._alias(self._locate(thing, "control_dependencies")[0], 0)
-
-    def target(self, key: Any, value: Any) -> Any:
-        """A Target for something in the graph; data is passed through."""
-        element = graph_element(value)
-        if not (isinstance(element, str | tf.Operation) or tf.is_symbolic_tensor(element)):
-            return value
-        draft, entry = self._core.draft, f"input_map[{_key(key)!r}]"
-        record, port = self._locate(value, entry)
-        is_variable = not isinstance(value, str | tf.Operation | tf.Tensor)
-        if is_variable and record.op not in kinds.VARIABLES:
-            record = record.inputs[0][0]  # from the variable's read to the variable
-        if record.op == "VarHandleOp" and not self._wants_handle(_key(key)):
-            record, port = value_of_variable((record, 0), self._core.runtime.store.helpers)
-            if record.cell is None:
-                raise GraphError(f"{entry}: map a read of this variable, not its handle.")
-        outputs, port = draft.current_outputs(record), port or 0
-        if not outputs:
-            return Target(self._alias(record, 0))
-        held = registry.held_by(draft.op(record).outputs[0]) if record.op == "VarHandleOp" else ()
-        shown = f"{record.name}:{port}"
-        return Target(
-            self._alias(record, port),
-            port,
-            outputs[port],
-            Output(*held[0]) if held else None,
-            shown,
-        )
-
-    def _wants_handle(self, key: str) -> bool:
-        name = key.lstrip("^").partition(":")[0]
-        node = next((n for n in self._model.graph_def.node if n.name == name), None)
-        dtype = node.attr["dtype"].type if node and "dtype" in node.attr else None
-        return node is None or node.op == "VarHandleOp" or dtype == tf.resource.as_datatype_enum
-
-    def _locate(self, thing: Any, entry: str) -> tuple[Record, int | None]:
-        try:
-            record, port = locate(self._core.draft, thing)
-        except NotFoundError as error:
-            raise NotFoundError(f"{entry}: {error}") from None
-        if record.cell == self._cell.replaces and record not in self._cell.lines:
-            raise GraphError(
-                f"{entry}: {record.describe()} belongs to the cell that this load replaces. "
-                "For a second copy, give another prefix."
-            )
-        return record, port
-
-    def _alias(self, record: Record, port: int) -> str:
-        # No node can have this name, so a node of the model may share the record's own.
-        alias = f"{record.name} {record.key}"
-        self.ports[alias] = record, 0
-        self.ports[f"{alias}:{port}"] = record, port
-        return alias
-
-
 def _add(
     cell: OpenCell, planned: Plan, ports: Mapping[str, Port], model: Model
 ) -> dict[str, Record]:
     try:
-        return importing.add_snapshot(cell, planned.snapshot, ports, planned.values)
+        return importing.add_snapshot(
+            cell, planned.snapshot, ports, planned.values, planned.initializers
+        )
     except GraphError as error:
         kind = _ShapesRefusedError if "_output_shapes attribute" in str(error) else FileError
         raise kind(f"{model.label} cannot be loaded. {error}\n{LOAD_LESS}") from None
@@ -271,7 +201,7 @@ def _give_values(
         if pending:
             core.run(pending)
     except (tf.errors.OpError, GraphError) as error:
-        cause = getattr(error, "message", error)
+        cause = cause_of(error)
         raise FileError(f"The init op of {model.label} failed: {cause} {LOAD_LESS}") from None
 
 
@@ -281,8 +211,10 @@ def _fill_collections(
     graph = cell.draft.graph
     trainable = set(planned.variable_collections.get(TRAINABLE, ()))
     variables = {
-        name: loaded.variable(graph, name, read_name, initializer, name in trainable)
-        for name, (read_name, initializer) in planned.variables.items()
+        name: loaded.variable(
+            graph, name, read_name, planned.initializers.get(name), name in trainable
+        )
+        for name, read_name in planned.reads.items()
     }
     for key, names in planned.variable_collections.items():
         for name in names:

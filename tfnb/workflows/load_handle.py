@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Mapping
 from functools import cached_property
-from html import escape
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -160,7 +159,4 @@ class Loaded:
             table = self._signature_table()._repr_html_() if self._signatures else ""
             if self._outcome:
                 report._fill(self._core, self._outcome)
-        drawing = report.picture._repr_html_() if report.picture else ""
-        lines = [f"<div>{escape(self._summary())}, as the cell {escape(repr(self.name))}</div>"]
-        lines += (f"<div><b>{escape(note)}</b></div>" for note in (*self.notices, *report._notes))
-        return f'{drawing}<div class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</div>{table}'
+        return report._html(f"{self._summary()}, as the cell {self.name!r}", self.notices) + table

@@ -7,13 +7,13 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tfnb.formats import meta, read
 from tfnb.formats.model import Model, Weights
 from tfnb.graph import kinds
-from tfnb.workflows.core import Core
-from tfnb.workflows.export import current_state, trainable_names
+from tfnb.workflows.core import core_of
+from tfnb.workflows.weights import current_state, trainable_names
 
 
 def model_of(source: Any, tags: read.Tags) -> Model:
-    core = getattr(source, "_core", None)
-    if not isinstance(core, Core):
+    core = core_of(source)
+    if core is None:
         return read.model(source, tags=tags)
     described = MetaGraphDef()
     described.collection_def[meta.TRAINABLE].node_list.value.extend(trainable_names(core))

@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from tfnb.errors import GraphError
 from tfnb.graph import kinds
-from tfnb.graph.record import needed
+from tfnb.graph.cone import Cone
 from tfnb.graph.snapshot import Output
 from tfnb.probes.effects import harmless_copy
 from tfnb.probes.scratch import named_feeds, replica
 from tfnb.workflows.core import Core
-from tfnb.workflows.requests import locate
+from tfnb.workflows.requests import locate_node
 
 TIMEOUT = 30.0  # seconds; a click must not hold the kernel for ever
 
@@ -32,8 +32,7 @@ class Obstacles(NamedTuple):
 def obstacles(core: Core, name: str) -> Obstacles:
     with core.lock:
         needs = core.needs(name)
-        request = core.runner.request(name, ())
-        cone = needed(request.fetches, request.targets, ())
+        cone = core.runner.request(name, ()).query.needed()
         seeded = [record for record in cone if core.draft.library.draws_seeded(record.proto)]
     effects = needs.effects
     if any(kinds.holds_state(record.op) and record.op not in _COPIED for record in cone):
@@ -46,7 +45,7 @@ def obstacles(core: Core, name: str) -> Obstacles:
 def peek(core: Core, name: str, feeds: Mapping[str, Any], found: Obstacles) -> Any:
     """The value of `name`. These feeds do not become the session's last feeds."""
     if found.on_copy:
-        return _run_on_copy(core, name, feeds)
+        return run_on_copy(core, core.cone(name, feeds), TIMEOUT)
     with _keeping(core.last_feeds):
         return core.run(name, feeds, timeout=TIMEOUT)
 
@@ -54,24 +53,21 @@ def peek(core: Core, name: str, feeds: Mapping[str, Any], found: Obstacles) -> A
 def full_name(core: Core, thing: Any) -> str:
     """``"node:0"`` for a tensor, a variable or a node's bare name; ``"node"`` for an operation."""
     with core.lock:
-        record, port = locate(core.draft, thing)
-        is_variable = not (isinstance(thing, str | tf.Operation) or tf.is_symbolic_tensor(thing))
-        if is_variable and record.op == "ReadVariableOp":
-            record = record.inputs[0][0]
+        record, port = locate_node(core.draft, thing)
         return f"{record.name}:{port or 0}" if core.draft.outputs(record) else record.name
 
 
-def _run_on_copy(core: Core, name: str, feeds: Mapping[str, Any]) -> Any:
-    cone = core.cone(name, feeds)
-    options = tf.compat.v1.RunOptions(timeout_in_ms=int(TIMEOUT * 1000))
+def run_on_copy(core: Core, cone: Cone, seconds: float) -> Any:
+    """The cone's one fetch, computed without changing any state of the session."""
+    options = tf.compat.v1.RunOptions(timeout_in_ms=int(seconds * 1000))
+    fetch = str(cone.fetches[0]) if cone.fetches else cone.targets[0]
     with replica(cone, harmless_copy(cone), core.settings.proto()) as copy:
-        fetch = str(cone.fetches[0]) if cone.fetches else cone.targets[0]
         try:
             return copy.run(fetch, named_feeds(cone), options=options)
         except tf.errors.InvalidArgumentError as error:
             if "does not have value" not in error.message:
                 raise
-            raise GraphError(f"{name!r} is in a branch that was not taken.") from None
+            raise GraphError(f"{fetch!r} is in a branch that was not taken.") from None
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from tfnb.graph.collector import paused_collector
 from tfnb.graph.table import count
 from tfnb.workflows import archiving
 from tfnb.workflows.core import Core
-from tfnb.workflows.export import Written
+from tfnb.workflows.written import Written
 
 
 def save(core: Core, path: StrPath) -> Written:

@@ -1,6 +1,6 @@
 """Cones as probes need them: shaped like the live graph, or with all the state of a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,14 +10,13 @@ import tensorflow as tf
 from tfnb.build.snapshots import display_names
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
-from tfnb.graph.record import Record, closure, needed
+from tfnb.graph.record import Record, closure
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.runtime import failures, state
 from tfnb.runtime.initializers import unfed_placeholders
 from tfnb.workflows.cones import named_cone
 from tfnb.workflows.core import Core
-
-Feeds = Mapping[Any, Any] | None
+from tfnb.workflows.requests import Feeds
 
 
 def as_it_runs(core: Core, fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict[str, Record]]:
@@ -60,7 +59,7 @@ def with_state(core: Core, fetches: Any, feed_dict: Feeds) -> Cone:
     """A cone whose `values` also hold its mutable tables and the positions of its iterators."""
     with core.lock:
         request = core.runner.request(fetches, list(feed_dict or {}))
-        records = needed(request.fetches, request.targets, [feed.port for feed in request.feeds])
+        records = request.query.needed()
         if missing := unfed_placeholders(records):
             raise failures.unfed(missing)
         holders = [r for r in records if r.op in state.CARRIERS and r.op not in kinds.STATIC_TABLES]

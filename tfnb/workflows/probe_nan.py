@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb.graph import functions
+from tfnb.graph.markup import block, paragraphs
 from tfnb.graph.snapshot import Ref, Snapshot, describe
 from tfnb.graph.table import Table, listing
 from tfnb.probes import nan
@@ -14,9 +15,10 @@ from tfnb.runtime import failures
 from tfnb.view.overlay import Overlay, Step
 from tfnb.view.tensor_text import element
 from tfnb.workflows.core import Core
-from tfnb.workflows.probe_cones import Feeds, with_state
-from tfnb.workflows.probe_results import Result, html, paragraphs, picture_of
+from tfnb.workflows.probe_cones import with_state
+from tfnb.workflows.probe_results import Result, picture_of
 from tfnb.workflows.probe_values import in_words
+from tfnb.workflows.requests import Feeds
 
 _VERBS = {
     "computed": "makes {} from finite inputs",
@@ -74,7 +76,7 @@ class NanReport(Result):
         columns = ("role", "tensor", "value", f"at {list(self._first)}")
         return Table("Values", columns[:width], (row[:width] for row in rows))
 
-    def overlay(self) -> Overlay:
+    def _overlay(self) -> Overlay:
         finding, outer = self._finding, self._finding.path[0]
         marks = {**dict.fromkeys(finding.affected, _AFFECTED), outer: _CULPRIT}
         rows = {f"{row['role']} {row['tensor']}": row["value"] for row in self.table}
@@ -123,5 +125,5 @@ class NanReport(Result):
         parts = [paragraphs(lines), self.table._repr_html_(), self.picture._repr_html_()]
         if finding.function:
             parts.append(paragraphs([f"Inside {finding.path[-2]}:"]))
-            parts.append(picture_of(self.overlay().at(1))._repr_html_())
-        return html(*parts)
+            parts.append(picture_of(self._overlay().at(1))._repr_html_())
+        return block(*parts)

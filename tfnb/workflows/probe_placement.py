@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.graph.cone import Cone
-from tfnb.graph.record import Record
+from tfnb.graph.markup import block, folded, paragraphs
+from tfnb.graph.record import Query, Record
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.graph.table import Table, count
 from tfnb.probes.names import owner, short_device
@@ -16,9 +17,10 @@ from tfnb.probes.sizes import bytes_text
 from tfnb.probes.transfers import Transfer
 from tfnb.view.overlay import Overlay
 from tfnb.workflows.core import Core
-from tfnb.workflows.probe_cones import Feeds, as_it_runs, on_target
-from tfnb.workflows.probe_results import Result, folded, html, paragraphs
-from tfnb.workflows.show import Picture, picture
+from tfnb.workflows.pictures import Picture, picture
+from tfnb.workflows.probe_cones import as_it_runs, on_target
+from tfnb.workflows.probe_results import Result
+from tfnb.workflows.requests import Feeds
 
 
 def placement(core: Core, fetches: Any, feed_dict: Feeds) -> "Placement":
@@ -34,7 +36,9 @@ def _homes(core: Core, cone: Cone, records: Mapping[str, Record]) -> dict[str, s
     runtime, metadata = core.runtime, tf.compat.v1.RunMetadata()
     options = tf.compat.v1.RunOptions(output_partition_graphs=True)
     with core.lock:  # running a variable's own op yields its handle and no more
-        prepared = runtime.prepare((), [records[name] for name in cone.values], {}, options=options)
+        prepared = runtime.prepare(
+            Query(targets=[records[name] for name in cone.values]), (), options=options
+        )
         runtime.execute(prepared, (), run_metadata=metadata)
         real = {node.name: node.device for part in metadata.partition_graphs for node in part.node}
         return {name: real[prepared.live.name_of(records[name])] for name in cone.values}
@@ -44,7 +48,7 @@ class Transfers(list[Transfer]):
     """The Send/Recv pairs, each with `.tensor`, `.source`, `.destination` and `.bytes`."""
 
     @property
-    def table(self) -> Table:
+    def _table(self) -> Table:
         rows = (
             (t.tensor, _kind(t), short_device(t.source), short_device(t.destination), t.bytes)
             for t in self
@@ -53,10 +57,10 @@ class Transfers(list[Transfer]):
 
     def to_frame(self) -> Any:
         """One row for each pair, as a pandas DataFrame."""
-        return self.table.to_frame()
+        return self._table.to_frame()
 
     def _repr_html_(self) -> str:
-        return self.table._repr_html_()
+        return self._table._repr_html_()
 
 
 def _kind(transfer: Transfer) -> str:
@@ -105,7 +109,7 @@ class Placement(Result):
         title = f"{count(len(self.reasons), 'node')} not on the requested device"
         return Table(title, ("node", "op", "requested", "device", "reason"), rows)
 
-    def overlay(self) -> Overlay:
+    def _overlay(self) -> Overlay:
         notes = {
             row["node"]: {
                 "requested device": row["requested"] or "any",
@@ -181,4 +185,6 @@ class Placement(Result):
             parts.append(self.transfers._repr_html_())
             parts.append(folded(f"Partitions: {', '.join(sizes)}", self.partitioned._repr_html_()))
         table = self.table._repr_html_()
-        return html(*parts, folded("Requested and real devices", table, is_open=bool(self.reasons)))
+        return block(
+            *parts, folded("Requested and real devices", table, is_open=bool(self.reasons))
+        )

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfnb._tf.ops import unversioned
 from tfnb.errors import FileError
 from tfnb.formats import atomic
+from tfnb.graph.markup import block, folded, image, paragraphs
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.graph.table import Table, count
 from tfnb.probes.charts import time_text, timeline
@@ -21,9 +22,10 @@ from tfnb.probes.sizes import bytes_text
 from tfnb.probes.values import Plan
 from tfnb.view.overlay import Overlay, Step
 from tfnb.workflows.core import Core
-from tfnb.workflows.probe_cones import Feeds, as_it_runs
-from tfnb.workflows.probe_results import Result, folded, html, image, paragraphs
+from tfnb.workflows.probe_cones import as_it_runs
+from tfnb.workflows.probe_results import Result
 from tfnb.workflows.probe_values import in_words
+from tfnb.workflows.requests import Feeds
 
 _COLUMNS = ("order", "node", "op", "device", "start_us", "time_us", "runs", "bytes", "value")
 
@@ -148,7 +150,7 @@ class Trace(Result):
         return Table(f"{count(len(self.order), 'node')} ran", _COLUMNS, rows)
 
     @cached_property
-    def timeline(self) -> str:
+    def _timeline(self) -> str:
         """An SVG document with a band for each device."""
         return timeline(self.events)
 
@@ -157,9 +159,9 @@ class Trace(Result):
         suffix = Path(path).suffix.lower()
         if suffix not in (".json", ".svg"):
             raise FileError(f"End {path} in .json for a Chrome trace, or in .svg for the timeline.")
-        return atomic.write(path, self.timeline if suffix == ".svg" else chrome_trace(self.events))
+        return atomic.write(path, self._timeline if suffix == ".svg" else chrome_trace(self.events))
 
-    def overlay(self) -> Overlay:
+    def _overlay(self) -> Overlay:
         """The graph coloured by time, with a step for each node that ran."""
         nodes = self._snapshot.nodes
         notes = {name: {"did not run": why} for name, why in self.skipped.items()}
@@ -190,9 +192,9 @@ class Trace(Result):
     def _repr_html_(self) -> str:
         span = max((event.start + event.duration for event in self.events), default=0)
         title = f"Ran {self._title} in {time_text(span)}. Dimmed nodes did not run."
-        return html(
+        return block(
             paragraphs([title]),
-            image(self.timeline, "Timeline of the run"),
+            image(self._timeline, "Timeline of the run"),
             self.picture._repr_html_(),
             folded(
                 "Order, times and values", self.table._repr_html_(), is_open=len(self.order) < 16

@@ -15,10 +15,10 @@ from google.protobuf.message import DecodeError
 
 from tfnb._tf.ops import unversioned
 from tfnb.errors import FeedError, GraphError, warn
+from tfnb.graph.markup import block, image
 from tfnb.probes.charts import curves
 from tfnb.workflows.core import Core
-from tfnb.workflows.probe_results import html, image
-from tfnb.workflows.requests import locate_tensor, value_of_variable
+from tfnb.workflows.requests import as_list, locate_tensor, value_of_variable
 
 _REDRAW_SECONDS = 0.25
 
@@ -46,8 +46,7 @@ def train(
         raise
     history.show("done" if history.done == steps else "the input ran out")
     if history.done < steps:
-        message = f"The input ran out after {history.done:,} of {steps:,} steps."
-        warn(message)
+        warn(f"The input ran out after {history.done:,} of {steps:,} steps.")
     return history.frame()
 
 
@@ -66,8 +65,7 @@ def _watched(core: Core, watch: Any) -> dict[str, Any]:
     if isinstance(watch, Mapping):
         pairs = list(watch.items())
     else:
-        things = [] if watch is None else watch if isinstance(watch, list | tuple) else [watch]
-        pairs = [(None, thing) for thing in things]
+        pairs = [(None, thing) for thing in as_list(watch) if thing is not None]
     watched = {}
     with core.lock:
         for label, thing in pairs:
@@ -166,5 +164,5 @@ class _History:
             f'<div style="{filled}"></div></div><div style="margin:4px 0">{escape(text)}</div>'
         )
         if not self._columns:
-            return html(bar)
-        return html(bar, image(curves(self._columns, self._steps), "Training curves"))
+            return block(bar)
+        return block(bar, image(curves(self._columns, self._steps), "Training curves"))

@@ -1,11 +1,12 @@
 """What a cell did, as a line of text and a picture."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 from tfnb.build.publishing import Outcome
 from tfnb.build.snapshots import display_names, snapshot_named
+from tfnb.graph import markup
 from tfnb.graph.snapshot import Snapshot
 from tfnb.graph.table import count, listing
 
@@ -104,7 +105,7 @@ class CellReport:
     @cached_property
     def picture(self) -> Any:
         """The cell's nodes, with the earlier ones that it uses greyed."""
-        from tfnb.workflows.show import picture
+        from tfnb.workflows.pictures import picture
 
         if self._made is None:
             return None
@@ -112,8 +113,10 @@ class CellReport:
             snapshot, context, marks = self._drawn()
         return picture(snapshot, context=context, marks=marks or None) if len(snapshot) else None
 
-    def _repr_html_(self) -> str:
-        lines = [f"<div>{escape(self._summary())}</div>"]
-        lines += (f"<div><b>{escape(note)}</b></div>" for note in self._notes)
+    def _html(self, summary: str, notices: Iterable[str] = ()) -> str:
+        notes = (markup.line(note, bold=True) for note in (*notices, *self._notes))
         drawing = self.picture._repr_html_() if self.picture else ""
-        return f'{drawing}<div class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</div>'
+        return drawing + markup.block(markup.line(summary), *notes)
+
+    def _repr_html_(self) -> str:
+        return self._html(self._summary())

@@ -9,13 +9,21 @@ import tensorflow as tf
 from tfnb._tf.capi import graph_element, indexed_slices_value
 from tfnb.build.draft import Draft
 from tfnb.errors import FeedError, GraphError, NotFoundError
-from tfnb.graph.record import Port, Record
+from tfnb.graph import kinds
+from tfnb.graph.protos import variable_type
+from tfnb.graph.record import Port, Query, Record
 from tfnb.graph.snapshot import Output, Ref
 from tfnb.runtime.feeds import Feed
 from tfnb.runtime.state import read_of
 
+Feeds = Mapping[Any, Any] | None
 Builder = Callable[[Sequence[Any]], Any]
 _v1 = tf.compat.v1
+
+
+def as_list(things: Any) -> list[Any]:
+    """For an argument that takes one thing, or several."""
+    return list(things) if isinstance(things, list | tuple | set) else [things]
 
 
 def map_leaves(structure: Any, convert: Callable[[Any], Any]) -> Any:
@@ -65,6 +73,16 @@ def locate_tensor(draft: Draft, thing: Any) -> Port:
     return record, port or 0
 
 
+def locate_node(draft: Draft, thing: Any) -> tuple[Record, int | None]:
+    """As `locate`, where a variable object stands for its own node, not for its read."""
+    record, port = locate(draft, thing)
+    if isinstance(thing, str | bytes | tf.Operation) or tf.is_symbolic_tensor(thing):
+        return record, port
+    while record.op not in kinds.VARIABLES and record.inputs:
+        record = record.inputs[0][0]
+    return record, 0
+
+
 def value_of_variable(port: Port, helpers: dict[Any, Record]) -> Port:
     """A variable's name stands for its value, not its handle."""
     handle = port[0]
@@ -91,6 +109,7 @@ class Request:
         self._splitters = [self._feed(key) for key in keys]
         self._plain = not any(self._splitters)
         ports = [feed.port for feed in self.feeds]
+        self.query = Query(ports, self.fetches, self.targets)
         if len(set(ports)) < len(ports):
             twice = next(port for port in ports if ports.count(port) > 1)
             raise FeedError(f"{twice[0].describe()} is fed twice. Feed it once.")
@@ -145,14 +164,13 @@ class Request:
     def _feedable(self, record: Record, port: int) -> Output:
         draft = self._draft
         if record.cell is None:  # tfnb's own read of a variable
-            attrs = record.inputs[0][0].proto.attr
-            return Output(tf.as_dtype(attrs["dtype"].type).name, None)
+            return variable_type(record.inputs[0][0].proto)
         if record.physical and not draft.graph.is_feedable(draft.op(record).outputs[port]):
             raise FeedError(
                 f"{record.describe()} cannot be fed: later nodes were built on its constant value."
             )
         output = draft.current_outputs(record)[port]
-        if output.dtype in ("resource", "variant"):
+        if output.dtype in kinds.OPAQUE_DTYPES:
             raise FeedError(f"{record.describe()} is a {output.dtype}, which cannot be fed.")
         return output
 

@@ -7,7 +7,7 @@ from typing import Any
 from tfnb._tf.ops import is_inside_loop
 from tfnb.build.draft import Draft
 from tfnb.errors import FeedError, GraphError, StaleWarning, warn
-from tfnb.graph.record import Port, Record
+from tfnb.graph.record import Port, Query, Record
 from tfnb.graph.table import listing
 from tfnb.runtime.runtime import Prepared, Runtime
 from tfnb.workflows.requests import Request, map_leaves
@@ -22,17 +22,17 @@ class Plan:
         self.version = version
         self.prepared: Prepared | None = None
         self.warning: str | None = None
-        self.fed = [feed.port for feed in request.feeds]
-        self.names = [f"{record.name}:{port}" for record, port in self.fed]
+        fed = request.query.feeds
+        self.names = [f"{record.name}:{port}" for record, port in fed]
         # TensorFlow gets each live tensor once, and none that is fed.
-        places = {(record.key, port): -1 - i for i, (record, port) in enumerate(self.fed)}
-        self.fetches: list[Port] = []
+        places = {(record.key, port): -1 - i for i, (record, port) in enumerate(fed)}
+        fetches: list[Port] = []
         for record, port in request.fetches:
-            if places.setdefault((record.key, port), len(self.fetches)) == len(self.fetches):
-                self.fetches.append((record, port))
+            if places.setdefault((record.key, port), len(fetches)) == len(fetches):
+                fetches.append((record, port))
         self.places = [places[record.key, port] for record, port in request.fetches]
-        self.direct = len(self.fetches) == len(self.places)
-        self.targets = list({record.key: record for record in request.targets}.values())
+        self.direct = len(fetches) == len(self.places)
+        self.query = Query(fed, fetches, list({r.key: r for r in request.targets}.values()))
 
 
 class Runner:
@@ -102,7 +102,7 @@ class Runner:
     def _execute(
         self, plan: Plan, arrays: list[Any], timeout: float | None, options: Any, metadata: Any
     ) -> list[Any]:
-        if not (plan.fetches or plan.targets):
+        if not (plan.query.fetches or plan.query.targets):
             return []
         extra = {} if metadata is None else {"run_metadata": metadata}
         while True:
@@ -111,9 +111,8 @@ class Runner:
             if prepared is None or spent or prepared.live.closed:
                 with self._draft.lock:
                     prepared = plan.prepared = self._runtime.prepare(
-                        plan.fetches,
-                        plan.targets,
-                        dict(zip(plan.fed, arrays, strict=True)),
+                        plan.query,
+                        arrays,
                         timeout=timeout,
                         options=options,
                         apart=not spent and metadata is None,

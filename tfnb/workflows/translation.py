@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.errors import GraphError
+from tfnb.graph.markup import folded
 from tfnb.graph.snapshot import Snapshot
 from tfnb.graph.table import Table, count
 from tfnb.translate.bridge import Bridge
@@ -14,7 +15,7 @@ from tfnb.translate.refusal import TranslationError
 from tfnb.view.colours import op_kind
 from tfnb.view.overlay import Overlay, Step
 from tfnb.workflows.core import Core
-from tfnb.workflows.show import Picture, picture
+from tfnb.workflows.pictures import Picture, picture
 
 _MOST_COLOURS = 10
 
@@ -24,11 +25,11 @@ class SideBySide:
 
     def __init__(self, source: Snapshot, stage: Stage) -> None:
         self._title = f"OpenVINO, {stage.title}"
-        self._sizes = len(source), len(stage.snapshot)
+        self._sizes = len(source), stage.nodes
         colours = _colours(source, stage)
-        translated = {name: colours.get(origin) for name, origin in stage.sources.items()}
+        translated = {name: colours.get(origin) for name, origin in stage._sources.items()}
         self.tensorflow = picture(source, marks=colours, title="TensorFlow")
-        self.openvino = picture(stage.snapshot, marks=translated, title=self._title)
+        self.openvino = picture(stage._snapshot, marks=translated, title=self._title)
 
     def __repr__(self) -> str:
         return f"<TensorFlow beside {self._title}>"
@@ -47,7 +48,7 @@ class SideBySide:
 
 def _colours(source: Snapshot, stage: Stage) -> dict[str, str]:
     """A colour for each TensorFlow node that left something, or for its kind if there are many."""
-    origins = [source.nodes[name] for name in dict.fromkeys(stage.sources.values())]
+    origins = [source.nodes[name] for name in dict.fromkeys(stage._sources.values())]
     if len(origins) <= _MOST_COLOURS:
         return {node.name: node.name for node in origins}
     return {node.name: op_kind(node.op) for node in origins}
@@ -62,9 +63,9 @@ class Translation(Bridge):
 
     def show(self, stage: int = -1) -> SideBySide:
         """The TensorFlow graph beside one stage: 0 is before any pass, and -1 after the last."""
-        return SideBySide(self.source, self._stage(stage))
+        return SideBySide(self._source, self._stage(stage))
 
-    def overlay(self) -> Overlay:
+    def _overlay(self) -> Overlay:
         """For `tfnb.explore`: steps through the stages, naming each node's counterparts."""
         made = {
             row["node"]: {"became": row["OpenVINO nodes"] or "nothing"} for row in self.provenance()
@@ -72,33 +73,29 @@ class Translation(Bridge):
         steps = [Step("TensorFlow")] + [
             Step(
                 f"OpenVINO, {stage.title}",
-                snapshot=stage.snapshot,
+                snapshot=stage._snapshot,
                 notes={
-                    name: {"came from": self.source.nodes[origin].describe()}
-                    for name, origin in stage.sources.items()
+                    name: {"came from": self._source.nodes[origin].describe()}
+                    for name, origin in stage._sources.items()
                 },
             )
             for stage in self.stages
         ]
-        return Overlay("Translation to OpenVINO", self.source, notes=made, steps=steps)
+        return Overlay("Translation to OpenVINO", self._source, notes=made, steps=steps)
 
     def _repr_html_(self) -> str:
         stages = self.stages
         summary = Table(
             repr(self)[1:-1],
             ["stage", "nodes", "transposes"],
-            [(stage.title, len(stage.snapshot), stage.transposes) for stage in stages],
+            [(stage.title, stage.nodes, stage.transposes) for stage in stages],
         )
         earlier = [
-            _folded(f"Before: {after.title}", self.show(index))
+            folded(f"Before: {after.title}", self.show(index)._repr_html_())
             for index, after in enumerate(stages[1:])
         ]
-        nodes = _folded("Node by node", self.provenance())
+        nodes = folded("Node by node", self.provenance()._repr_html_())
         return "".join([summary._repr_html_(), self.show()._repr_html_(), *earlier, nodes])
-
-
-def _folded(title: str, shown: Any) -> str:
-    return f"<details><summary>{escape(title)}</summary>{shown._repr_html_()}</details>"
 
 
 def translate(core: Core, inputs: Any, outputs: Any, **options: Any) -> Translation:
@@ -106,8 +103,8 @@ def translate(core: Core, inputs: Any, outputs: Any, **options: Any) -> Translat
     try:
         return Translation(cone, **options)
     except TranslationError as error:
-        graph, names = error.graph, error.nodes
-        error.draw = lambda: _refused(graph, names)
+        graph, names = error._graph, error.nodes
+        error._draw = lambda: _refused(graph, names)
         raise error from None
 
 

@@ -184,7 +184,7 @@ def cast(op: Op) -> Tensor:
         return opset.not_equal(op[0], like(op[0], 0))
     if source == tf.bool:
         return opset.convert(op[0], dtypes.carrier(target))
-    if target in dtypes.HALVES and not op.context.allow_narrowing:
+    if target in dtypes.HALVES and not op._context.allow_narrowing:
         op.refuse(f"OpenVINO would skip the rounding to {target.name}; use float32, {dtypes.ALLOW}")
     if target.is_floating:
         return emit.to_float(op[0]) if is_integer(op) else op[0]
@@ -192,7 +192,7 @@ def cast(op: Op) -> Tensor:
 
 
 def _resize_integer(op: Op, target: Any) -> Tensor:
-    if target in (tf.uint32, tf.uint64) and not op.context.allow_narrowing:
+    if target in (tf.uint32, tf.uint64) and not op._context.allow_narrowing:
         op.require(
             opset.less_equal(ints(0), op[0]),
             f"gave a {target.name} that would be narrowed to int32; use int32, {dtypes.ALLOW}",

@@ -31,7 +31,7 @@ def wrap(tensor: Tensor, dtype: tf.DType) -> Tensor:
 
 def fit(op: Op, result: Tensor, estimate: Callable[[], Tensor], dtype: tf.DType) -> Tensor:
     """An i32 result as `dtype` would hold it. `estimate` builds it in f32, which cannot wrap."""
-    if dtype in dtypes.WIDE_INTEGERS and not op.context.allow_narrowing:
+    if dtype in dtypes.WIDE_INTEGERS and not op._context.allow_narrowing:
         fits = opset.less(opset.abs(estimate()), floats(_INT32_LIMIT))
         if dtype.is_unsigned:
             fits = opset.logical_and(fits, opset.less_equal(ints(0), result))

@@ -29,7 +29,7 @@ def _if_nothing_to_reduce(op: Op, identity: object, result: Tensor) -> Tensor:
     dynamic = [axis for axis in _axes(op) if not op.shape()[axis]]
     if not dynamic:
         return result
-    op.may_make_nan = op.type == "Mean"
+    op._may_make_nan = op.type == "Mean"
     sizes = emit.dimensions(op[0], dynamic)
     empty = opset.reduce_logical_or(opset.equal(sizes, ints(0)), ints([0]))
     return opset.select(empty, emit.like(result, identity), result)

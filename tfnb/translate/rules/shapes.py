@@ -102,7 +102,7 @@ def pad(op: Op) -> Tensor:
 @moving("Tile")
 def tile(op: Op) -> Tensor:
     """Gathers, as OpenVINO's Tile scrambles some 4-D tensors that have a dynamic batch."""
-    x, known = op[0], op.values[1].array is not None or op.values[1].partial is not None
+    x, known = op[0], op._values[1].array is not None or op._values[1].partial is not None
     for axis, times in enumerate(op.sizes(1) if known else [None] * op.rank()):
         size = op.shape()[axis]
         if times == 1:

@@ -14,7 +14,7 @@ _FAR = INT32.max
 
 def _element(op: Op, index: int, position: int) -> int | Tensor:
     """One element of a vector input: a number if it is known now, otherwise a scalar tensor."""
-    value = op.values[index]
+    value = op._values[index]
     known = None if value.array is None and value.partial is None else op.sizes(index)[position]
     if known is None:
         return opset.gather(op[index], ints(position), ints(0))

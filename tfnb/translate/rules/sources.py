@@ -20,9 +20,9 @@ def constant(op: Op) -> Value:
 @free("VarHandleOp", "VariableV2", "Variable")
 def variable(op: Op) -> Value:
     """A handle stands for the value itself, so that a read of it is an identity."""
-    if op.context.variables.get(op.name) is None:
+    if op._context.variables.get(op.name) is None:
         op.refuse("the variable has no value; initialize it first")
-    return Value.constant(op.context.variables[op.name], op.name)
+    return Value.constant(op._context.variables[op.name], op.name)
 
 
 @free("Placeholder")
@@ -33,7 +33,7 @@ def placeholder(op: Op) -> Value:
 @free("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp")
 @free("ReadVariableOp", "PlaceholderWithDefault")
 def identity(op: Op) -> list[Value]:
-    return op.values
+    return op._values
 
 
 @free("EnsureShape")
@@ -45,7 +45,7 @@ def ensure_shape(op: Op) -> list[Value]:
         if size is not None and shape[axis] is None:
             actual = opset.gather(opset.shape_of(op[0], "i32"), ints(axis), ints(0))
             op.require(opset.equal(actual, ints(size)), f"got a shape other than {wanted}")
-    return op.values
+    return op._values
 
 
 def _measure(op: Op, known: object, build: Callable[[], Tensor]) -> Value:
@@ -54,7 +54,7 @@ def _measure(op: Op, known: object, build: Callable[[], Tensor]) -> Value:
     if not (array == UNKNOWN).any():
         return Value.constant(array, op.name)
     tensor = build().output(0)
-    op.context.provenance.tag([tensor], op.name)
+    op._context.provenance.tag([tensor], op.name)
     return Value(dtype, op.name, tensor, partial=array)
 
 

@@ -1,4 +1,4 @@
-"""Keeping TensorFlow's complaint about a GPU driver that is not there out of the first cell."""
+"""Loading TensorFlow without its remarks about a GPU driver that is not there."""
 
 import ctypes
 import os
@@ -7,18 +7,17 @@ import sys
 import tempfile
 from functools import cache
 
-import tensorflow as tf
-
-_NO_DRIVER = re.compile(
+_NOISE = re.compile(
     rb"^WARNING: All log messages before absl::InitializeLog.*\n"
+    rb"|^I\d{4} .*\n"  # some come before TensorFlow reads its log level
     rb"|^.*failed call to cuInit.*\n(=== Source Location Trace.*\n(\S+:\d+\n)*\n?)?",
     re.M,
 )
 
 
 @cache
-def find_devices_quietly() -> None:
-    """Let TensorFlow look for GPUs now, and pass on all that it says but that there is no driver.
+def load_tensorflow() -> None:
+    """Import it and let it look for GPUs. Pass on its warnings, but for the lack of a driver.
 
     Nothing is done where a driver exists, or where the user has asked for the whole log.
     """
@@ -28,12 +27,14 @@ def find_devices_quietly() -> None:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
+            import tensorflow as tf
+
             tf.config.list_physical_devices()
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
             log.seek(0)
-            os.write(2, _NO_DRIVER.sub(b"", log.read()))
+            os.write(2, _NOISE.sub(b"", log.read()))
 
 
 def _has_driver() -> bool:

@@ -1,0 +1,75 @@
+"""What a node's definition says, as text: its attributes, a constant's value, its op's manual."""
+
+import inspect
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.graph.protos import array_of, converted, dtype_name, shape_of, tensor_type
+from tfnb.graph.snapshot import Node
+from tfnb.view.tensor_text import brief, element, shape_text
+
+_MOST_ELEMENTS = 6
+_LISTED = 12
+
+
+def documentation(op: str) -> str:
+    """TensorFlow's own, as `tf.raw_ops` gives it; empty if there is none."""
+    text = inspect.getdoc(vars(tf.raw_ops)[op]) if op in vars(tf.raw_ops) else None
+    return (text or "").replace("TODO: add doc.", "")
+
+
+def attribute_text(value: Any) -> str:
+    """An AttrValue, exact where it is short."""
+    text = converted(value, lambda field, item: _TEXT_OF.get(field, str)(item))
+    if not isinstance(text, list):
+        return text or ""
+    rest = f", … {len(text):,} in all" if len(text) > _LISTED else ""
+    return f"[{', '.join(text[:_LISTED])}{rest}]"
+
+
+def _shape_text(proto: Any) -> str:
+    shape = shape_of(proto)
+    return "unknown" if shape is None else shape_text(shape)
+
+
+def _tensor_text(proto: Any) -> str:
+    array = array_of(proto, 8)
+    return str(tensor_type(proto)) if array is None else brief(array, most=8, digits=None)
+
+
+_TEXT_OF: dict[str, Callable[[Any], str]] = {
+    "s": lambda data: element(data, most=300),
+    "f": "{:.7g}".format,
+    "type": dtype_name,
+    "shape": _shape_text,
+    "tensor": _tensor_text,
+    "func": lambda function: function.name,
+}
+
+
+def constant_text(node: Node) -> str:
+    """For a box: ``0.5`` or ``[-1, 784]`` for a short value; otherwise its dtype and shape."""
+    if "value" not in node.attrs:
+        return ""
+    tensor = node.attrs["value"].tensor
+    kind = tensor_type(tensor)
+    sizes = kind.shape or ()
+    is_short = len(sizes) <= 2 and prod(size or 1 for size in sizes) <= _MOST_ELEMENTS
+    array = array_of(tensor, _MOST_ELEMENTS) if is_short else None
+    if array is None:
+        return str(kind)
+    text = _text(array.tolist())
+    return text if len(text) <= 26 or not sizes else str(kind)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, bytes) and b"\0" in value:
+        return f"{len(value):,} bytes"
+    if isinstance(value, bytes):
+        return f'"{value[:60].decode(errors="replace")}{"…" * (len(value) > 60)}"'
+    return f"{value:.6g}" if isinstance(value, float | complex) else str(value)
