@@ -1,8 +1,13 @@
 """OpenVINO fuses arithmetic into the op before it, and must keep the operands in their order."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
+
+from tests.translate.cones import Cases
+from tests.translate.generators import Draw
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.uniform(0.5, 1.5, (2, 4, 4, 8)).astype("float32")
@@ -40,3 +45,23 @@ def test_a_constant_first_operand_stays_first(s, host, batch):
     wanted = s.run(outputs, dict.fromkeys(inputs, IMAGE))
     pairs = zip(TAILS, got, wanted, strict=True)
     assert [name for name, a, b in pairs if not np.allclose(a, b, 1e-4, 1e-5)] == []
+
+
+@pytest.mark.parametrize("mode", ["static", "batch"])
+def test_channels_that_are_shuffled_before_a_convolution(mode):
+    def gathered(x, order):
+        return tf.gather(x, order, axis=3)
+
+    def joined(x, order):
+        parts = tf.split(x, 4, 3)
+        return tf.concat([parts[index] for index in order], 3)
+
+    d, cases = Draw(0), Cases(mode)
+    weights = d.array([3, 3, 4, 2])
+    for shuffle, order in itertools.product([gathered, joined], itertools.permutations(range(4))):
+        cases.add(
+            lambda x, order, f=shuffle: tf.nn.conv2d(f(x, order) * 2, weights, 1, "SAME"),
+            d.array([1, 3, 3, 4]),
+            order=order,
+        )
+    cases.check(1e-4, 1e-4)

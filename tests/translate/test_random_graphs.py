@@ -45,7 +45,7 @@ BINARY = [
 
 
 def hosts(d):
-    """Ops into which OpenVINO fuses the elementwise ops around them. All keep rank 4."""
+    """Ops that OpenVINO fuses with their neighbours. Each result broadcasts with its input."""
 
     def weights(*shape):
         return d.array(shape) / 3
@@ -59,8 +59,57 @@ def hosts(d):
         how = d.pick(tf.reduce_mean, tf.reduce_sum, tf.reduce_max, tf.reduce_min)
         return how(x, d.pick([1], [2], [3], [1, 2], [1, 2, 3]), keepdims=True)
 
+    def parts(x):
+        axis = d.int(1, 3)
+        pieces = d.pick(
+            tf.split(x, x.shape[axis], axis), tf.split(x, [1, -1], axis)[: x.shape[axis]]
+        )
+        return tf.concat(
+            [
+                d.pick(tf.identity, tf.identity, nn.relu)(pieces[i])
+                for i in d.rng.permutation(len(pieces))
+            ],
+            axis,
+        )
+
+    def padded(x):
+        edges = [[0, 0], *(d.ints(0, 2, 2) for _ in range(2)), [0, 0]]
+        window = [1 + sum(pair) for pair in edges[1:3]]
+        x = tf.pad(x, edges, constant_values=d.pick(0, 0, -1.5))
+        if d.flag():
+            return d.pick(nn.avg_pool2d, nn.max_pool2d)(x, window, 1, "VALID")
+        return nn.conv2d(x, weights(*window, x.shape[-1], x.shape[-1]), 1, "VALID")
+
+    def there_and_back(x):
+        order = [0, *d.rng.permutation(3) + 1]
+        between = d.pick(*UNARY, lambda y: y * d.array(y.shape[-1:]), reduce)
+        return tf.transpose(between(tf.transpose(x, order)), np.argsort(order))
+
+    def flat(x):
+        rows = tf.reshape(x, [-1, x.shape[-1]]) @ weights(x.shape[-1], x.shape[-1])
+        return tf.reshape(rows + d.array(x.shape[-1:]), [-1, *x.shape[1:]])
+
+    def grown(x):
+        (height, width, channels), way = x.shape[1:], d.int(0, 3)
+        if way == 0:
+            sizes = [tf.shape(x)[0], 2 * height, 2 * width, channels]
+            x = nn.conv2d_transpose(x, weights(3, 3, channels, channels), sizes, 2)
+        elif way == 1:
+            x = nn.depth_to_space(x @ weights(channels, 4 * channels), 2)
+        else:
+            x = tf.image.resize(x, [2 * height, 2 * width], d.pick("nearest", "bilinear"))
+        x = tf.ensure_shape(d.pick(tf.identity, *UNARY)(x), [None, 2 * height, 2 * width, channels])
+        return (
+            x[:, 1::2, ::-2]
+            if d.flag()
+            else nn.conv2d(x, weights(1, 1, channels, channels), 2, "SAME")
+        )
+
     return [
-        *(reduce, reduce, norm),
+        *(reduce, reduce, norm, parts, padded, there_and_back, flat, grown),
+        lambda x: nn.conv2d(x, weights(2, 2, x.shape[-1], x.shape[-1]), 1, "SAME", dilations=2),
+        lambda x: tf.einsum("nhwc,cd->nhwd", x, weights(x.shape[-1], x.shape[-1])),
+        lambda x: tf.gather(x, d.ints(0, x.shape[1] - 1, x.shape[1]), axis=1),
         lambda x: x @ weights(x.shape[-1], x.shape[-1]),
         lambda x: weights(x.shape[2], x.shape[2]) @ x,
         lambda x: tf.matmul(x, x, transpose_b=True) @ x / 9,
@@ -83,7 +132,7 @@ def random_graph(d, *inputs):
         return made[-1] if d.int(0, 2) else d.pick(*made)
 
     for _ in range(d.int(3, 8)):
-        x, kind = earlier(), d.int(0, 3)
+        x, kind = earlier(), d.pick(0, 1, 1, 2, 3)
         if kind == 0:
             made.append(d.pick(*UNARY)(x))
         elif kind == 1:

@@ -1,5 +1,7 @@
 """Slices and gathers. OpenVINO clamps or wraps an index that TensorFlow rejects, hence guards."""
 
+from typing import Any
+
 import numpy as np
 
 from tfnb.translate.backend import Tensor, opset
@@ -158,6 +160,11 @@ def gather(op: Op) -> Tensor:
     batch += op.rank(1) if batch < 0 else 0
     axis = op.axis(op.static(2)) if op.type == "GatherV2" else batch
     indices = _indices(op, axis)
+    if not batch and _is_shuffle(order := op.constant(1)):
+        # Before a convolution, OpenVINO moves a shuffle into the weights, but the wrong way round.
+        # With one index too many, it is not taken for one.
+        longer = opset.gather(op[0], ints([*order, 0]), ints(axis))
+        return _slice(longer, {axis: (0, len(order), 1)})
     if not batch:
         return opset.gather(op[0], indices, ints(axis))
     # Not Gather's own batch_dims, which gives zeros or crashes on integers in a batch of one.
@@ -167,6 +174,14 @@ def gather(op: Op) -> Tensor:
     moved = range(end, end + len(between))
     last = range(moved.stop, moved.stop + len(after))
     return emit.transpose(picked, [*range(batch), *moved, *range(batch, end), *last])
+
+
+def _is_shuffle(indices: Any) -> bool:
+    """Whether constant indices are a permutation that is not its own inverse."""
+    if indices is None or indices.ndim != 1:
+        return False
+    places = np.arange(len(indices))
+    return np.array_equal(np.sort(indices), places) and not np.array_equal(indices[indices], places)
 
 
 @moving("GatherNd", "ResourceGatherNd")
