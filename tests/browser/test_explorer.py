@@ -308,3 +308,50 @@ def test_the_adam_scope_reads_as_one_update_in_both_themes(notebook, shared):
     notebook.theme("Dark")
     assert count.evaluate(brightness) > 128
     notebook.theme("Light")
+
+
+def test_the_splitter_pinch_zoom_full_screen_and_a_second_view(notebook):
+    notebook.execute(MODEL)
+    explorer, page = Explorer(notebook), notebook.page
+    side, handle = explorer.root.locator(".tx-side"), explorer.root.locator(".tx-splitter")
+    width, grip = side.bounding_box()["width"], handle.bounding_box()
+    handle.hover()
+    page.mouse.down()
+    page.mouse.move(grip["x"] - 100, grip["y"] + 50, steps=3)
+    page.mouse.up()
+    assert side.bounding_box()["width"] == pytest.approx(width + 100, abs=6)
+
+    scale = explorer.transform()[2]
+    explorer.stage.dispatch_event("wheel", {"deltaY": -20, "ctrlKey": True})
+    assert explorer.transform()[2] > scale * 1.1
+
+    explorer.button("Full screen").click()
+    page.wait_for_function("document.fullscreenElement?.offsetHeight === innerHeight")
+    explorer.button("Full screen").click()
+    page.wait_for_function("!document.fullscreenElement")
+
+    notebook.command("notebook:create-output-view")
+    second = page.locator(".jp-LinkedOutputView")
+    second.locator(".tfnb-box[data-id='n:w']").click()
+    explorer.expect_selected("n:w")
+    page.locator(".lm-TabBar-tab", has_text="Output View").locator(
+        ".lm-TabBar-tabCloseIcon"
+    ).click()
+    explorer.box("n:y").click()  # the first view is still kept up to date
+    explorer.expect_selected("n:y")
+
+
+def test_in_notebook_7(lab):
+    notebook = lab.create("seven.ipynb", app="notebook")
+    notebook.execute("pass")
+    notebook.errors.clear()  # Notebook 7.7 raises one of its own while it starts
+    notebook.execute("%load_ext tfnb\nimport tensorflow as tf, tfnb")
+    expect(notebook.execute(MODEL).locator("img")).to_be_visible()
+    explorer = Explorer(notebook)
+    explorer.box("n:w").click()
+    expect(explorer.panel.locator("td")).to_have_text(["1", "2"])
+    notebook.execute("%%graph more\nz = tf.add(w, 1, name='z')")
+    explorer.find("z")
+    expect(explorer.panel.locator("td")).to_have_text(["2", "3"])
+    assert not notebook.errors
+    notebook.close()
