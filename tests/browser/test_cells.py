@@ -50,3 +50,10 @@ def test_outputs_show_in_an_untrusted_notebook_without_a_kernel(notebook, lab):
     assert picture.evaluate("async image => (await image.decode(), image.naturalWidth)") > 50
     expect(received.output(cell + 1)).to_contain_text("max 11")
     received.close()
+
+
+def test_long_names_leave_room_for_the_other_columns(notebook):
+    notebook.execute("%%graph\nc = -tf.constant(1, name='a_long_scope/' * 12 + 'c')")
+    table = notebook.execute("s.nodes()").locator("table")
+    expect(table).to_contain_text("a_long_scope/" * 12 + "c")
+    assert table.evaluate("table => table.offsetWidth <= table.parentElement.clientWidth")

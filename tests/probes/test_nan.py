@@ -196,3 +196,17 @@ def test_an_endless_hunt_can_be_interrupted(s, x):
         interrupt.start()
         s.find_nan(y, {x: [1]})
     assert s.find_nan(y, {x: [-1]}) is None
+
+
+def test_a_spoilt_variable_comes_with_a_remedy_that_works(s):
+    with s.cell("model"):
+        w = tf.Variable(2.0, name="w")
+        y, spoil = w * 3, w.assign(np.nan)
+    s.run(spoil)
+    assert "global_variables_initializer" in s.find_nan(y)._repr_html_()
+    with pytest.raises(tfnb.Error, match="outside a graph cell"):
+        s.run(tf.compat.v1.global_variables_initializer())
+    with s.cell("restart"):
+        restart = tf.compat.v1.global_variables_initializer()
+    s.run(restart)
+    assert s.run(y) == 6

@@ -249,6 +249,8 @@ def test_display(s, dense):
     check = translated.check(BATCH)
     assert repr(check) == "<Check: within 1e-4 of TensorFlow>"
     assert check.speedup > 0 and "as fast as TensorFlow" in check._repr_html_()
+    assert "NaN" not in check.title
+    assert "NaN or infinity in" in translated.check(np.full(np.shape(BATCH), np.nan)).title
 
 
 def test_saved_ir_runs_without_tfnb(s, dense, tmp_path):

@@ -125,3 +125,18 @@ def test_every_panel_describes_every_public_model(shared, open_page):
         for node in list({node.op: node for node in nodes}.values())[-4:]:
             assert page.click(node.name)["name"].startswith(node.name)
             assert page["inspector"]["kind"] == node.op
+
+
+def test_search_puts_the_very_name_first_and_the_form_hints_at_strings(s, page):
+    with s.cell("text"):
+        ids = v1.placeholder(tf.string, [None], name="ids")
+        with tf.name_scope("RowIds"):
+            tf.strings.length(ids, name="length")
+
+    def found(text):
+        return [hit["name"] for hit in page.ask("graph.search", text=text)["hits"]]
+
+    assert found("ids") == ["ids", "RowIds/", "RowIds/length"]
+    assert found("ids:0")[0] == "ids"
+    assert found("row") == ["RowIds/", "RowIds/length"]
+    assert '"hint": "some text' in json.dumps(page.click("ids"))

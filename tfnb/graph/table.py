@@ -7,6 +7,7 @@ from typing import Any
 from tfnb.graph import markup
 
 _SHOWN_ROWS = 40
+_UNBROKEN = 32  # characters
 
 
 class Table:
@@ -34,7 +35,7 @@ class Table:
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Iterable[Any]) -> str:
-            texts = (escape("" if cell is None else str(cell)) for cell in cells)
+            texts = (_wrapping("" if cell is None else str(cell)) for cell in cells)
             opening = f'<{tag} style="text-align:left">'
             return "<tr>" + "".join(f"{opening}{text}</{tag}>" for text in texts) + "</tr>"
 
@@ -47,6 +48,11 @@ class Table:
         if len(self) > _SHOWN_ROWS:
             parts.append(f"<div>… and {len(self) - _SHOWN_ROWS:,} more: see .to_frame()</div>")
         return markup.block(*parts)
+
+
+def _wrapping(text: str) -> str:
+    """A long name may break after a scope, or it would push the other columns out of sight."""
+    return escape(text).replace("/", "/<wbr>") if len(text) > _UNBROKEN else escape(text)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

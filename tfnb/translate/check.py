@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb.graph.cone import Cone
-from tfnb.graph.table import Table
+from tfnb.graph.table import Table, count
 
 Function = Callable[..., list[Any]]
 
@@ -23,7 +23,9 @@ class Check(Table):
     over OpenVINO's.
     """
 
-    def __init__(self, rows: Sequence[Sequence[Any]], seconds: Sequence[float]) -> None:
+    def __init__(
+        self, rows: Sequence[Sequence[Any]], seconds: Sequence[float], not_finite: int
+    ) -> None:
         self.error = max(row[3] for row in rows)
         self.tensorflow_seconds, self.openvino_seconds = seconds
         self.speedup = self.tensorflow_seconds / self.openvino_seconds
@@ -31,6 +33,8 @@ class Check(Table):
             f"Relative error {self.error:.1e}; {self.speedup:.2f}× as fast as TensorFlow "
             f"({self.openvino_seconds * 1e3:.3g} ms against {self.tensorflow_seconds * 1e3:.3g} ms)"
         )
+        if not_finite:  # two NaNs agree, so a broken model would pass without a word
+            title += f". TensorFlow gives NaN or infinity in {count(not_finite, 'element')}"
         super().__init__(title, ["output", "shape", "absolute error", "relative error"], rows)
 
     def __repr__(self) -> str:
@@ -45,11 +49,13 @@ class Check(Table):
 def compare(cone: Cone, translated: Function, arrays: Sequence[Any], repeats: int) -> Check:
     got = translated(*arrays)
     with reference(cone) as original:
+        expected = original(*arrays)
         rows = [
             (str(ref), list(np.shape(wanted)), *errors(actual, wanted))
-            for ref, actual, wanted in zip(cone.fetches, got, original(*arrays), strict=True)
+            for ref, actual, wanted in zip(cone.fetches, got, expected, strict=True)
         ]
-        return Check(rows, median_seconds([original, translated], arrays, repeats))
+        not_finite = sum(int(np.sum(~np.isfinite(wanted))) for wanted in expected)
+        return Check(rows, median_seconds([original, translated], arrays, repeats), not_finite)
 
 
 def errors(actual: Any, wanted: Any) -> tuple[float, float]:

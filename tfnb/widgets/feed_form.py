@@ -14,6 +14,7 @@ from tfnb.widgets.panel import LISTED, State
 
 _VARIABLE = "variable:"
 _MADE = {"typed": "Typed values", "zeros": "Zeros", "random": "Random values"}
+_HINTS = {"string": 'some text, or ["one", "two"]', "bool": "true, or [true, false]"}
 
 Wanted = Mapping[str, Output]
 
@@ -66,6 +67,7 @@ class FeedForm:
         return {
             "name": name,
             "wanted": str(output),
+            "hint": _HINTS.get(output.dtype, "1 2 3, or [[1, 2], [3, 4]]"),
             "open": output.shape is None or None in output.shape,
             "sources": [list(pair) for pair in sources.items()],
             **entry._replace(shape=entry.shape or smallest)._asdict(),

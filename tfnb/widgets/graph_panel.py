@@ -229,7 +229,11 @@ class GraphPanel(Panel):
         outline = self.exploration.outline
         names = search.search(outline, text)
         hits = [{"name": name, "op": outline.snapshot.nodes[name].op} for name in names[:LISTED]]
-        hits[:0] = ({"name": scope, "op": "scope"} for scope in _scopes_named(text, names))
+        scopes = [{"name": scope, "op": "scope"} for scope in _scopes_named(text, names)]
+        # Enter takes the first hit, which is the node of that very name unless a scope has it too.
+        word = text.strip()
+        place = int(word in names[:1] and all(scope["name"] != f"{word}/" for scope in scopes))
+        hits[place:place] = scopes
         summary = count(len(names), "node") if names else "Nothing matches"
         return {"hits": hits, "summary": summary + f", the first {LISTED}" * (len(names) > LISTED)}
 

@@ -120,6 +120,11 @@ class NanReport(Result):
         finding, lines = self._finding, [self._sentence + "."]
         if finding.masked:
             lines.append("A later op masks it: no fetch and no variable shows it.")
+        if finding.origin == "variable":
+            lines.append(
+                "If training put it there, start again and look one step earlier: build "
+                "tf.compat.v1.global_variables_initializer() in a graph cell, and run it."
+            )
         if finding.random:
             lines.append(f"The copy drew its own random numbers in {listing(finding.random, 3)}.")
         parts = [paragraphs(lines), self.table._repr_html_(), self.picture._repr_html_()]

@@ -60,6 +60,11 @@ def locate(draft: Draft, thing: Any) -> tuple[Record, int | None]:
         return draft.record(element), None
     if tf.is_symbolic_tensor(element):
         return draft.record(element.op), element.value_index
+    if thing is None:
+        raise NotFoundError(
+            "None is not a tensor or operation. TensorFlow gives it for a missing gradient, and "
+            "for calls such as global_variables_initializer() outside a graph cell."
+        )
     eager = isinstance(element, tf.Tensor | tf.Variable)
     what = "An eager value, made outside a graph cell," if eager else f"{thing!r:.60}"
     raise NotFoundError(f"{what} is not a tensor, variable, operation or name of this graph.")

@@ -42,7 +42,7 @@ export function tensorsPanel(element, kernel) {
       { key: feed.name },
       h(".row", {}, h("b.code.shrink", {}, nameText(feed.name)), h("span.muted.code", {}, feed.wanted)),
       choice(`Feed ${feed.name}`, feed.sources, entry.source, (source) => edit({ source })),
-      entry.source === "typed" && field("textarea.code", "text", "Value", "1 2 3, or [[1, 2], [3, 4]]"),
+      entry.source === "typed" && field("textarea.code", "text", "Value", feed.hint),
       ["zeros", "random"].includes(entry.source) &&
         feed.open &&
         h("label.row.muted", {}, "Shape", field("input.code.grow", "shape", "Shape", "8, 28, 28")),
