@@ -167,6 +167,13 @@ def test_marks_colour_their_boxes_and_the_groups_around_them():
     assert timed.boxes["s:c"].colour == colours.heat(1) != timed.boxes["n:x"].colour
 
 
+def test_a_removed_constant_does_not_make_its_consumer_look_removed():
+    outline = Outline(built(layer))
+    half = box(fold(outline, marks={"dense/y": "removed"}), "half")
+    assert half.colour is None and [row.colour for row in half.rows] == [colours.RED]
+    assert box(fold(outline, marks={"dense/y": "changed"}), "half").colour == colours.BLUE
+
+
 @pytest.mark.parametrize("by", ["cell", "device", "state"])
 def test_colouring_by_an_attribute(by):
     first, second, third = chain(2)

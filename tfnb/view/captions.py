@@ -155,6 +155,9 @@ def _colour_by_category(outline: Outline, view: View, colouring: colours.Colouri
             mark = int(category[wiring.number[row.node]]) if row.node and not by_op else -1
             if mark >= 0 and mark != own:
                 box.rows[index] = row._replace(colour=entries[mark][1])
+        all_in_rows = sum(row.colour is not None for row in box.rows) == counts[1:].sum()
+        if own < 0 and all_in_rows and all(entries[i][0] in _GONE for i in present):
+            box.colour, box.mix = None, ()  # only its constants are gone, and their dots say so
     view.legend = colours.Legend(colouring.legend.title, tuple(entries[i] for i in sorted(used)))
 
 
