@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfnb._tf.capi import op_def
 from tfnb.graph.snapshot import Output
 from tfnb.probes.names import RECEIVES, SENDS, owner
 
 _PLUMBING = re.compile(r"_(SOURCE|SINK|arg_|retval_|recv_|send_).*")
-_OP = re.compile(r"= (\w+)\(")
+_KERNEL = re.compile(r"= (\w+)\(")
+_ONEDNN = re.compile(r"^_Mkl(Native)?")
 
 
 class Event(NamedTuple):
@@ -25,6 +27,7 @@ class Event(NamedTuple):
     duration: float  # microseconds
     memory: int  # bytes allocated, for outputs and for working space
     outputs: tuple[tuple[int, Output], ...]  # by port
+    kernel: str  # the op, or what the runtime put in its place: "_MklMatMul" under oneDNN
 
     @property
     def is_transfer(self) -> bool:
@@ -45,17 +48,19 @@ def events_of(
     events = []
     for device, stats in sorted(records, key=lambda record: _start(record[1])):
         name = logical(stats.node_name)
-        match = _OP.search(stats.timeline_label)
+        match = _KERNEL.search(stats.timeline_label)
+        kernel = match[1] if match else stats.node_name
         nanoseconds = stats.op_end_rel_nanos or 1000 * stats.op_end_rel_micros
         event = Event(
             name,
             owner(name, nodes),
-            match[1] if match else stats.node_name,
+            _op_of(kernel),
             device,
             (_start(stats) - first) / 1000,
             nanoseconds / 1000,
             sum(allocator.total_bytes for allocator in stats.memory),
             tuple((output.slot, _output(output.tensor_description)) for output in stats.output),
+            kernel,
         )
         events.append(event._replace(node=None) if event.is_transfer else event)
     return events
@@ -94,10 +99,16 @@ def chrome_trace(events: Sequence[Event]) -> str:
                 "tid": row,
                 "ts": event.start,
                 "dur": event.duration,
-                "args": {"op": event.op, "bytes": event.memory, "outputs": shapes},
+                "args": {"kernel": event.kernel, "bytes": event.memory, "outputs": shapes},
             }
         )
     return json.dumps({"traceEvents": records})
+
+
+def _op_of(kernel: str) -> str:
+    """The op that a oneDNN kernel stands for, so that a trace reads alike on every processor."""
+    plain = _ONEDNN.sub("", kernel)
+    return next((op for op in (plain, f"_{plain}") if op_def(op)), kernel)
 
 
 def _start(stats: Any) -> int:

@@ -24,6 +24,8 @@ from tfnb.probes.sizes import outputs_given_feeds
 from tfnb.probes.transfers import Transfer, measured, transfers_in
 
 _GATE = f"{RESERVED}/gate"
+_BESIDE = f"{RESERVED}/beside/"
+_MERGED_BY_ONEDNN = re.compile(r"Conv[23]D.*|BiasAdd.*|Pad|Transpose|MaxPool3D")
 _WITH_PARTITIONS = tf.compat.v1.RunOptions(output_partition_graphs=True)
 
 
@@ -66,9 +68,10 @@ def partition(
 
     placeholders = {node.name for node in snapshot if node.op == "Placeholder"}
     graph_def = _gated(snapshot.with_nodes(map(pinned, snapshot)))
+    markers = _add_markers(graph_def, snapshot)
     metadata = tf.compat.v1.RunMetadata()
     with Scratch(graph_def, config, target) as scratch:
-        wanted = [*cone.targets, *(ref.node for ref in cone.fetches)]
+        wanted = [*cone.targets, *(ref.node for ref in cone.fetches), *markers]
         with scratch.graph.as_default(), tf.device(client):
             for ref in dict.fromkeys(cone.fetches):  # a fetched value travels to the client too
                 tensor = scratch.graph.get_tensor_by_name(str(ref))
@@ -83,7 +86,7 @@ def partition(
 
 def devices_in(graphs: Iterable[Any], snapshot: Snapshot) -> dict[str, str]:
     nodes = (node for graph in graphs for node in graph.node)
-    real = {node.name: node.device for node in nodes if node.op not in SENDS + RECEIVES}
+    real = {n.name.removeprefix(_BESIDE): n.device for n in nodes if n.op not in SENDS + RECEIVES}
     for name, device in list(real.items()):  # a call or loop may survive only as its inlined body
         real.setdefault(owner(name, snapshot.nodes) or name, device)
     return {name: real[name] for name in snapshot.nodes if name in real}
@@ -173,6 +176,18 @@ def _gated(snapshot: Snapshot) -> Any:
     add_node(graph_def.node, f"{_GATE}/switch", "Switch", [f"{_GATE}/no"] * 2, T=boolean)
     add_node(graph_def.node, _GATE, "Identity", [f"{_GATE}/switch:1"], T=boolean)
     return graph_def
+
+
+def _add_markers(graph_def: Any, snapshot: Snapshot) -> list[str]:
+    """A NoOp on the device of each node that oneDNN may merge into another after placing both."""
+    markers = []
+    for node in snapshot:
+        if _MERGED_BY_ONEDNN.fullmatch(node.op):
+            beside = {"list": {"s": [f"loc:@{node.name}".encode()]}}
+            markers.append(
+                add_node(graph_def.node, _BESIDE + node.name, "NoOp", _class=beside).name
+            )
+    return markers
 
 
 def _unplaceable(error: Any, snapshot: Snapshot, available: Iterable[str]) -> GraphError:
