@@ -43,9 +43,19 @@ def test_floats(values, mode):
     cases.add(tf.cast, values, dtype=tf.bool)
     cases.add(kernel("ClipByValue"), values, clip_value_min=-1.0, clip_value_max=2.0)
     rows = np.stack(pairs(values), 1)
-    for reduce in (tf.reduce_max, tf.reduce_min, tf.reduce_sum, tf.nn.softmax, tf.nn.log_softmax):
+    for reduce in (tf.reduce_max, tf.reduce_min, tf.reduce_sum, tf.nn.log_softmax):
         cases.add(reduce, rows, axis=-1)
+    cases.add(tf.nn.softmax, rows[(rows < inf).all(axis=1)])  # the other rows are tested below
     cases.check(atol=3e-7)
+
+
+@pytest.mark.parametrize("height", [len(FLOATS) ** 2, None], ids=["static", "batch"])
+def test_softmax_of_nan_and_infinity_follows_tensorflows_own_kernel(height):
+    rows = np.stack(pairs(FLOATS), 1)
+    # oneDNN, where it is on, answers otherwise for float32. It has no kernel for float64.
+    wanted = tf.nn.softmax(rows.astype("float64")).numpy()
+    [got] = translate(tf.nn.softmax, ("float32", [height, 2]))(rows)
+    np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=3e-7)
 
 
 def test_constant_operands_that_openvino_would_simplify():

@@ -42,7 +42,7 @@ def softmax(op: Op) -> Tensor:
     result = (opset.softmax if op.type == "Softmax" else opset.log_softmax)(op[0], last)
     if op.finite():
         return result
-    # TensorFlow gives a whole row of NaN if it holds NaN or +inf, or nothing but -inf.
+    # TensorFlow's own kernel gives a whole row of NaN if it holds NaN or +inf, or nothing but -inf.
     usable = opset.logical_and(
         opset.reduce_logical_and(opset.less(op[0], floats("inf")), ints([last]), True),
         opset.reduce_logical_or(opset.less(floats("-inf"), op[0]), ints([last]), True),
