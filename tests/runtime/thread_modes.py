@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import warnings
+from time import process_time
 
 import numpy as np
 import psutil
@@ -33,10 +34,10 @@ def busy_threads(s):
 
     feeds = {"x:0": np.ones((700, 700), "f")}
     s.run("heavy:0", feeds)
-    before, spent = times(), {}
-    while sum(spent.values()) < 0.4:
+    before, start = times(), process_time()
+    while process_time() < start + 1.5:  # not by times(), which is itself work for the caller
         s.run("heavy:0", feeds)
-        spent = {thread: time - before.get(thread, 0) for thread, time in times().items()}
+    spent = {thread: time - before.get(thread, 0) for thread, time in times().items()}
     names = {threading.get_native_id(): "caller"}
     shares = {names.get(t, str(t)): time / sum(spent.values()) for t, time in spent.items()}
     return {name: share for name, share in shares.items() if share > 0.08}
