@@ -18,6 +18,7 @@ from tfnb.formats.meta import TRAINABLE
 from tfnb.formats.model import Model, Weights
 from tfnb.graph.library import callees
 from tfnb.graph.protos import copied
+from tfnb.graph.snapshot import colocation_of, set_colocation
 
 
 def model_of(source: Any) -> Model:
@@ -136,10 +137,7 @@ def _from_concrete(
             uncopied.append(node.name)
     for node in graph_def.node:
         node.input[:] = [renamed.get(text, text) for text in node.input]
-        if "_class" in node.attr:
-            groups = node.attr["_class"].list.s
-            names = [group[5:].decode() for group in groups]
-            groups[:] = [f"loc:@{renamed.get(name, name)}".encode() for name in names]
+        set_colocation(node, [renamed.get(name, name) for name in colocation_of(node)])
     _keep_side_effects(concrete, nodes)
 
     meta = MetaGraphDef()

@@ -11,7 +11,7 @@ from tfnb.errors import GraphError
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.library import callees
-from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
+from tfnb.graph.snapshot import Node, Output, Ref, Snapshot, set_colocation
 from tfnb.probes.names import RECEIVES, SENDS, owner, short_device
 from tfnb.probes.scratch import (
     RESERVED,
@@ -183,10 +183,9 @@ def _add_markers(graph_def: Any, snapshot: Snapshot) -> list[str]:
     markers = []
     for node in snapshot:
         if _MERGED_BY_ONEDNN.fullmatch(node.op):
-            beside = {"list": {"s": [f"loc:@{node.name}".encode()]}}
-            markers.append(
-                add_node(graph_def.node, _BESIDE + node.name, "NoOp", _class=beside).name
-            )
+            marker = add_node(graph_def.node, _BESIDE + node.name, "NoOp")
+            set_colocation(marker, [node.name])
+            markers.append(marker.name)
     return markers
 
 
