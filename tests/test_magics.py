@@ -186,3 +186,27 @@ def test_auto_reruns_reach_the_users_own_session(run):
     run("sess.run(w.initializer)")
     assert run("sess.run(y)").tolist() == [6, 8]
     run("sess.close()")
+
+
+def test_fetch_takes_an_expression_and_leaves_no_node(run):
+    run("%%graph model\nx = keras.Input((2,), name='x')\nlogits = keras.layers.ReLU()(x)")
+    run("X = np.array([[1, 2], [4, 3]])")
+    s = tfnb.current()
+    before = s.as_graph_def()
+    for _ in range(2):
+        assert run("%fetch logits[0] x=X").value.tolist() == [1, 2]
+        assert run("%fetch tf.argmax(logits, 1) x = X").value.tolist() == [1, 0]
+        assert run("%fetch tf.reduce_sum(logits, axis=0) == 5 x =X").value.tolist() == [True, True]
+        assert "must be" in str(run("%fetch tf.argmax(logits, 7) x=X", fails=True)).lower()
+    assert (s.as_graph_def(), s.cells, len(s.buffer)) == (before, ["model"], 0)
+    run("%%graph\nbest = tf.argmax(logits, 1)")
+    assert (s.cells[-1], run("best.name")) == ("#2", "ArgMax:0")
+    run("%tfnb auto")
+    assert run("%fetch best[0] x=X").value == 1
+    assert len(s.nodes()) == len(before.node) + 2
+
+
+def test_a_forgotten_magic_gets_one_line(run):
+    run("%%graph\nx = keras.Input((2,))\ny = tf.nn.relu(x)")
+    error = run("keras.layers.Dense(2)(y)", fails=True)
+    assert len(error._render_traceback_()) == 1 and "%%graph" in str(error)

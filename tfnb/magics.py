@@ -10,17 +10,17 @@ from typing import Any
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from tfnb._tf.ambient import on_reset_default_graph
 from tfnb.errors import Error, NotFoundError
 from tfnb.graph.table import listing
 from tfnb.session import current
+from tfnb.view.values import Value
 from tfnb.workflows.ask_tables import status
 from tfnb.workflows.core import Core
 from tfnb.workflows.notebook import Notebook
 from tfnb.workflows.report import CellReport
 
 _OWN_MAGIC = re.compile(r"^\s*(%%graph|%tfnb|%(re|un)?load_ext\s+tfnb)\b", re.M)
-_FEED = re.compile(r"\s+([\w./:>-]+)=(?!=)")
+_FEED = re.compile(r"\s+([\w./:>\[\]-]*[\w\]])\s*=(?!=)")
 _COMMANDS = ("status", "refresh", "undo", "redo", "reset", "auto", "auto off")
 
 
@@ -33,7 +33,6 @@ class GraphMagics(Magics):
         self._depth = 0  # of cells that run other cells
         self._auto = False
         self._auto_cell = ExitStack()
-        self._auto_hook = ExitStack()
         self._auto_report: CellReport | None = None
 
     @property
@@ -90,7 +89,11 @@ class GraphMagics(Magics):
             raise Error("Say what to fetch: %fetch tensor [placeholder=value ...]")
         notebook, pairs = self._notebook, zip(feeds[::2], feeds[1::2], strict=True)
         feed_dict = {notebook.feed_key(key): self._evaluate(value) for key, value in pairs}
-        return current().fetch(notebook.tensor(tensor), feed_dict)
+        if notebook.is_name(tensor):
+            return current().fetch(notebook.tensor(tensor), feed_dict)
+        with notebook.core.scratch():
+            fetches = notebook.tensor(tensor)
+            return Value(tensor, current().fetch(fetches, feed_dict).value)
 
     def _evaluate(self, text: str) -> Any:
         try:
@@ -151,12 +154,11 @@ class GraphMagics(Magics):
             self._notebook.delete(meta["deletedCells"])
         if self._auto and not _OWN_MAGIC.search(info.raw_cell):
             self._open_auto_cell(info.raw_cell)
-            self._auto_hook.enter_context(
-                on_reset_default_graph(lambda: self._reset_inside(info.raw_cell))
-            )
 
     def _open_auto_cell(self, source: str) -> None:
-        cell = self._notebook.cell(None, source, self._cell_id, as_plain=True)
+        cell = self._notebook.cell(
+            None, source, self._cell_id, as_plain=True, reset=lambda: self._reset_inside(source)
+        )
         self._auto_report = self._auto_cell.enter_context(cell)
 
     def _reset_inside(self, source: str) -> None:
@@ -169,7 +171,6 @@ class GraphMagics(Magics):
         if self._depth or self._auto_report is None:
             return
         report, self._auto_report = self._auto_report, None
-        self._auto_hook.close()
         error = result and (result.error_before_exec or result.error_in_exec)
         try:
             if error:

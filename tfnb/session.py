@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfnb.build.buffer import Buffer
 from tfnb.build.publishing import Outcome
-from tfnb.errors import GraphError
+from tfnb.errors import GraphError, warn
 from tfnb.graph.table import Table, count
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
@@ -77,6 +77,8 @@ class Session:
             yield report
         with core.lock:
             report._fill(core, outcomes[0])
+        for warning in outcomes[0].warnings:  # nothing displays this report unasked
+            warn(warning)
 
     def run(self, fetches: Any, feed_dict: Feeds = None, *, timeout: float | None = None) -> Any:
         """Evaluate `fetches`, as ``tf.compat.v1.Session.run`` does. `timeout` is in seconds.
@@ -94,6 +96,14 @@ class Session:
         """One value that displays itself, with dtype, shape and statistics. NumPy takes it."""
         fetches, name = self._core.for_display(tensor)
         return Value(name, self.run(fetches, feed_dict))
+
+    def assign(self, variable: Any, value: Any) -> None:
+        """Set a variable now. The graph does not grow, and undo does not take it back."""
+        self._core.variables.assign(variable, value)
+
+    def copy_weights_to(self, model: Any) -> None:
+        """Put the graph's values into an eager model or `tf.Module` that was loaded or called."""
+        self._core.variables.copy_to(model)
 
     @property
     def buffer(self) -> Buffer:

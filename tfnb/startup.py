@@ -6,6 +6,9 @@ import re
 import sys
 import tempfile
 from functools import cache
+from traceback import walk_tb
+
+from tfnb.errors import Error
 
 _NOISE = re.compile(
     rb"^WARNING: All log messages before absl::InitializeLog.*\n"
@@ -13,10 +16,24 @@ _NOISE = re.compile(
     rb"|^.*failed call to cuInit.*\n(=== Source Location Trace.*\n(\S+:\d+\n)*\n?)?",
     re.M,
 )
+BACKEND_REMEDY = (
+    'Set KERAS_BACKEND=tensorflow, or "backend" in ~/.keras/keras.json, and restart the kernel.'
+)
 
 
 @cache
 def load_tensorflow() -> None:
+    try:
+        _import_quietly()
+        import keras  # noqa: F401
+    except ImportError as error:
+        modules = (frame.f_globals["__name__"] for frame, _ in walk_tb(error.__traceback__))
+        if "keras.src.backend" not in modules:
+            raise
+        raise Error(f"Keras cannot load its backend ({error}). {BACKEND_REMEDY}") from None
+
+
+def _import_quietly() -> None:
     """Import it and let it look for GPUs. Pass on its warnings, but for the lack of a driver.
 
     Nothing is done where a driver exists, or where the user has asked for the whole log.

@@ -5,6 +5,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.control_flow_pb2 import ControlFlowContextDef
 
 from tfnb._tf import loaded, registry, sources
+from tfnb._tf.tf2.building import eagerly
 
 v1 = tf.compat.v1
 
@@ -59,7 +60,7 @@ def test_shapes_and_constants_are_worked_out():
 def test_traces_are_listed_without_making_one():
     function = tf.function(lambda: 1)
     assert sources.traces(function) == []
-    with tf.Graph().as_default(), sources.eagerly():
+    with tf.Graph().as_default(), eagerly():
         assert function() == 1
     assert len(sources.traces(function)) == 1
 

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
+from tests.workflows import keras_cells
 
 v1 = tf.compat.v1
 pytestmark = pytest.mark.filterwarnings("ignore::tfnb.Notice")
@@ -95,7 +96,7 @@ def rewritten(path, change):
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
         (lambda path: path.write_bytes(b"\x80\x04pickle"), "not a saved session"),
         (lambda path: path.write_bytes(VERSION_1.read_bytes()[:-30]), "truncated"),
-        (lambda path: rewritten(path, lambda index: index.update(version=2)), "version 2"),
+        (lambda path: rewritten(path, lambda index: index.update(version=99)), "version 99"),
         (lambda path: rewritten(path, lambda index: index["session"]["nodes"].pop()), "damaged"),
     ],
 )
@@ -103,3 +104,15 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, make, cause):
     make(tmp_path / "bad")
     with pytest.raises(tfnb.Error, match=f"bad.*{cause}"):
         tfnb.Session.open(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_rerunning_keras_cells_finds_the_weights_of_each_version(version):
+    with tfnb.Session.open(Path(__file__).parent / f"keras_v{version}.tfnb") as s:
+        names = [row["name"] + ":0" for row in s.variables()]
+        trained, nodes = s.run(names), {row["name"] for row in s.nodes()}
+        cell = keras_cells.run_all(s)
+        assert all(map(np.array_equal, s.run(names), trained)) and not s.stale
+        assert {name for name in nodes if name.endswith("BiasAdd")} <= set(s.topological_order())
+        cell("weights", keras_cells.CELLS["weights"].replace("0.5", "0.25"))
+        assert s.run("net/hidden/kernel:0").max() == 0.25

@@ -15,6 +15,10 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import ops, random_seed, stack
 from tensorflow.python.ops import variable_scope
 
+from tfnb import callers
+from tfnb._tf.patches import Patch, patched
+from tfnb.errors import GraphError
+
 _STORE_KEYS = (variable_scope._VARSTORE_KEY, variable_scope._VARSCOPESTORE_KEY)
 _CACHES = ("_values", "_external_values", "_loop_enters", "_loop_exits")
 _KERAS_SCOPE_ENTRY = name_scope.__enter__.__code__
@@ -37,6 +41,10 @@ def set_collections(graph: tf.Graph, contents: Mapping[Any, list[Any]]) -> None:
 
 def unfinalize(graph: tf.Graph) -> None:
     graph._unsafe_unfinalize()
+
+
+class _ResetError(GraphError, AssertionError):
+    """TensorFlow's own refusal is an AssertionError."""
 
 
 class VariableStore(NamedTuple):
@@ -63,14 +71,17 @@ def set_variable_store(graph: tf.Graph, contents: VariableStore) -> None:
     store._vars = dict(contents.variables)
     store._partitioned_vars = dict(contents.partitioned)
     scopes.variable_scopes_count = dict(contents.scope_counts)
-    scopes.current_scope = copy.copy(contents.root_scope) or variable_scope.VariableScope(False)
+    with context.graph_mode():  # a scope that is made eagerly insists on resource variables
+        root = copy.copy(contents.root_scope) or variable_scope.VariableScope(False)
+    scopes.current_scope = root
 
 
 def _stores(graph: tf.Graph) -> tuple[Any, Any]:
     kinds = (variable_scope._VariableStore, variable_scope._VariableScopeStore)
     for key, kind in zip(_STORE_KEYS, kinds, strict=True):
         if not graph._collections.get(key):
-            graph._collections[key] = [kind()]
+            with context.graph_mode():
+                graph._collections[key] = [kind()]
     return graph._collections[_STORE_KEYS[0]][0], graph._collections[_STORE_KEYS[1]][0]
 
 
@@ -156,14 +167,22 @@ class _OpSeed(int):
         return self.offer(self.next_seed)
 
 
+_KERAS_RANDOM = Patch(seed_generator, "python_random", lambda _: _KerasRandom())
+
+
 @contextmanager
-def _keras_attribute(name: str, value: Any) -> Iterator[None]:
-    before = global_state.get_global_attribute(name)
-    global_state.set_global_attribute(name, value)
+def _keras_attributes(values: Mapping[str, Any]) -> Iterator[None]:
+    before = {name: global_state.get_global_attribute(name) for name in values}
+    _set_keras_attributes(values)
     try:
         yield
     finally:
-        global_state.set_global_attribute(name, before)
+        _set_keras_attributes(before)
+
+
+def _set_keras_attributes(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        global_state.set_global_attribute(name, value)
 
 
 @contextmanager
@@ -174,9 +193,12 @@ def building(
     keras_seed: Callable[[int], int],
     op_seed: Callable[[bool], int],
     fallback_session: Any,
+    reset: Callable[[], None] | None = None,
 ) -> Iterator[None]:
-    """Make `graph` the default, with generated names and seeds chosen by the callbacks."""
-    seed_generator.python_random = _KerasRandom()
+    """Make `graph` the default, with generated names and seeds chosen by the callbacks.
+
+    `reset` answers `reset_default_graph`. Without it, only Keras's `clear_session` may ask.
+    """
     counters = random_seed._graph_to_seed_dict
     outer_counter, counters[graph] = counters.get(graph, 0), _OpSeed.offer(op_seed)
     # At the bottom of the stack, so that an InteractiveSession wins and may outlast the cell.
@@ -186,25 +208,41 @@ def building(
     generator_key = seed_generator.GLOBAL_SEED_GENERATOR
     generators = graph._collections.setdefault((generator_key,), [])
     generator = generators[-1] if generators else None
+    choosers = {_KERAS_NAMES: _KerasNames(layer_number), "tfnb_choose_seed": keras_seed}
+
+    def keep_graph() -> None:
+        if callers.caller("tensorflow").f_code.co_name != "clear_session":
+            raise _ResetError("A graph cell cannot reset its own graph. Use %tfnb reset.")
+        _set_keras_attributes(choosers)
+
     with ExitStack() as scopes:
+        scopes.callback(_follow_eager_switch)
         scopes.callback(sessions.remove, fallback_session)
         scopes.callback(counters.__setitem__, graph, outer_counter)
-        scopes.enter_context(_keras_attribute(_KERAS_NAMES, _KerasNames(layer_number)))
-        scopes.enter_context(_keras_attribute("tfnb_choose_seed", keras_seed))
-        scopes.enter_context(_keras_attribute(generator_key, generator))
+        scopes.enter_context(patched([_KERAS_RANDOM]))
+        scopes.enter_context(_keras_attributes(choosers | {generator_key: generator}))
+        scopes.enter_context(_on_reset_default_graph(reset or keep_graph))
         scopes.enter_context(graph.as_default())
         yield
-        if (latest := global_state.get_global_attribute(generator_key)) not in (generator, None):
+        if (latest := global_state.get_global_attribute(generator_key)) is not generator:
             generators.append(latest)
 
 
+def _follow_eager_switch() -> None:
+    """Leaving a graph turns eager execution back on, even after `disable_eager_execution`."""
+    if context.default_execution_mode == context.GRAPH_MODE and not tf.inside_function():
+        context.context()._thread_local_data.is_eager = False
+
+
 @contextmanager
-def on_reset_default_graph(reset: Callable[[], None]) -> Iterator[None]:
+def _on_reset_default_graph(reset: Callable[[], None]) -> Iterator[None]:
     """In this thread, `reset_default_graph` calls `reset` rather than refusing."""
     graphs = ops._default_graph_stack
-    graphs.is_cleared = lambda: len(graphs.stack) <= 1
+    outer, depth = dict(vars(graphs)), len(graphs.stack) + 1
+    graphs.is_cleared = lambda: len(graphs.stack) <= depth
     graphs.reset = reset
     try:
         yield
     finally:
-        del graphs.is_cleared, graphs.reset
+        for name in ("is_cleared", "reset"):
+            setattr(graphs, name, outer[name]) if name in outer else delattr(graphs, name)

@@ -10,6 +10,8 @@ from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.framework import c_api_util, indexed_slices, op_def_registry
 
+from tfnb._tf.tf2.twins import tf_variable
+
 COperation = Any
 
 
@@ -96,8 +98,7 @@ def make_checked_run(
 
 def graph_element(thing: Any) -> Any:
     """The tensor that `Session.run` reads for a variable; anything else as it is."""
-    if not isinstance(thing, tf.Variable) and isinstance(getattr(thing, "_value", 0), tf.Variable):
-        thing = thing._value  # a Keras variable
+    thing = tf_variable(thing)
     convert = getattr(thing, "_as_graph_element", None)
     element = convert() if convert else None
     return thing if element is None else element

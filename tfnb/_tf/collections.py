@@ -7,6 +7,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
+from tfnb._tf.outside import answer_from_session
+
 _VARIABLES = tf.compat.v1.GraphKeys.GLOBAL_VARIABLES
 
 
@@ -47,4 +49,5 @@ def _restore(graph: tf.Graph, kind: str, value: Any) -> Any:
         return graph.as_graph_element(value)
     registered = kind.removeprefix("proto ")
     proto = ops.get_collection_proto_type(registered).FromString(base64.b64decode(value))
-    return ops.get_from_proto_function(registered)(proto)
+    item = ops.get_from_proto_function(registered)(proto)
+    return answer_from_session(item) if isinstance(item, tf.Variable) else item

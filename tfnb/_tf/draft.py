@@ -4,17 +4,23 @@ A `tf.Graph` can neither drop nor rename an op, so each has a physical name that
 behind the logical name that Python code sees.
 """
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 import tensorflow as tf
 from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.eager import record
 from tensorflow.python.framework import function, ops
+from tensorflow.python.ops import ref_variable, resource_variable_ops
 
+from tfnb._tf import outside
 from tfnb._tf.capi import COperation, import_fragment
 from tfnb._tf.ops import DraftOp, ImportedTensor, all_outputs, rename, unversioned, versioned
+from tfnb._tf.tf2.twins import Joined, is_eager_variable
 
+_VARIABLE_CLASSES = (resource_variable_ops.BaseResourceVariable, ref_variable.RefVariable)
 _REF_VARIABLES = ("Variable", "VariableV2")
 
 
@@ -31,12 +37,16 @@ class Host(Protocol):
     def find(self, name: str) -> Any: ...
     def operations(self) -> list[Any]: ...
     def graph_def(self, add_shapes: bool) -> Any: ...
+    def read_variable(self, variable: Any) -> Any: ...
+    def write_variable(self, variable: Any, value: Any) -> None: ...
 
 
 class DraftGraph(tf.Graph):
     def __init__(self, host: Host) -> None:
         super().__init__()
         self.changed: dict[Any, None] = {}  # ops altered since they were made
+        self.joined: dict[Any, Joined] = {}  # by the original's id
+        self.handed_back: dict[int, Any] = {}  # eager variables that hold their twins' values
         self._host = host
         self._physical: dict[str, COperation] = {}
         self._first_parts: set[str] = set()  # of every physical name
@@ -44,6 +54,14 @@ class DraftGraph(tf.Graph):
         self._logical: dict[str, str] = {}  # only where it differs from the physical name
         self._variable_kinds: dict[str, tuple[bytes, ...]] = {}
         self._importing = False
+
+    @property
+    def name(self) -> str:
+        # Where eager execution has met one of its tensors, TensorFlow asks this of the graph,
+        # just before it raises a page of text about scopes.
+        if sys._getframe(1).f_code.co_name == "_is_keras_symbolic_tensor":
+            raise outside.eager_function_error() from None
+        raise AttributeError("name")
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         scope = self._name_stack
@@ -81,12 +99,17 @@ class DraftGraph(tf.Graph):
         if attrs and (op_type == "VarHandleOp" or op_type in _REF_VARIABLES):
             attrs = self._with_storage(logical, attrs)
         try:
-            return super()._create_op_internal(
+            op = super()._create_op_internal(
                 op_type, inputs, dtypes, input_types, physical + "/", attrs, op_def, compute_device
             )
         except ValueError as error:
             error.args = (unversioned(str(error)),)
             raise
+        if record.could_possibly_record() and len(inputs) == len(op.inputs):
+            # A tape knows a tensor by its Python object, which may be a re-run's stand-in.
+            pairs = zip(inputs, op.inputs, strict=True)
+            op._inputs_val = tuple(a if getattr(a, "_target", None) is b else b for a, b in pairs)
+        return op
 
     def _with_storage(self, logical: str, attrs: dict[str, Any]) -> dict[str, Any]:
         # In a user's own tf.Session, a re-run variable keeps its storage if that still fits.
@@ -107,6 +130,8 @@ class DraftGraph(tf.Graph):
         if self._importing and not known:
             self._logical[physical] = self._host.name_imported(physical)
         op.__class__ = DraftOp
+        for tensor in all_outputs(op):
+            tensor.__class__ = outside.DraftTensor
         if physical in self._logical:
             rename(op, self._logical[physical])
         if not known:
@@ -142,10 +167,10 @@ class DraftGraph(tf.Graph):
                 self.op(physical)
 
     def add_fragment(
-        self, fragment: Any, names: list[str], outside: Iterable[tuple[str, int]]
+        self, fragment: Any, names: list[str], inputs: Iterable[tuple[str, int]]
     ) -> None:
         """Import nodes that already have physical names. Wrappers are made on first use."""
-        input_map = {(name, port): self._physical[name] for name, port in outside}
+        input_map = {(name, port): self._physical[name] for name, port in inputs}
         operations = import_fragment(self, fragment, input_map)
         self._first_parts.update([name.partition("/")[0] for name in names])
         self._physical.update(zip(names, operations, strict=True))
@@ -184,7 +209,13 @@ class DraftGraph(tf.Graph):
 
     def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
         self._host.reading_collection(name)
-        return list(super().get_collection(name, scope))
+        items = list(super().get_collection(name, scope))
+        return outside.without_frozen(name, items)
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        if isinstance(value, _VARIABLE_CLASSES) and not is_eager_variable(value):
+            outside.answer_from_session(value)
+        super().add_to_collection(name, value)
 
     def get_collection_ref(self, name: Any) -> Any:
         self._host.reading_collection(name)

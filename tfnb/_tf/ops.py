@@ -1,19 +1,23 @@
 """The draft's ops and tensors: physical names, forwarding, and changes after the fact."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import keras
 import tensorflow as tf
+from keras.src.backend.common import get_keras_mask, set_keras_mask
 from tensorflow.python.client import pywrap_tf_session as c_api
-from tensorflow.python.framework import ops
+from tensorflow.python.framework import auto_control_deps_utils, ops
 from tensorflow.python.ops import control_flow_state, default_gradient, gradients_util
 
 from tfnb._tf.callbacks import custom_gradient
 from tfnb._tf.capi import COperation
+from tfnb._tf.outside import DraftTensor
 
 _VERSION = re.compile(r"__v(\d+)")
-_REWRITTEN_BY_GRADIENTS = frozenset(
+REWRITTEN_BY_GRADIENTS = frozenset(
     {"If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"}
     | {"PartitionedCall", "StatefulPartitionedCall"}
 )
@@ -52,7 +56,7 @@ class DraftOp(ops.Operation):
     @property
     def _gradient_function(self) -> Any:
         own = self._own_gradient
-        if self.type not in _REWRITTEN_BY_GRADIENTS:
+        if self.type not in REWRITTEN_BY_GRADIENTS:
             return own
         return self.graph._host.wrap_gradient(self, own or _registered_gradient(self))
 
@@ -65,7 +69,10 @@ class DraftOp(ops.Operation):
             tensor._name = f"{self.name}:{tensor.value_index}"
 
     def _add_outputs(self, types: Any, shapes: Any) -> None:
+        known = len(all_outputs(self))
         super()._add_outputs(types, shapes)
+        for tensor in all_outputs(self)[known:]:
+            tensor.__class__ = DraftTensor
         self._name_outputs()
         self.graph.changed[self] = None
 
@@ -121,7 +128,7 @@ class _ForwardedOp(DraftOp):
         return self._target.inputs
 
 
-class _ForwardedTensor(ops.SymbolicTensor):
+class _ForwardedTensor(DraftTensor):
     _target: Any
 
     @property
@@ -135,7 +142,7 @@ class _ForwardedTensor(ops.SymbolicTensor):
         return list(self._target.consumers())
 
 
-class ImportedTensor(ops.SymbolicTensor):
+class ImportedTensor(DraftTensor):
     def consumers(self) -> list[Any]:
         self.graph.wrap_all()  # TensorFlow finds only consumers that have a wrapper
         return list(super().consumers())
@@ -234,3 +241,58 @@ def handle_op(variable: Any) -> Any | None:
     held = vars(variable)
     tensor = held.get("_handle", held.get("_variable"))
     return tensor.op if tf.is_symbolic_tensor(tensor) else None
+
+
+def is_variable(thing: Any) -> bool:
+    return isinstance(thing, tf.Variable | keras.Variable)
+
+
+def own_flow_context(op: Any) -> Any:
+    """The innermost v1 cond or loop that holds the op, or None."""
+    return op._control_flow_context
+
+
+def current_flow_context(graph: Any) -> Any:
+    return graph._control_flow_context
+
+
+@contextmanager
+def ordered_bodies(graph: Any) -> Iterator[None]:
+    """A branch or a loop's body that is built meanwhile runs all its effects, in order."""
+    outer, graph._add_control_dependencies = graph._add_control_dependencies, True
+    try:
+        yield
+    finally:
+        graph._add_control_dependencies = outer
+
+
+def resources_used(op: Any) -> tuple[list[Any], list[Any]]:
+    """The ops of the handles that it only reads, and of those that it may write."""
+    reads, writes = auto_control_deps_utils.get_read_write_resource_inputs(op)
+    return [tensor.op for tensor in reads], [tensor.op for tensor in writes]
+
+
+def has_users(op: Any) -> bool:
+    return bool(op._control_outputs) or any(tensor.consumers() for tensor in op.outputs)
+
+
+def add_controls(op: Any, controls: Iterable[Any]) -> None:
+    if new := [other for other in dict.fromkeys(controls) if other not in op.control_inputs]:
+        op._add_control_inputs(new)
+
+
+def identity_after(output: Any, controls: list[Any]) -> Any:
+    """A tensor like `output`, with what Keras has noted on it, that waits for `controls`."""
+    if isinstance(output, tf.Operation):
+        return tf.group(output, *controls, name="updated")
+    with output.graph.control_dependencies(controls):
+        copy = tf.raw_ops.Identity(input=output, name="updated")
+    set_keras_mask(copy, get_keras_mask(output))
+    if "_keras_logits" in vars(output):
+        copy._keras_logits = output._keras_logits
+    return copy
+
+
+def set_label(op: Any, name: str, text: bytes) -> None:
+    """An attribute that starts with an underscore, which kernels ignore."""
+    op._set_attr(name, tf.compat.v1.AttrValue(s=text))

@@ -1,19 +1,9 @@
 """The insides of tf.functions and record files that reading a model needs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import tensorflow as tf
-from tensorflow.python.eager import context
 from tensorflow.python.lib.io import tf_record
-
-
-@contextmanager
-def eagerly() -> Iterator[None]:
-    """Leave whatever graph is being built, as a cell's draft is."""
-    with tf.init_scope(), context.eager_mode():
-        yield
 
 
 def traces(function: Any) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf import collections
+from tfnb._tf.outside import without_frozen
 from tfnb.build import resources
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.claims import Claim
@@ -75,7 +76,7 @@ def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
         collections.dump(key, item)
         for key, items in cell.residue.added.items()
         if isinstance(key, str)
-        for item in items
+        for item in without_frozen(key, items)
     )
     return {
         "name": cell.name,
@@ -86,6 +87,7 @@ def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
         "outdated": cell.outdated or not all(record in number for record in cell.uses),
         "claims": cell.claims,
         "keras_seeds": cell.keras_seeds,
+        "presets": [(number[r.handle], p) for r, p in cell.presets.items() if r.handle in number],
         "seed": cell.residue.seed,
         "collections": [entry for entry in entries if entry],
         "get_variable": list(cell.residue.store.variables),
@@ -158,6 +160,7 @@ def restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:
         initializers={r: r.initializer for r in owned if r.initializer},
         claims=tuple(Claim(*claim) for claim in saved["claims"]),
         keras_seeds=tuple((setting, seed) for setting, seed in saved["keras_seeds"]),
+        presets={r: tuple(p) for index, p in saved["presets"] if (r := records[index].resource)},
         outdated=saved["outdated"],
     )
 

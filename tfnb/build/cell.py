@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tfnb._tf.ambient import VariableStore
+from tfnb._tf.tf2.twins import Joined
 from tfnb.build.claims import Claim
 from tfnb.graph.record import Record, Resource
 
@@ -16,6 +17,7 @@ class Residue(NamedTuple):
     removed: Mapping[Any, list[Any]] = {}
     store: VariableStore = VariableStore({}, {}, {}, None)
     seed: tuple[int | None, ...] = ()  # the graph's seed, if the cell changed it
+    joined: Mapping[Any, Joined] = {}  # eager objects, with the twins that it made for them
 
 
 class GradientCall(NamedTuple):
@@ -39,6 +41,7 @@ class Cell:
     initializers: Mapping[Resource, Record] = field(default_factory=dict)
     claims: tuple[Claim, ...] = ()
     keras_seeds: tuple[tuple[str, int], ...] = ()  # each with the global seeds it was drawn under
+    presets: Mapping[Resource, tuple[str, ...]] = field(default_factory=dict)  # fingerprints
     residue: Residue = Residue()
-    outdated: bool = False  # a rewire changed what its gradients were built for
+    outdated: bool = False  # what its gradients were built for, or what it set, has been changed
     bindings: dict[str, Any] = field(default_factory=dict)  # notebook variables that it set

@@ -22,17 +22,20 @@ from tfnb.graph.snapshot import Output
 
 if TYPE_CHECKING:
     from tfnb.build.open_cell import OpenCell
+    from tfnb.build.presets import Values
 
 _LARGE_CONSTANT_BYTES = 64 * 1024
 _MOST_NAMES_COMPARED = 2000
 
 
 class Draft:
-    def __init__(self, ledger: Ledger, lock: threading.RLock) -> None:
+    def __init__(self, ledger: Ledger, lock: threading.RLock, values: "Values") -> None:
         self.graph = DraftGraph(self)
         self.ledger = ledger
         self.library = Library()
         self.lock = lock
+        self.values = values
+        self.has_updates = False  # whether any Keras call has built an effect
         self.flow_contexts = FlowContexts()
         self.record_of: dict[str, Record] = {}  # by physical name
         self.amended: set[Record] = set()  # whose ops a later cell has changed
@@ -86,6 +89,12 @@ class Draft:
         if (cell := self.open_cell) and isinstance(name, str):
             cell.surroundings.before_read(name, cell.ops.values())
 
+    def read_variable(self, variable: Any) -> Any:
+        return self.values.read(variable)
+
+    def write_variable(self, variable: Any, value: Any) -> None:
+        self.values.write(variable, value)
+
     def find(self, name: str) -> Any:
         cell = self.open_cell
         if cell and name in cell.ops:
@@ -123,6 +132,16 @@ class Draft:
             cell.settle()
             others = (r for r in self.ledger.records() if r.cell != cell.replaces)
             return [*others, *cell.lines]
+
+    def in_program_order(self, records: Iterable[Record]) -> list[Record]:
+        """By cell, then as built. Retired ones come first."""
+        wanted, cell = dict.fromkeys(records), self.open_cell
+        owners = {record.cell for record in wanted}
+        cells = [c.lines for c in self.ledger.cells.values() if c.name in owners]
+        for lines in (*cells, cell.lines if cell else ()):
+            for record in (record for record in lines if record in wanted):
+                wanted[record] = wanted.pop(record)
+        return list(wanted)
 
     def named(self, name: str) -> Record | None:
         cell = self.open_cell

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from tfnb.build.cell import Cell
 from tfnb.build.claims import Registry
 from tfnb.build.merging import Interner
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Definition, Record
+from tfnb.graph.record import Definition, Record, Resource
 
 UNDO_DEPTH = 10
 
@@ -19,6 +20,7 @@ class Change:
     cells: Mapping[str, Cell | None] = field(default_factory=dict)  # None removes the cell
     definitions: Mapping[Record, Definition] = field(default_factory=dict)
     order: tuple[str, ...] | None = None
+    values: Mapping[Resource, Any] = field(default_factory=dict)  # that it gives to variables
 
     def records(self) -> Iterator[Record]:
         for cell in self.cells.values():
@@ -32,6 +34,7 @@ class Ledger:
         self,
         on_retire: Callable[[list[Record]], None],
         on_drop: Callable[[list[Record]], None],
+        swap_values: Callable[[Mapping[Resource, Any]], Mapping[Resource, Any]],
     ) -> None:
         self.cells: dict[str, Cell] = {}  # each after the cells that it uses
         self.by_name: dict[str, Record] = {}
@@ -46,6 +49,7 @@ class Ledger:
         self._retired: set[Record] = set()
         self._on_retire = on_retire
         self._on_drop = on_drop
+        self._swap_values = swap_values
 
     def records(self) -> Iterator[Record]:
         for cell in self.cells.values():
@@ -66,11 +70,13 @@ class Ledger:
         *,
         undoable: bool = True,
         replaced: Mapping[Record, Definition] | None = None,
+        overwritten: Mapping[Resource, Any] | None = None,
     ) -> None:
-        """Apply a change. `replaced` holds definitions that it has replaced already."""
+        """Apply a change. It has `replaced` some definitions and `overwritten` some values."""
         inverse = self._apply(change)
         if undoable:
-            self._remember(replace(inverse, definitions=replaced) if replaced else inverse)
+            definitions = replaced or inverse.definitions
+            self._remember(replace(inverse, definitions=definitions, values=overwritten or {}))
 
     def _remember(self, inverse: Change) -> None:
         self._undo.append(inverse)
@@ -122,7 +128,8 @@ class Ledger:
     def _apply(self, change: Change) -> Change:
         before = {name: self.cells.get(name) for name in change.cells}
         definitions = {record: record.definition for record in change.definitions}
-        inverse = Change(change.title, before, definitions, tuple(self.cells))
+        values = self._swap_values(change.values)
+        inverse = Change(change.title, before, definitions, tuple(self.cells), values)
         arriving = [cell for cell in change.cells.values() if cell]
         staying = {record for cell in arriving for record in cell.lines}
         retired: list[Record] = []

@@ -51,12 +51,12 @@ def _agree(new: Record, old: Record, pairs: Mapping[Record, Record]) -> bool:
     )
 
 
-def same_variable(new: Record, old: Record) -> bool:
+def same_variable(new: Record, old: Record, fingerprint: str = "") -> bool:
     """Whether the value carries over although the node differs, as on a move to another device."""
     if not (new.op in VARIABLES and old.op in VARIABLES and new.resource and old.resource):
         return False
     ours, theirs = new.proto.attr, old.proto.attr
-    return new.resource.fingerprint == old.resource.fingerprint and all(
+    return (fingerprint or new.resource.fingerprint) == old.resource.fingerprint and all(
         name in ours and name in theirs and ours[name] == theirs[name]
         for name in ("dtype", "shape")
     )

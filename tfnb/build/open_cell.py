@@ -3,21 +3,25 @@
 import re
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 from tfnb._tf import ambient
 from tfnb._tf import ops as private
+from tfnb._tf.tf2.building import Building
+from tfnb._tf.tf2.meaning import todays_meaning
 from tfnb.build import resources
 from tfnb.build.cell import Cell
 from tfnb.build.claims import Claims, numbered
 from tfnb.build.draft import Draft
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match, same_variable
+from tfnb.build.presets import Presets
 from tfnb.build.reading import Reading, variable_parts
 from tfnb.build.surroundings import Surroundings
+from tfnb.build.updates import Updates
 from tfnb.graph import kinds
 from tfnb.graph.fingerprint import content_of
 from tfnb.graph.record import Definition, Record, Resource
@@ -33,11 +37,13 @@ class OpenCell:
         previous: Cell | None,
         hidden: Iterable[str],
         find_line: LineFinder,
+        *,
+        implicit: bool = False,
     ) -> None:
         self.draft = draft
         self.name = name
         self.previous = previous
-        self.implicit = False  # opened by %tfnb auto
+        self.implicit = implicit  # opened by %tfnb auto
         self.replaces = previous.name if previous else name
         self.surroundings = Surroundings(draft, self.replaces, hidden)
         self.claims = Claims(
@@ -54,21 +60,44 @@ class OpenCell:
         self.initializers: dict[Resource, Record] = {}
         self.replaced: dict[Record, Definition] = {}  # earlier nodes that it changed, as they were
         self.inherited: list[Record] = []  # built by a run that failed, and used again
+        self.notices: list[str] = []
         self.gradients = Gradients(self)
+        self.presets = Presets(self)
+        self.updates = Updates(draft, self.ops, as_tf1=implicit)
         self._find_line = find_line
         self._unsettled: dict[str, int | None] = {}  # physical name to line
         self._requested: dict[str, str] = {}
         self._seeding = False
         self._unmatched = {record.name: record for record in previous.lines} if previous else {}
 
-    def building(self, fallback_session: Any) -> AbstractContextManager[None]:
-        return ambient.building(
-            self.draft.graph,
-            layer_number=lambda name: int(self.claims.take(f"layer {name}", "", int)),
-            keras_seed=self._keras_seed,
-            op_seed=self._op_seed,
-            fallback_session=fallback_session,
+    @contextmanager
+    def building(self, fallback_session: Any, reset: Callable[[], None] | None) -> Iterator[None]:
+        """The setting in which the cell's code runs."""
+        graph = self.draft.graph
+        building = Building(
+            graph,
+            self.updates,
+            self.presets,
+            claim_number=self._layer_number,
+            choose_seed=self._keras_seed,
+            notices=self.notices,
+            as_tf1=self.implicit,
         )
+        with (
+            ambient.building(
+                graph,
+                layer_number=self._layer_number,
+                keras_seed=self._keras_seed,
+                op_seed=self._op_seed,
+                fallback_session=fallback_session,
+                reset=reset,
+            ),
+            todays_meaning(building),
+        ):
+            yield
+
+    def _layer_number(self, name: str) -> int:
+        return int(self.claims.take(f"layer {name}", "", int))
 
     def _keras_seed(self, drawn: int) -> int:
         setting = repr((self.draft.graph.seed, ambient.eager_seed()))
@@ -102,6 +131,7 @@ class OpenCell:
         self.ops[op.name] = op
         self._unsettled[physical] = self._find_line(sys._getframe(4))
         self.draft.flow_contexts.note(op)
+        self.updates.created(op)
         if self._seeding and op.type in kinds.RANDOM:
             self.draft.generated_seeds[physical] = ""
             self._seeding = False
@@ -202,6 +232,7 @@ class OpenCell:
         for record in holders:
             if record.resource and record in initializers and not record.resource.fingerprint:
                 record.resource.fingerprint = prints.of(initializers[record])
+                self._inherit_across_kinds(record, initializers[record], prints)
         pairs = match(new, self._unmatched, groups)
         self._share_resources(holders, pairs)
         for record in new:
@@ -226,6 +257,16 @@ class OpenCell:
                 self.initializers[handle.resource] = initializer
                 handle.resource.initializer = handle.resource.initializer or initializer
         return pairs
+
+    def _inherit_across_kinds(
+        self, handle: Record, initializer: Record, prints: resources.InitializerPrints
+    ) -> None:
+        """A resource variable that comes back as a reference variable, or the reverse, is one."""
+        old = self._unmatched.get(handle.name)
+        if old and old.op != handle.op and handle.resource and old.resource:
+            as_before = prints.of(initializer, old.resource.initializer)
+            if same_variable(handle, old, as_before):
+                handle.resource.heir_of = old.resource
 
     def _share_resources(self, holders: list[Record], pairs: Mapping[Record, Record]) -> None:
         shared, ours = self.draft.shared_resources, set(self.lines)
@@ -287,6 +328,7 @@ class OpenCell:
     def abandon(self) -> None:
         """Leave the graph and the buffer as they were before the cell."""
         draft = self.draft
+        self.presets.take_back()
         self.surroundings.residue()
         self.take_changed()
         draft.ledger.redefine(self.replaced)

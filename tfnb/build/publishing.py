@@ -9,7 +9,7 @@ from tfnb.build.cell import Cell, Residue
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Record
+from tfnb.graph.record import Record, Resource
 from tfnb.graph.table import listing
 
 
@@ -23,20 +23,26 @@ class Outcome:
     retired: list[Record]  # names that it no longer has
     restarted: list[Record]  # variables that lost their values
     notices: list[str]
+    warnings: list[str]  # about code that may not do what it seems to
+    preset: list[Record]  # variables that were given values
+    overwritten: list[Record]  # those of them that had one
 
 
 def publish(open_cell: OpenCell, source: str | None) -> Outcome:
     open_cell.settle()
+    open_cell.presets.apply(final=True)
+    presets, overwritten = open_cell.presets.prints(), open_cell.presets.overwritten
     draft, ledger, previous = open_cell.draft, open_cell.draft.ledger, open_cell.previous
     residue = open_cell.surroundings.residue()
     guests = _guests(open_cell)
-    used = used_by(open_cell.lines)
+    preset = [resource.handle for resource in presets]
+    used = used_by(open_cell.lines, preset)
     adopted = _adopted(open_cell, used)
     lines = {record: record.line for record in adopted} | open_cell.lines
     for guest in (guest for records in guests.values() for guest in records):
         lines.pop(guest, None)
     if adopted or guests:
-        used = used_by(lines)
+        used = used_by(lines, preset)
     claims = list(open_cell.claims.taken)
     keras_seeds = tuple(open_cell.keras_seeds)
     initializers = dict(open_cell.initializers)
@@ -59,18 +65,21 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
         initializers=initializers,
         claims=tuple(claims),
         keras_seeds=keras_seeds,
+        presets=presets,
         residue=_with_variables(open_cell, residue, [*adopted, *open_cell.inherited]),
     )
     cells: dict[str, Cell | None] = {open_cell.replaces: None, cell.name: cell}
     cells.update({name: _hosting(ledger.cells[name], records) for name, records in guests.items()})
+    cells = _overruled(open_cell, overwritten) | cells
     before = previous.lines if previous else {}
     outcome = _outcome(open_cell, cell, before)
-    altered = lines.keys() != before.keys() or bool(open_cell.replaced)
+    altered = lines.keys() != before.keys() or bool(open_cell.replaced or overwritten)
     order = _order(open_cell, cell)
     ledger.commit(
         Change(f"cell {cell.name!r}", cells, order=order),
         undoable=altered or open_cell.replaces != cell.name,
         replaced=open_cell.replaced,
+        overwritten=overwritten,
     )
     if previous is None:
         ledger.registry.first_free.update(open_cell.claims.first_free)
@@ -94,6 +103,19 @@ def _guests(open_cell: OpenCell) -> dict[str, list[Record]]:
             found = postorder(roots, lambda guest: [s for s in guest.sources() if not s.active])
             guests.setdefault(record.cell, []).extend(found)
     return guests
+
+
+def _overruled(open_cell: OpenCell, variables: Mapping[Resource, Any]) -> dict[str, Cell | None]:
+    """Later cells that set the same variables have the last word, so they must run again."""
+    cells = open_cell.draft.ledger.cells
+    if not (variables and open_cell.previous):
+        return {}
+    later = list(cells.values())[list(cells).index(open_cell.replaces) + 1 :]
+    return {
+        cell.name: replace(cell, presets=kept, outdated=True)
+        for cell in later
+        if (kept := {r: p for r, p in cell.presets.items() if r not in variables}) != cell.presets
+    }
 
 
 def _hosting(cell: Cell, guests: list[Record]) -> Cell:
@@ -182,6 +204,8 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
             for key, cells in missed.items()
             if cells & unrelated
         ]
+    overwritten = open_cell.presets.overwritten
+    unrun = open_cell.updates.notices(cell.lines, cell.initializers.values())
     return Outcome(
         cell,
         [record for record in new if record.name not in old],
@@ -189,4 +213,7 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
         [record for name, record in old.items() if name not in names],
         restarted,
         notices,
+        list(dict.fromkeys([*open_cell.notices, *unrun])),
+        [resource.handle for resource in overwritten],
+        [resource.handle for resource, value in overwritten.items() if value is not None],
     )

@@ -1,13 +1,13 @@
 """Variables, tables and queues among new records: who initializes each, and with what."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import tensorflow as tf
 
 from tfnb.graph import kinds
 from tfnb.graph.fingerprint import content, digest
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Record, Resource
+from tfnb.graph.record import Port, Record, Resource
 
 
 def shared_name(record: Record) -> str:
@@ -55,12 +55,19 @@ class InitializerPrints:
         self._seeds = generated_seeds
         self._known: dict[Record, bytes] = {}
 
-    def of(self, initializer: Record) -> str:
-        ports = initializer.inputs[1:]
+    def of(self, initializer: Record, like: Record | None = None) -> str:
+        """With `like`, as if it were that kind of assignment."""
+        op = content((like or initializer).proto, ("device",))
+        return digest([op, *self._of_all(initializer.inputs[1:])]).hex()
+
+    def of_tensor(self, port: Port) -> str:
+        return digest(self._of_all([port])).hex()
+
+    def _of_all(self, ports: Sequence[Port]) -> list[bytes]:
         for record in postorder((source for source, _ in ports), self._unknown_sources):
             if record not in self._known:
                 self._known[record] = self._print(record)
-        return digest([content(initializer.proto, ("device",)), *self._ports(ports)]).hex()
+        return self._ports(ports)
 
     def _unknown_sources(self, record: Record) -> list[Record]:
         return [source for source, _ in record.inputs if source not in self._known]

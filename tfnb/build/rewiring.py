@@ -32,7 +32,8 @@ def rewire(draft: Draft, consumer: Record, index: int, port: Port) -> None:
     }
     ledger.redefine({consumer: before._replace(inputs=inputs, written=None)})
     home = cells.get(consumer.cell or "") or ledger.cells[consumer.cell or ""]
-    cells[home.name] = replace(home, uses=frozenset(used_by(home.lines, home.differentiates)))
+    also = [*home.differentiates, *(resource.handle for resource in home.presets)]
+    cells[home.name] = replace(home, uses=frozenset(used_by(home.lines, also)))
     order = in_order(ledger, home.name, {source.cell})
     change = Change(f"the rewiring of {consumer.name!r}", cells, order=order)
     ledger.commit(change, replaced={consumer: before})

@@ -26,15 +26,18 @@ class Surroundings:
         self._collections: dict[Any, list[Any]] = {}
         self._seed: int | None = None
         self._store = ambient.VariableStore({}, {}, {}, None)
+        self._joined: dict[Any, Any] = {}
         for cell in draft.ledger.cells.values():
             if cell.name != own:
                 self._add(cell)
         ambient.set_collections(draft.graph, self._collections)
         ambient.set_variable_store(draft.graph, self._store)
         draft.graph.seed = self._seed
+        draft.graph.joined = dict(self._joined)
 
     def _add(self, cell: Cell) -> None:
-        added, removed, store, seed = cell.residue
+        added, removed, store, seed, joined = cell.residue
+        self._joined.update(joined)
         self._store.variables.update(store.variables)
         self._store.partitioned.update(store.partitioned)
         # Only the scopes that a cell opened first are kept, so later cells' names stay taken.
@@ -98,7 +101,9 @@ class Surroundings:
             },
             store.root_scope,
         )
-        return Residue(added, removed, change, () if graph.seed == self._seed else (graph.seed,))
+        seed = () if graph.seed == self._seed else (graph.seed,)
+        joined = {key: entry for key, entry in graph.joined.items() if key not in self._joined}
+        return Residue(added, removed, change, seed, joined)
 
     def _remember_variables(self, added: dict[Any, list[Any]]) -> None:
         # A Keras layer keeps its variables when the cell that built them fails or runs again.

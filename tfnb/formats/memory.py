@@ -1,17 +1,20 @@
 """Models that are Python objects: graphs, sessions, functions and Keras models."""
 
-import re
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfnb._tf import sources
+from tfnb._tf.tf2 import legacy_keras
+from tfnb._tf.tf2.building import eagerly
+from tfnb._tf.tf2.keras_weights import require_tensorflow_backend
+from tfnb._tf.tf2.twins import node_name, tf_variable
 from tfnb.errors import GraphError
 from tfnb.formats.edit import free_name
 from tfnb.formats.meta import TRAINABLE
@@ -61,8 +64,8 @@ def _from_session(session: Any) -> Model:
 
 
 def _from_keras(model: Any) -> Model:
-    import keras
-
+    if isinstance(model, keras.Layer):
+        require_tensorflow_backend()
     if getattr(model, "inputs", None):
         inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
         specs = keras.tree.map_structure(
@@ -79,8 +82,8 @@ def _from_keras(model: Any) -> Model:
             lambda shape: tf.TensorSpec([None, *shape[1:]], model.input_dtype, name="input"), built
         )
     traced = tf.function(lambda inputs: model(inputs, training=False), autograph=False)
-    frozen = {id(variable.value) for variable in model.non_trainable_variables}
-    with sources.eagerly():
+    frozen = {id(tf_variable(variable)) for variable in model.non_trainable_variables}
+    with eagerly():
         concrete = _traced(lambda: traced.get_concrete_function(specs), repr(model.name))
     found = _from_concrete(concrete, f"The Keras model {model.name!r}", frozen)
     return replace(found, name=model.name)
@@ -88,7 +91,7 @@ def _from_keras(model: Any) -> Model:
 
 def _from_function(function: Any) -> Model:
     name = getattr(function, "__name__", "function")
-    with sources.eagerly():
+    with eagerly():
         made = [] if function.input_signature is not None else sources.traces(function)
         if len(made) > 1:
             raise GraphError(
@@ -109,6 +112,7 @@ def _traced(trace: Callable[[], Any], name: str) -> Any:
         ) from error
 
 
+@eagerly()
 def _from_concrete(
     concrete: Any, label: str = "The function", frozen: frozenset[int] | set[int] = frozenset()
 ) -> Model:
@@ -146,6 +150,7 @@ def _from_concrete(
     )
     _write_signature(meta.signature_def["serving_default"], concrete, concrete.inputs[:split])
 
+    @eagerly()
     def values() -> Weights:
         if not all(hasattr(variable.handle, "numpy") for variable in variables.values()):
             raise GraphError(
@@ -157,11 +162,10 @@ def _from_concrete(
                 f"{label} captures {uncopied[0]!r}, an iterator, a queue or another graph's "
                 "tensor, which cannot be copied. Make it an argument of the function."
             )
-        with sources.eagerly():
-            arrays = {name: _array(variable) for name, variable in variables.items()}
-            return Weights(arrays, {name: _entries(*table) for name, table in tables.items()})
+        arrays = {name: _array(variable) for name, variable in variables.items()}
+        return Weights(arrays, {name: _entries(*table) for name, table in tables.items()})
 
-    return Model(label, graph_def, meta, held=values)
+    return Model(label, graph_def, meta, held=values, originals=variables)
 
 
 def _make_variable(node: Any, variable: Any) -> None:
@@ -234,11 +238,11 @@ def _write_signature(signature: Any, concrete: Any, inputs: list[Any]) -> None:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_./-]", "_", name.removesuffix(":0")).lstrip("_/-") or "variable"
+    return node_name(name.removesuffix(":0"))
 
 
 def _is_keras(source: Any) -> bool:
-    return "keras" in sys.modules and isinstance(source, sys.modules["keras"].Layer)
+    return isinstance(source, keras.Layer) or legacy_keras.is_layer(source)
 
 
 def _is(kind: Any) -> Callable[[Any], bool]:

@@ -1,7 +1,7 @@
 """A model as it was found, before any check or repair."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,3 +23,4 @@ class Model:
     saved_model: bool = False
     name: str = ""  # of a function or a Keras model
     held: Callable[[], Weights] = lambda: Weights({}, {})  # those of a source in memory
+    originals: Mapping[str, Any] = field(default_factory=dict)  # its eager variables, by node

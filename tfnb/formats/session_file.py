@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from tfnb.errors import FileError
 from tfnb.formats import atomic, limits, parse
 
-FORMAT, VERSION = "tfnb session", 1
+FORMAT, VERSION = "tfnb session", 2
 _INDEX, _GRAPH = "session.json", "graph.pb"
 _LENGTH = np.dtype("<u8")
 # What reading damaged data raises, between zipfile, json, protobuf and NumPy.
@@ -29,6 +29,7 @@ class Saved(NamedTuple):
     data: Mapping[str, Any]
     graph_def: Any
     arrays: Mapping[str, Any]
+    version: int = VERSION
 
 
 def write(path: Path, saved: Saved) -> None:
@@ -81,9 +82,9 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Saved:
     index = json.loads(member(_INDEX)) if _INDEX in archive.namelist() else {}
     if index.get("format") != FORMAT:
         raise FileError(f"{path} is a zip archive, but not a saved session, or a damaged one.")
-    if index["version"] != VERSION:
+    if index["version"] not in range(1, VERSION + 1):
         raise FileError(
-            f"{path} has format version {index['version']}, and this tfnb reads version {VERSION}. "
+            f"{path} has format version {index['version']}, and this tfnb reads up to {VERSION}. "
             "Upgrade tfnb."
         )
     arrays = {
@@ -91,7 +92,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Saved:
         for key, about in index["arrays"].items()
     }
     graph_def = tf.compat.v1.GraphDef.FromString(member(_GRAPH))
-    return Saved(index["settings"], index["session"], graph_def, arrays)
+    return Saved(index["settings"], index["session"], graph_def, arrays, index["version"])
 
 
 def _encoded(array: Any) -> bytes:

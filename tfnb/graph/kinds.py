@@ -1,6 +1,7 @@
 """What tfnb needs to know about op types."""
 
 import functools
+from typing import Any
 
 from tfnb._tf.capi import op_def
 
@@ -35,6 +36,10 @@ RANDOM = frozenset(
 )
 OPAQUE_DTYPES = ("resource", "variant")  # their values mean nothing outside TensorFlow
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # as a shared_name: "share with nobody"
+# The attribute on an effect of a Keras call. Its value tells a step from an update that a layer
+# or a metric makes by the way, which a look may apply to a copy without asking.
+UPDATE_MARK, STEP, BY_THE_WAY = "_keras_update", b"step", b"layer"
+ONLY_READ = "_read_only_resource_inputs"  # TensorFlow's attribute on a call, a branch or a loop
 # Marked stateful, or given a ref, yet running one leaves nothing changed that outlasts the run.
 _HARMLESS = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "Assert"}
@@ -101,3 +106,19 @@ def may_block(op: str) -> bool:
     """Whether a run that holds the op might never end."""
     waits = any(word in op for word in _WAITS) or "Dataset" in op or op == "RecordInput"
     return waits or op == "LoopCond" or calls_functions(op)
+
+
+def is_by_the_way(proto: Any) -> bool:
+    return UPDATE_MARK in proto.attr and proto.attr[UPDATE_MARK].s == BY_THE_WAY
+
+
+@functools.cache
+def stays_in_a_copy(op: str) -> bool:
+    """Whether all that the op changes is a variable, or what is printed."""
+    writes = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign", "Rng", "Stateful")
+    return op == "PrintV2" or op.startswith(writes)
+
+
+def data_edge_orders(source: str, consumer: str) -> bool:
+    """A call, branch or loop is inlined, and then only a control edge concerns all of its body."""
+    return not (calls_functions(source) or calls_functions(consumer))

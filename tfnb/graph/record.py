@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tfnb.graph.order import postorder
@@ -121,17 +121,24 @@ class Query(NamedTuple):
     def named(self) -> list[Record]:
         return [*map(_record_of, self.fetches), *map(_record_of, self.feeds), *self.targets]
 
+    def upstream(self) -> Callable[[Record], Iterable[Record]]:
+        """A function that gives a record's sources in this run, which stop at fed tensors."""
+        if not self.feeds:
+            return Record.sources
+        unfed = self._unfed()
+        return lambda record: unfed(record.inputs, record.controls)
+
     def needed(self) -> list[Record]:
-        """What the run executes, sources first: as `closure`, but stopping at fed tensors."""
+        """What the run executes, sources first."""
+        return postorder(self._unfed()(self.fetches, self.targets), self.upstream())
+
+    def _unfed(self) -> Callable[[Iterable[Port], Iterable[Record]], Iterator[Record]]:
         cut = {(record.key, port) for record, port in self.feeds}
         # TensorFlow moves a fed placeholder's control edges to the feed.
         replaced = {record.key for record, _ in self.feeds if record.op.startswith("Placeholder")}
 
-        def upstream(ports: Iterable[Port], controls: Iterable[Record]) -> Iterator[Record]:
+        def unfed(ports: Iterable[Port], controls: Iterable[Record]) -> Iterator[Record]:
             yield from (source for source, port in ports if (source.key, port) not in cut)
             yield from (source for source in controls if source.key not in replaced)
 
-        roots = upstream(self.fetches, self.targets)
-        if not cut:
-            return closure(roots)
-        return postorder(roots, lambda record: upstream(record.inputs, record.controls))
+        return unfed

@@ -13,7 +13,7 @@ from tfnb.errors import warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Query, Record, Resource
-from tfnb.runtime import aside, failures
+from tfnb.runtime import aside, failures, program_order
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
 from tfnb.runtime.initializers import Initializers, unfed_placeholders
@@ -46,12 +46,16 @@ class Runtime:
         library: Library,
         lock: threading.RLock,
         name_of: Callable[[Record], str],
+        in_order: Callable[[Iterable[Record]], list[Record]],
     ) -> None:
         self.settings = settings
         self.sent: set[int] = set()
         self.flushes: deque[Flush] = deque(maxlen=_FLUSHES_KEPT)
         self.initializers = Initializers(self._run_initializers)
         self.store = Store(settings, library, self.initializers, self.send)
+        self.variants = program_order.Variants()
+        self._library = library
+        self._in_order = in_order
         self._lock = lock
         self._name_of = name_of
         self._aside = aside.Aside(settings, library, self.store)
@@ -132,17 +136,21 @@ class Runtime:
             self.give_values(required, dict(zip(query.feeds, arrays, strict=True)), list(assigns))
         finally:
             self._timeout = None
-        call = None
-        if apart and options is None:
+        call, edges = None, self.order_within(query, cone)
+        if apart and options is None and not edges:
             call = self._aside.callable(query, cone, self._options(timeout), self.initializers.done)
         if call:
             credit = max(len(self.live), aside.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE
             prepared = Prepared(call, self.live, cone, False, timeout, credit=credit)
         else:
-            prepared = self._prepare_live(query, cone, timeout, options)
+            ordered = self.variants.of(query, cone, edges)
+            prepared = self._prepare_live(ordered, cone, timeout, options)
         prepared.assigns = list(assigns)
         self.store.note_streams(cone)
         return prepared
+
+    def order_within(self, query: Query, cone: Sequence[Record]) -> program_order.Edges:
+        return program_order.missing_edges(query, cone, self._library, self._in_order)
 
     def _options(self, timeout: float | None = None, given: Any = None) -> Any:
         options = tf.compat.v1.RunOptions(inter_op_thread_pool=self.settings.run_pool)
@@ -181,6 +189,7 @@ class Runtime:
             with self._lock:  # waits out a compaction
                 if prepared.live.closed:
                     return None
+                self.store.before_run()
             if prepared.may_block:
                 results = self._watched(prepared, arrays, metadata)
             elif prepared.credit is None:
@@ -197,6 +206,7 @@ class Runtime:
             raise
         finally:
             self._running.pop()
+            self.store.after_run()
         if prepared.assigns:
             self.initializers.done.update(prepared.assigns)
             prepared.assigns = ()

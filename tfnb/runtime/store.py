@@ -19,6 +19,7 @@ from tfnb.runtime.live import LiveGraph
 _RESCUE_TIMEOUT_MS = 60_000
 _GARBAGE_BYTES = 16 * 2**20
 _BYTES_PER_NODE = 2000  # about what TensorFlow spends on a node in its several copies of the graph
+_READS_IN_A_ROW = 4
 _PATIENCE = 16  # times as much garbage is borne before a compaction may lose any state
 
 
@@ -40,6 +41,18 @@ class Store:
         self._used: set[Resource] = set()  # those that may have state in the live graph
         self._streams: set[Record] = set()  # seeded random ops, or their callers, that ran there
         self._garbage = 0
+        self._overwritten: set[Resource] = set()  # saved, though a prepared run may use them
+        self._read_ahead: dict[Resource, Any] = {}
+        self._reads = 0  # of single variables, since the last run
+
+    def before_run(self) -> None:
+        if self._overwritten:
+            self.restore(self._overwritten)
+            self._overwritten = set()
+
+    def after_run(self) -> None:
+        if self._reads:
+            self._read_ahead, self._reads = {}, 0
 
     def note_use(self, resources: Iterable[Resource]) -> None:
         self._used.update(resources)
@@ -145,6 +158,7 @@ class Store:
             self._used.update(values)
             for resource in values:
                 del self._saved[resource]
+                self._read_ahead.pop(resource, None)
 
     def restore_all(self) -> None:
         with contextlib.suppress(tf.errors.OpError):  # the run that needs such state will tell
@@ -154,13 +168,39 @@ class Store:
         """Give variables or tables their contents, in place of their initializers."""
         self._saved.update(values)
         self._initializers.done.update(values)
+        self._overwritten.update(self._used.intersection(values))
+
+    def unset(self, resources: Iterable[Resource]) -> None:
+        """Leave the variables to their initializers again."""
+        for resource in resources:
+            self._saved.pop(resource, None)
+            self._initializers.done.discard(resource)
+            self._initializers.waiting[resource] = None
+        self.after_run()
+
+    def value(self, resource: Resource) -> Any:
+        """One variable's value, or None.
+
+        Preparing a read costs by the whole graph, and `get_weights` asks for one variable after
+        another. So a few reads in a row bring in the rest.
+        """
+        if resource in self._saved:
+            return self._saved[resource]
+        self._reads += 1
+        if self._reads == _READS_IN_A_ROW:
+            plain = (r for r in self._used if r.handle.active and state.is_plain_variable(r.handle))
+            self._read_ahead = self.values(sorted(plain, key=lambda r: r.handle.key))
+        if resource in self._read_ahead:
+            return self._read_ahead.pop(resource)
+        return self.values([resource]).get(resource)
 
     def values(self, resources: Iterable[Resource]) -> dict[Resource, Any]:
         """The contents of those variables and tables that have any. Runs no initializer."""
         wanted = [
             r for r in resources if r.handle.op in kinds.VARIABLES or r.handle.op in state.TABLES
         ]
-        in_live = [r for r in wanted if r in self._used and not self._initializers.is_pending(r)]
+        used = (r for r in wanted if r in self._used and r not in self._saved)
+        in_live = [r for r in used if not self._initializers.is_pending(r)]
         try:
             found = state.read_all(self.access(), in_live)[0]
         except tf.errors.OpError as error:

@@ -13,7 +13,7 @@ from tfnb.widgets.feed_form import Entry, FeedForm, feed_dict
 from tfnb.widgets.subjects import LiveSubject
 from tfnb.workflows.peek import Obstacles, obstacles, peek
 
-_ON_COPY = "Computed on a copy, so that its seeded random numbers are not used up."
+_ON_COPY = "Computed on a copy, so that no seed or statistic has moved."
 
 
 @dataclass(eq=False)

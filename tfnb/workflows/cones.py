@@ -24,6 +24,7 @@ class Needs:
 
     placeholders: dict[str, Output]  # by tensor name
     effects: list[str]  # a description of each node that would change state
+    updates: list[str]  # the same, for what layers and metrics change by the way
     no_value: str | None  # why the tensor cannot be fetched
 
 
@@ -40,14 +41,19 @@ def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
     ]
     records = list(dict.fromkeys([*cone, *before]))
 
-    def changes_state(record: Record) -> bool:
-        ops = {proto.op for proto in draft.library.with_bodies(record.proto)}
-        return any(map(kinds.has_effect, ops - draft.library.functions.keys()))
-
+    effects: dict[Record, str] = {}
+    updates: dict[Record, str] = {}
+    for record in records:
+        for node in draft.library.with_bodies(record.proto):
+            if node.op not in draft.library.functions and kinds.has_effect(node.op):
+                marked = kinds.is_by_the_way(node) or kinds.is_by_the_way(record.proto)
+                quiet = marked and kinds.stays_in_a_copy(node.op)
+                (updates if quiet else effects)[record] = record.describe()
     reasons = (_why_no_value(core, port) for port in request.fetches)
     return Needs(
         {f"{r.name}:0": draft.current_outputs(r)[0] for r in unfed_placeholders(records)},
-        [record.describe() for record in records if changes_state(record)],
+        list(effects.values()),
+        list(updates.values()),
         next(filter(None, reasons), None),
     )
 
@@ -101,6 +107,9 @@ def named_cone(
         handle = read.inputs[0][0]
         names[read] = f"{names.get(handle, handle.name)}/value"
         nodes[names[read]] = _read_node(names[read], read, names.get(handle, handle.name))
+    for record, others in runtime.order_within(request.query, records).items():
+        node = nodes[names[record]]
+        nodes[node.name] = node._replace(controls=(*node.controls, *map(names.__getitem__, others)))
     refs = {port: Ref(names[port[0]], port[1]) for port in (*fed, *request.fetches)}
     for feed in request.feeds:
         if feed.port[0] not in executed:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfnb._tf import ambient
+from tfnb._tf.tf2.twins import existing_twin
 from tfnb.build import buffer, rewiring, snapshots
 from tfnb.build.cell import Cell
 from tfnb.build.draft import Draft
@@ -27,11 +29,7 @@ from tfnb.workflows import cones
 from tfnb.workflows.lines import innermost_user_line
 from tfnb.workflows.requests import locate, locate_tensor, value_of_variable
 from tfnb.workflows.running import Runner
-
-_EAGER_ADVICE = (
-    "A tensor, variable or built layer from a plain cell is eager, and cannot join the graph. "
-    "Make it in a graph cell, pass its .numpy(), or bring a model in with s.load(model)."
-)
+from tfnb.workflows.variables import Variables
 
 
 class Core:
@@ -42,9 +40,12 @@ class Core:
     def __init__(self, settings: Settings, notify: Callable[[str], None]) -> None:
         self.settings = settings
         self.lock = threading.RLock()
-        self.ledger = Ledger(self._retired, self._dropped)
-        self.draft = Draft(self.ledger, self.lock)
-        self.runtime = Runtime(settings, self.draft.library, self.lock, self._node_name)
+        self.variables = Variables(self)
+        self.ledger = Ledger(self._retired, self._dropped, self.variables.swap)
+        self.draft = Draft(self.ledger, self.lock, self.variables)
+        self.runtime = Runtime(
+            settings, self.draft.library, self.lock, self._node_name, self.draft.in_program_order
+        )
         self.runner = Runner(self.draft, self.runtime)
         self.run = self.runner.run
         self.last_feeds = self.runner.last_feeds
@@ -60,6 +61,7 @@ class Core:
     def _dropped(self, records: list[Record]) -> None:
         self.draft.drop(records)
         self.runtime.store.forget(records)
+        self.runtime.variants.forget(records)
 
     def _node_name(self, record: Record) -> str:
         return self.ledger.twins(record)[0].name if record.active else record.name
@@ -78,9 +80,7 @@ class Core:
         try:
             yield
         finally:
-            with self.lock:
-                self.draft.open_cell = cell
-                cell.surroundings = Surroundings(self.draft, cell.replaces)
+            self._resume(cell)
 
     def unused_name(self, stem: str = "#") -> str:
         """A name for a cell that was given none."""
@@ -99,6 +99,7 @@ class Core:
         replaces: str | None = None,
         find_line: LineFinder = innermost_user_line,
         as_plain: bool = False,
+        reset: Callable[[], None] | None = None,
     ) -> Iterator[OpenCell]:
         """Build a cell, and on success append what it did to `outcomes`.
 
@@ -110,32 +111,60 @@ class Core:
                 name = name or self.unused_name()
                 previous = self.ledger.cells.get(name) or self.ledger.cells.get(replaces or "")
                 hidden = self._later_cells(previous, as_plain)
-                cell = self.draft.open_cell = OpenCell(
-                    self.draft, name, previous, hidden, find_line
-                )
-                cell.implicit = as_plain
+                cell = OpenCell(self.draft, name, previous, hidden, find_line, implicit=as_plain)
                 self._runs[name] = max(self._runs.values(), default=0) + 1
-            try:
-                with cell.building(_EvalSession(self)):
+            with self._opened(cell):
+                with cell.building(_EvalSession(self), reset):
                     yield cell
                 with self.lock:
                     outcomes.append(publish(cell, source))
-            except BaseException as error:
-                if isinstance(error, RuntimeError) and "capture an EagerTensor" in str(error):
-                    error.add_note(_EAGER_ADVICE)
-                with self.lock:
-                    cell.abandon()
-                raise
-            finally:
-                with self.lock:
-                    self.draft.open_cell = None
-                    cell.gradients.close()
-                    self.draft.flow_contexts.end_cell()
-                    ambient.unfinalize(self.draft.graph)
-                    Surroundings(self.draft)
             with self.lock:
                 self._await_values([outcomes[-1].cell])
         self.notify("cell")
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Build and run ops that leave no node behind. Inside a cell, they are that cell's."""
+        cell = self.draft.open_cell
+        if cell and (not cell.implicit or cell.ops or cell.lines):
+            yield
+            return
+        self.draft.open_cell = None
+        try:
+            with self._building:
+                with self.lock:
+                    scratch = OpenCell(self.draft, "%fetch", None, (), lambda frame: None)
+                with self._opened(scratch):
+                    with scratch.building(_EvalSession(self), None):
+                        yield
+                    with self.lock:
+                        self.runtime.store.retire(scratch.lines)
+                        scratch.abandon()
+        finally:
+            if cell:
+                self._resume(cell)
+
+    @contextmanager
+    def _opened(self, cell: OpenCell) -> Iterator[None]:
+        self.draft.open_cell = cell
+        try:
+            yield
+        except BaseException:
+            with self.lock:
+                cell.abandon()
+            raise
+        finally:
+            with self.lock:
+                self.draft.open_cell = None
+                cell.gradients.close()
+                self.draft.flow_contexts.end_cell()
+                ambient.unfinalize(self.draft.graph)
+                Surroundings(self.draft)
+
+    def _resume(self, cell: OpenCell) -> None:
+        with self.lock:
+            self.draft.open_cell = cell
+            cell.surroundings = Surroundings(self.draft, cell.replaces)
 
     def _later_cells(self, previous: Cell | None, as_plain: bool) -> list[str]:
         if previous is None:
@@ -263,6 +292,8 @@ class Core:
                 if port is None and self.draft.outputs(record):
                     thing += ":0"
             return thing, thing
+        if isinstance(thing, keras.KerasTensor):
+            thing = existing_twin(self.draft.graph, thing)
         return thing, str(
             getattr(thing, "path", None) or getattr(thing, "name", type(thing).__name__)
         )

@@ -1,30 +1,16 @@
 """The line of the user's code at which an op was built."""
 
-import functools
-import os
-import sysconfig
 from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
 from tfnb.build.open_cell import LineFinder
-
-_LIBRARIES = (
-    *(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib")),
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    "<frozen",
-)
-
-
-@functools.cache
-def _is_users(filename: str) -> bool:
-    generated = "site-packages" in filename or "__autograph_generated" in filename
-    return not (generated or filename.startswith(_LIBRARIES))
+from tfnb.callers import is_users
 
 
 def innermost_user_line(frame: FrameType | None) -> int | None:
     while frame is not None:
-        if _is_users(frame.f_code.co_filename):
+        if is_users(frame.f_code.co_filename):
             return frame.f_lineno
         frame = frame.f_back
     return None

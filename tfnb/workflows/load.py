@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf import loaded
+from tfnb._tf.tf2.twins import Joined
 from tfnb.build import importing
 from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
@@ -108,6 +109,10 @@ def _load(
         stage("setting up")
         _give_values(core, cell, planned, records, model)
         variables = _fill_collections(cell, planned, records)
+        for node, original in model.originals.items():
+            if (copy := variables.get(planned.renamed.get(node, node))) is not None:
+                key = id(original), options.state_scope  # unlike a twin, later calls do not use it
+                core.draft.graph.joined[key] = Joined(original, copy)
         reachable = {alias: record for alias, (record, _) in outside.ports.items()} | records
         handle = Loaded(core, cell.name, planned, reachable, variables, options.state_scope)
         handle.elements = [handle[text] for text in as_list(request.return_elements)]

@@ -1,7 +1,7 @@
 """A notebook's view of a session: which cell is which, and the Python names bound to the graph."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,6 +47,7 @@ class Notebook:
         *,
         as_plain: bool = False,
         replay: bool = False,
+        reset: Callable[[], None] | None = None,
     ) -> Iterator[CellReport]:
         """With `replay`, the cell finds every tensor's name as it would in a "Run all"."""
         core, namespace = self.core, self._namespace
@@ -66,6 +67,7 @@ class Notebook:
                 replaces=replaces,
                 find_line=find_line,
                 as_plain=as_plain,
+                reset=reset,
             ):
                 yield report
         except BaseException:
@@ -125,17 +127,25 @@ class Notebook:
         cell = self.core.ledger.cells.get(report.name or "")
         return bool(cell and cell.lines)
 
+    def is_name(self, text: str) -> bool:
+        """Whether `text` is a notebook variable or a node's name, and so needs no new op."""
+        return text.isidentifier() or self._is_node(text)
+
+    def _is_node(self, text: str) -> bool:
+        return bool(_NODE_NAME.fullmatch(text)) and (
+            ":" in text or text in self.core.ledger.by_name
+        )
+
     def tensor(self, text: str) -> Any:
         """What `text` means: a notebook variable, else a node's name, else an expression."""
         if _belongs_to_a_graph(self._namespace.get(text)):
             return self._namespace[text]
-        is_name = _NODE_NAME.fullmatch(text)
-        if is_name and (":" in text or text in self.core.ledger.by_name):
+        if self._is_node(text):
             return text
         try:
             return eval(text, self._namespace)
         except (NameError, SyntaxError) as error:
-            if is_name:
+            if _NODE_NAME.fullmatch(text):
                 return text  # the lookup will suggest near names
             raise NotFoundError(f"{text!r} is neither a node nor an expression: {error}.") from None
 
@@ -155,4 +165,6 @@ def _belongs_to_a_graph(value: Any, depth: int = 0) -> bool:
         first = next(iter(value.values() if isinstance(value, dict) else value))
         return _belongs_to_a_graph(first, depth + 1)
     kinds = (tf.Operation, tf.Variable, keras.Layer, keras.Variable, keras.Optimizer, *_COMPOSITES)
-    return isinstance(value, kinds) or bool(tf.is_symbolic_tensor(value))
+    return isinstance(value, (*kinds, keras.KerasTensor, keras.Metric)) or bool(
+        tf.is_symbolic_tensor(value)
+    )

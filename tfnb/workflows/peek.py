@@ -26,20 +26,19 @@ class Obstacles(NamedTuple):
     feeds: Mapping[str, Output] = {}
     effects: Sequence[str] = ()  # the nodes that would change state, described
     no_value: str = ""  # why it has none
-    on_copy: bool = False  # it draws from a seeded stream, which only a copy leaves where it is
+    on_copy: bool = False  # it moves a seed or a statistic, which only a copy leaves as it is
 
 
 def obstacles(core: Core, name: str) -> Obstacles:
     with core.lock:
         needs = core.needs(name)
         cone = core.runner.request(name, ()).query.needed()
-        seeded = [record for record in cone if core.draft.library.draws_seeded(record.proto)]
+        seeded = [r.describe() for r in cone if core.draft.library.draws_seeded(r.proto)]
+    moved = [*seeded, *needs.updates]
     effects = needs.effects
-    if any(kinds.holds_state(record.op) and record.op not in _COPIED for record in cone):
-        effects = [*effects, *(record.describe() for record in seeded)]
-    return Obstacles(
-        needs.placeholders, effects, needs.no_value or "", bool(seeded and not effects)
-    )
+    if effects or any(kinds.holds_state(r.op) and r.op not in _COPIED for r in cone):
+        effects = list(dict.fromkeys([*effects, *moved]))
+    return Obstacles(needs.placeholders, effects, needs.no_value or "", bool(moved and not effects))
 
 
 def peek(core: Core, name: str, feeds: Mapping[str, Any], found: Obstacles) -> Any:

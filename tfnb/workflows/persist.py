@@ -12,7 +12,7 @@ from tfnb.formats import session_file
 from tfnb.formats.atomic import StrPath
 from tfnb.graph.collector import paused_collector
 from tfnb.graph.table import count
-from tfnb.workflows import archiving
+from tfnb.workflows import archiving, migrations
 from tfnb.workflows.core import Core
 from tfnb.workflows.written import Written
 
@@ -36,7 +36,8 @@ def open_session(new: Callable[..., Any], path: StrPath, options: Mapping[str, A
         chosen = options["cpus"] or options["target"] or options["config"] is not None or cpus == 1
         session = new(**options if chosen else {**options, "cpus": cpus})
         try:
-            archiving.restore(session._core, saved.data, saved.graph_def, saved.arrays)
+            data = migrations.upgraded(saved)
+            archiving.restore(session._core, data, saved.graph_def, saved.arrays)
         except (*session_file.DAMAGE, tf.errors.OpError) as error:
             session.close()
             raise session_file.damaged(source, error) from error

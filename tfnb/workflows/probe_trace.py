@@ -43,7 +43,11 @@ def trace(core: Core, fetches: Any, feed_dict: Feeds, timeout: float | None) -> 
         (fetches, extras), feed_dict, timeout=timeout, options=options, run_metadata=metadata
     )
     with core.lock:
-        shown = {core.runtime.live.name_of(record): name for name, record in records.items()}
+        shown = {
+            core.runtime.live.name_of(node): name
+            for name, record in records.items()
+            for node in (record, *core.runtime.variants.copies_of(record))
+        }
         whole = core.snapshot()
     core.notify("flush")
 

@@ -44,17 +44,24 @@ class CellReport:
                 f"Starts afresh, as its definition changed: "
                 f"{listing(self.restarted)}. Undo brings the old value back."
             )
+        if outcome.overwritten:
+            names = [record.name for record in outcome.overwritten]
+            self.restarted += names
+            self._notes.append(
+                f"Replaced by the values that this cell sets: {listing(names)}. "
+                "Undo brings the old values back."
+            )
         if lost := [
             r.name for r in outcome.retired if r.resource in core.runtime.initializers.done
         ]:
             self._notes.append(f"Retired with its value: {listing(lost)}. Undo brings it back.")
         if self.name in ledger.stale:
             self._notes.append("This cell is stale: it uses tensors of a retired or stale cell.")
-        elif ledger.stale and (self.changed or self.retired):
+        elif ledger.stale and (self.changed or self.retired or outcome.preset):
             self._notes.append(
                 f"Stale now: {listing(ledger.stale)}. Re-run them, or %tfnb refresh."
             )
-        self._notes += outcome.notices
+        self._notes += (*outcome.notices, *outcome.warnings)
 
     def _summary(self) -> str:
         size = len(self._made[1].cell.lines) if self._made else 0
@@ -65,6 +72,8 @@ class CellReport:
         }
         parts = [f"{count(len(self.added), 'node')} added"] if self.added else []
         parts += (f"{number:,} {word}" for word, number in counts.items() if number)
+        if self._made and self._made[1].preset:
+            parts.append(f"{count(len(self._made[1].preset), 'variable')} set")
         return f"Cell {self.name}: {', '.join(parts) or ('unchanged' if size else 'no nodes')}"
 
     def __repr__(self) -> str:

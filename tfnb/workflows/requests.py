@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfnb._tf.capi import graph_element, indexed_slices_value
+from tfnb._tf.tf2.twins import existing_twin
 from tfnb.build.draft import Draft
 from tfnb.errors import FeedError, GraphError, NotFoundError
 from tfnb.graph import kinds
@@ -55,7 +57,7 @@ def locate(draft: Draft, thing: Any) -> tuple[Record, int | None]:
         if ref.port >= len(outputs := draft.outputs(record)):
             raise NotFoundError(f"{record.describe()} has {len(outputs)} outputs, so no {thing!r}.")
         return record, ref.port
-    element = graph_element(thing)
+    element = graph_element(existing_twin(draft.graph, thing))
     if isinstance(element, tf.Operation):
         return draft.record(element), None
     if tf.is_symbolic_tensor(element):
@@ -64,6 +66,10 @@ def locate(draft: Draft, thing: Any) -> tuple[Record, int | None]:
         raise NotFoundError(
             "None is not a tensor or operation. TensorFlow gives it for a missing gradient, and "
             "for calls such as global_variables_initializer() outside a graph cell."
+        )
+    if isinstance(thing, keras.KerasTensor):
+        raise NotFoundError(
+            f"The KerasTensor {thing.name!r} is not in the graph. Build it in a %%graph cell."
         )
     eager = isinstance(element, tf.Tensor | tf.Variable)
     what = "An eager value, made outside a graph cell," if eager else f"{thing!r:.60}"
@@ -81,7 +87,9 @@ def locate_tensor(draft: Draft, thing: Any) -> Port:
 def locate_node(draft: Draft, thing: Any) -> tuple[Record, int | None]:
     """As `locate`, where a variable object stands for its own node, not for its read."""
     record, port = locate(draft, thing)
-    if isinstance(thing, str | bytes | tf.Operation) or tf.is_symbolic_tensor(thing):
+    if isinstance(thing, str | bytes | tf.Operation | keras.KerasTensor) or tf.is_symbolic_tensor(
+        thing
+    ):
         return record, port
     while record.op not in kinds.VARIABLES and record.inputs:
         record = record.inputs[0][0]
@@ -129,7 +137,7 @@ class Request:
         return [feed.convert(value) for feed, value in zip(self.feeds, values, strict=True)]
 
     def _fetch(self, leaf: Any) -> Builder:
-        if composite := _composite(leaf):
+        if composite := _composite(existing_twin(self._draft.graph, leaf)):
             parts, assemble, _ = composite
             builders = [self._fetch(part) for part in parts]
             return lambda values: assemble(*(build(values) for build in builders))
@@ -142,7 +150,7 @@ class Request:
         return lambda values: values[index]
 
     def _feed(self, key: Any) -> Callable[[Any], Sequence[Any]] | None:
-        composite = _composite(key)
+        composite = _composite(existing_twin(self._draft.graph, key))
         parts = key if isinstance(key, tuple) else composite[0] if composite else None
         if parts is None:
             key = key.deref() if hasattr(key, "deref") else key

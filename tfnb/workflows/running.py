@@ -50,8 +50,9 @@ class Runner:
         """Call under the lock. A tensor that is to be fed stops being one node with its twins."""
         leaves: list[Any] = []
         map_leaves(fetches, leaves.append)
-        if self._draft.open_cell:
-            self._draft.open_cell.settle()
+        if cell := self._draft.open_cell:
+            cell.settle()
+            cell.presets.apply()
         request = Request(self._draft, self._runtime.store.helpers, leaves, keys)
         self._ledger.split(feed.port[0] for feed in request.feeds)
         return request
@@ -97,6 +98,8 @@ class Runner:
             for record, _ in request.fetches:
                 if record.physical and is_inside_loop(self._draft.op(record)):
                     raise GraphError(f"{record.describe()} is inside a loop. Fetch its result.")
+            if cell := self._draft.open_cell:
+                cell.presets.before_run(request.query)
             return Plan(request, self._ledger.version)
 
     def _execute(

@@ -1,0 +1,145 @@
+"""The places where TensorFlow takes in a tensor or a variable, and so must be given its twin."""
+
+import functools
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function import concrete_function, polymorphic_function
+from tensorflow.python.framework import auto_control_deps, ops
+from tensorflow.python.framework.auto_control_deps_utils import RESOURCE_READ_OPS
+from tensorflow.python.ops import gradients_util
+
+from tfnb._tf.ops import REWRITTEN_BY_GRADIENTS
+from tfnb._tf.patches import patched
+from tfnb._tf.tf2 import twins
+from tfnb._tf.tf2.building import Building, eagerly, in_cells
+
+
+def with_twins(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = twins.all_in_graph(building, (args, kwargs))
+    return original(*args, **kwargs)
+
+
+def _eager_as_tensor(building: Building, original: Any, tensor: Any, *args: Any, **kw: Any) -> Any:
+    twin = twins.in_graph(building, tensor) if building.is_default else tensor
+    return original(tensor, *args, **kw) if twin is tensor else twin.__tf_tensor__(*args, **kw)
+
+
+def _keras_as_tensor(building: Building, original: Any, tensor: Any, *args: Any, **kw: Any) -> Any:
+    return tf.convert_to_tensor(twins.in_graph(building, tensor), *args, **kw)
+
+
+def _handle(building: Building, original: Any, variable: Any) -> Any:
+    if twins.is_eager_variable(variable) and twins.in_draft_or_its_branches():
+        variable = twins.variable_in_graph(building, variable)
+    return original(variable)
+
+
+def _pipeline(building: Building, original: Any, dataset: Any) -> Any:
+    return twins.in_graph(building, original(dataset))
+
+
+def _numpy(building: Building, original: Any, variable: Any) -> Any:
+    twin = twins.existing_twin(building.graph, variable)
+    if not (twins.is_eager_variable(variable) and building.is_default):
+        return original(variable)
+    if twin is not variable:
+        return twin.numpy()
+    with eagerly():
+        return original(variable)
+
+
+def _function_call(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def real(thing: Any) -> Any:
+        return twins.in_graph(building, thing) if isinstance(thing, keras.KerasTensor) else thing
+
+    if any(isinstance(leaf, keras.KerasTensor) for leaf in keras.tree.flatten((args, kwargs))):
+        args, kwargs = keras.tree.map_structure(real, (args, kwargs))
+    return original(*args, **kwargs)
+
+
+def _gradients(building: Building, original: Any, ys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    ys, args, kwargs = twins.all_in_graph(building, (ys, args, kwargs))
+    return building.updates.differentiate(ys, lambda: original(ys, *args, **kwargs))
+
+
+def _tape_gradients(
+    building: Building, original: Any, tape: Any, target: Any, *a: Any, **k: Any
+) -> Any:
+    target = twins.all_in_graph(building, target)
+    for tensor in tf.nest.flatten(target, expand_composites=True):
+        if tf.is_symbolic_tensor(tensor):
+            building.graph._host.differentiated(tensor.op)  # a tape does not tell of each op
+    with patched([_TAPE_LOOKUP]):
+        return _gradients(building, functools.partial(original, tape), target, *a, **k)
+
+
+def _lookup_for_tape(building: Building, original: Any, registry: Any, op_type: str) -> Any:
+    """A tape calls a gradient function with a mock op, which would skip the draft's replay."""
+    function = original(registry, op_type)
+    rewrites = registry is ops._gradient_registry and op_type in REWRITTEN_BY_GRADIENTS
+    if not (rewrites and building.is_default):
+        return function
+
+    def gradient(mock: Any, *incoming: Any) -> Any:
+        op = mock.outputs[0].op
+        replaying = building.graph._host.wrap_gradient(op, function)
+        if isinstance(mock, tf.Operation) or replaying is function:
+            return function(mock, *incoming)
+        return replaying(op, *incoming)[: len(mock.inputs)]
+
+    return gradient
+
+
+_TAPE_LOOKUP = in_cells(type(ops._gradient_registry), "lookup", _lookup_for_tape)
+
+
+def _v1_gradients(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def own(variable: Any) -> Any:
+        inner = twins.tf_variable(variable)
+        return twins.variable_in_graph(building, inner) if tf.is_tensor(inner) else variable
+
+    def call(optimizer: Any, loss: Any, var_list: Any = None, *rest: Any, **options: Any) -> Any:
+        if var_list is not None and building.is_default:
+            var_list = list(map(own, tf.nest.flatten(var_list)))
+        return original(optimizer, twins.in_graph(building, loss), var_list, *rest, **options)
+
+    return call(*args, **kwargs)
+
+
+def _body_result(building: Building, original: Any, manager: Any, tensor: Any) -> Any:
+    """Only a body that has effects needs the further nodes that make its results wait for them."""
+    graph = tf.compat.v1.get_default_graph()
+    if getattr(graph, "is_control_flow_graph", False) and not any(
+        auto_control_deps.op_is_stateful(op) and op.type not in RESOURCE_READ_OPS
+        for op in graph.get_operations()
+    ):
+        return tensor
+    return original(manager, tensor)
+
+
+def _restore(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """In a graph, a checkpoint only builds ops. Eagerly, it sets the variables through tfnb."""
+    if building.as_tf1 or not building.at_top:
+        return original(*args, **kwargs)
+    with eagerly():
+        return original(*args, **kwargs)
+
+
+PATCHES = [
+    in_cells(ops._EagerTensorBase, "__tf_tensor__", _eager_as_tensor),
+    in_cells(keras.KerasTensor, "__tf_tensor__", _keras_as_tensor),
+    in_cells(twins.Variable, "handle", _handle),
+    in_cells(twins.Variable, "numpy", _numpy),
+    in_cells(tf.data.Dataset, "_variant_tensor", _pipeline),
+    in_cells(polymorphic_function.Function, "__call__", _function_call),
+    in_cells(concrete_function.ConcreteFunction, "__call__", _function_call),
+    in_cells(concrete_function.ConcreteFunction, "_call_flat", with_twins),
+    in_cells(gradients_util, "_GradientsHelper", _gradients),
+    in_cells(tf.GradientTape, "gradient", _tape_gradients),
+    *(in_cells(tf.GradientTape, n, with_twins) for n in ("watch", "jacobian", "batch_jacobian")),
+    in_cells(tf.compat.v1.train.Optimizer, "compute_gradients", _v1_gradients),
+    in_cells(auto_control_deps.AutomaticControlDependencies, "mark_as_return", _body_result),
+    *(in_cells(tf.train.Checkpoint, name, _restore) for name in ("read", "restore")),
+]

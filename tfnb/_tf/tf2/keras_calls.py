@@ -1,0 +1,250 @@
+"""Calls of layers, metrics and optimizers, whose updates Keras builds and then throws away."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.backend.common import any_symbolic_tensors
+
+from tfnb import callers
+from tfnb._tf.tf2 import twins
+from tfnb._tf.tf2.building import Building, in_cells, in_subclasses
+from tfnb._tf.tf2.entries import with_twins
+from tfnb.errors import GraphError
+
+_UNREAD_UPDATES = ("tfnb", "metric updates")  # a collection, so that it follows edits and undo
+_EARLY_SCALE = "_tfnb_dynamic_scale"
+_LOOPS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch")
+
+
+def as_call(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return building.updates.call(lambda: original(*args, **kwargs))
+
+
+def outside_call(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `build` assigns is a starting value, not an update for each run."""
+    with building.updates.paused():
+        return original(*args, **kwargs)
+
+
+@contextmanager
+def _deeper(building: Building) -> Iterator[None]:
+    building.layer_depth += 1
+    try:
+        yield
+    finally:
+        building.layer_depth -= 1
+
+
+def _realize(building: Building, operation: Any, scope: str | None = None) -> None:
+    node = operation._inbound_nodes[-1]
+    try:
+        if not building.postponed or _is_ready(building, node):
+            twins.realize(building, node, scope)
+            return
+    except twins.NoInputError:
+        return  # Keras is only finding out shapes
+    except Exception:  # a lookup layer, say, may be adapted further down the cell
+        pass
+    building.postponed += node.outputs
+
+
+def _is_ready(building: Building, node: Any) -> bool:
+    return {id(t) for t in building.postponed}.isdisjoint(map(id, node.input_tensors))
+
+
+def realize_postponed(building: Building) -> None:
+    for tensor in building.postponed:
+        try:
+            twins.in_graph(building, tensor)
+        except Exception as error:
+            layer = tensor._keras_history.operation.name
+            cause = str(error).strip().splitlines()[:3]
+            building.notices.append(
+                f"The output of {layer!r}, and what follows it, is not in the graph, as the call "
+                f"fails on real tensors: {' '.join(cause)}"
+            )
+            return
+
+
+def _layer_call(building: Building, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_own = not building.layer_depth and any_symbolic_tensors(args, kwargs)
+    with _deeper(building):
+        outputs = original(layer, *args, **kwargs)
+    if is_own:
+        _realize(building, layer, building.symbolic_scope if building.is_default else None)
+    return outputs
+
+
+def _inner_call(building: Building, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The part of a layer's call that comes after `build`, inside its name scope."""
+    if not any_symbolic_tensors(args, kwargs):
+        return as_call(building, original, layer, *args, **kwargs)
+    outputs = original(layer, *args, **kwargs)
+    building.symbolic_scope = building.graph.get_name_scope()  # the outermost ends last
+    return outputs
+
+
+def _symbolic_op(building: Building, original: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _deeper(building):
+        outputs = original(op, *args, **kwargs)
+    if not building.layer_depth:
+        _realize(building, op)
+    return outputs
+
+
+def _new_input(building: Building, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(layer, *args, **kwargs)
+    if not building.layer_depth and building.is_default:
+        _realize(building, layer)
+
+
+def _sequential_build(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> None:
+    outer, building.rebuilding = building.rebuilding, True
+    try:
+        original(*args, **kwargs)
+    finally:
+        building.rebuilding = outer
+
+
+def _as_op(building: Building, work: Callable[[], Any], *, is_step: bool = False) -> Any:
+    """Keras gives nothing to run for these calls, so `work` ends by making something."""
+    made = building.updates.call(work, is_step=is_step)
+    if callers.drops_result(callers.caller()):
+        building.updates.dropped(getattr(made, "op", made))
+    return made
+
+
+def _under(building: Building, owner: Any) -> Any:
+    name = getattr(owner, "name", None) or owner._name  # as the oldest optimizers have it
+    return building.graph.name_scope(twins.node_name(name) + "/")
+
+
+def _step(building: Building, method: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not building.at_top:
+        return building.updates.call(lambda: method(*args, **kwargs), is_step=True)
+
+    def work() -> Any:
+        method(*args, **kwargs)
+        with _under(building, optimizer):
+            return tf.identity(optimizer.iterations, name="step")
+
+    return _as_op(building, work, is_step=True)
+
+
+def _scale_loss(building: Building, original: Any, optimizer: Any, loss: Any) -> Any:
+    """Until it is built, Keras scales by a constant, which the graph would keep for ever."""
+    if optimizer.built or not building.is_default:
+        return original(optimizer, loss)
+    if _EARLY_SCALE not in vars(optimizer):
+        with building.updates.paused(), _under(building, optimizer):
+            scale = keras.Variable(
+                float(optimizer.initial_scale),
+                dtype="float32",
+                trainable=False,
+                name="dynamic_scale",
+            )
+        vars(optimizer)[_EARLY_SCALE] = scale
+    return loss * vars(optimizer)[_EARLY_SCALE]
+
+
+def _add_scale(building: Building, original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("name") != "dynamic_scale" or _EARLY_SCALE not in vars(optimizer):
+        return original(optimizer, *args, **kwargs)
+    optimizer._track_variable(scale := vars(optimizer).pop(_EARLY_SCALE))
+    return scale
+
+
+def _train_step(building: Building, method: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = twins.all_in_graph(building, (args, kwargs))
+    is_step = method.__name__ == "train_step"
+    return building.updates.call(lambda: method(*args, **kwargs), is_step=is_step)
+
+
+def _metric_call(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = twins.all_in_graph(building, (args, kwargs))
+    return _after_unread_updates(building, args[0], lambda: original(*args, **kwargs))
+
+
+def _update_state(building: Building, method: Any, metric: Any, /, *args: Any, **kw: Any) -> Any:
+    args, kw = twins.all_in_graph(building, (args, kw))
+    if not building.at_top:
+        return as_call(building, method, *args, **kw)
+
+    def work() -> Any:
+        method(*args, **kw)
+        with _under(building, metric):
+            return tf.no_op(name="update")
+
+    update = _as_op(building, work)
+    if callers.drops_result(callers.caller()):
+        building.graph.add_to_collection(_UNREAD_UPDATES, (metric, update))
+    return update
+
+
+def _reset_state(building: Building, method: Any, metric: Any) -> Any:
+    if not building.at_top or callers.drops_result(callers.caller()):
+        return method()
+
+    def work() -> Any:
+        method()
+        with _under(building, metric):
+            return tf.no_op(name="reset")
+
+    return building.updates.call(work, is_step=True)
+
+
+def _result(building: Building, method: Any, metric: Any) -> Any:
+    return _after_unread_updates(building, metric, method)
+
+
+def _after_unread_updates(building: Building, metric: Any, work: Callable[[], Any]) -> Any:
+    """A bare ``metric.update_state(...)`` is applied by the next call that reads the metric."""
+    if not building.at_top:
+        return building.updates.call(work)
+    unread = building.graph.get_collection_ref(_UNREAD_UPDATES)
+    updates = [update for owner, update in unread if owner is metric]
+    if not updates:
+        return building.updates.call(work)
+    unread[:] = [entry for entry in unread if entry[0] is not metric]
+    with tf.control_dependencies(updates):
+        return tf.nest.map_structure(tf.convert_to_tensor, building.updates.call(work))
+
+
+def _refuse_loop(name: str, building: Building, *args: Any, **kwargs: Any) -> None:
+    raise GraphError(
+        f"model.{name} runs the model, and a graph cell only builds. Call the model on a "
+        "keras.Input here, make step = optimizer.apply_gradients(...), and use s.run or s.train."
+    )
+
+
+STEPS = {"apply": _step, "apply_gradients": _step}
+METRICS = {"update_state": _update_state, "result": _result, "reset_state": _reset_state}
+
+
+def metric_patches(kind: type) -> list[Any]:
+    return [in_cells(kind, "__call__", _metric_call), in_subclasses(kind, METRICS)]
+
+
+PATCHES = [
+    in_cells(keras.Layer, "__call__", _layer_call),
+    in_cells(keras.Layer, "_maybe_build", outside_call),
+    in_cells(keras.Operation, "__call__", _inner_call),
+    in_cells(keras.Operation, "symbolic_call", _symbolic_op),
+    in_cells(keras.layers.InputLayer, "__init__", _new_input),
+    in_cells(keras.Sequential, "build", _sequential_build),
+    in_cells(keras.random.SeedGenerator, "next", as_call),
+    in_cells(keras.Loss, "__call__", with_twins),
+    in_subclasses(keras.Optimizer, STEPS),
+    in_cells(keras.optimizers.LossScaleOptimizer, "scale_loss", _scale_loss),
+    in_cells(keras.optimizers.LossScaleOptimizer, "add_variable", _add_scale),
+    *metric_patches(keras.Metric),
+    in_subclasses(
+        keras.Model,
+        dict.fromkeys(("train_step", "test_step"), _train_step)
+        | {name: functools.partial(_refuse_loop, name) for name in _LOOPS},
+    ),
+]

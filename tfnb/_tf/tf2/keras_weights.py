@@ -1,0 +1,130 @@
+"""Weights that Keras sets outside any call: `set_weights`, `load_weights`, `adapt` and the like."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.backend.common.stateless_scope import in_stateless_scope
+from keras.src.layers.preprocessing.index_lookup import IndexLookup
+from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.framework import ops
+
+from tfnb import callers
+from tfnb._tf.tf2 import twins
+from tfnb._tf.tf2.building import Building, eagerly, in_cells
+from tfnb.errors import GraphError
+from tfnb.startup import BACKEND_REMEDY
+
+_LOOKUP_METHODS = (
+    *("__init__", "adapt", "update_state", "finalize_state", "reset_state", "get_config"),
+    *("set_vocabulary", "get_vocabulary", "vocabulary_size", "_record_vocabulary_size"),
+    *("save_own_variables", "load_own_variables", "save_assets", "load_assets"),
+)
+
+
+def _note_owner(building: Building, original: Any, variable: Any, value: Any) -> None:
+    original(variable, value)
+    if not twins.is_eager_variable(variable._value):
+        variable._value._tfnb_keras = variable  # whose `trainable` is the one that counts
+
+
+def _is_known_now(value: Any) -> bool:
+    parts = tf.nest.flatten(value)
+    of_graph = (p for p in parts if tf.is_tensor(p) or isinstance(p, keras.KerasTensor))
+    return all(isinstance(part, ops.EagerTensor) for part in of_graph)
+
+
+def _assign(building: Building, original: Any, variable: Any, value: Any) -> Any:
+    if not building.at_top or in_stateless_scope():
+        return original(variable, value)
+    is_statement = callers.drops_result(callers.caller())
+    known = _is_known_now(value)
+    if not known:
+        value = twins.all_in_graph(building, value)
+        value = tf.convert_to_tensor(variable._convert_to_tensor(value, variable.dtype))
+        if not is_statement or building.presets.needs_feed(value):
+            made = building.updates.call(lambda: original(variable, value), is_step=True)
+            if is_statement:
+                building.updates.dropped(made.op)
+            return made
+    target = twins.variable_in_graph(building, variable._value)
+    with keras.StatelessScope(initialize_variables=False):  # so Keras only converts and checks
+        if known:
+            with eagerly():
+                value = original(variable, value).numpy()
+        else:
+            original(variable, value)
+    building.presets.add(target, value)
+    return value if is_statement else tf.convert_to_tensor(value)
+
+
+def _eager_form(building: Building, thing: Any) -> Any:
+    """The value of a tensor of the graph, or an eager dataset like one of the graph."""
+    is_dataset = isinstance(thing, tf.data.Dataset)
+    if is_dataset and tf.is_symbolic_tensor(thing._variant_tensor_attr):
+        recipe = building.presets.evaluate(thing._as_serialized_graph())
+        with eagerly():
+            made = tf.raw_ops.DatasetFromGraph(graph_def=recipe)
+            return dataset_ops._VariantDataset(made, thing.element_spec)
+    if tf.is_symbolic_tensor(thing):
+        value = building.presets.evaluate(thing)
+        with eagerly():
+            return tf.constant(value, thing.dtype)
+    return thing
+
+
+def run_eagerly(building: Building, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A vocabulary is worked out as it is outside a cell. Its table joins when it is used."""
+    args = tuple(_eager_form(building, value) for value in args)
+    kwargs = {name: _eager_form(building, value) for name, value in kwargs.items()}
+    with eagerly():
+        return original(*args, **kwargs)
+
+
+def _adapt_statistics(building: Building, original: Any, layer: Any, data: Any) -> None:
+    if any(twins.is_eager_variable(weight._value) for weight in layer.weights):
+        run_eagerly(building, original, layer, data)
+        return
+    with eagerly():
+        stand_in = type(layer).from_config(layer.get_config())
+    run_eagerly(building, original, stand_in, data)
+    if not layer.built:
+        layer.build(stand_in._build_input_shape)
+    with eagerly():
+        mean, variance = stand_in.adapt_mean.numpy(), stand_in.adapt_variance.numpy()
+    layer.adapt_mean.assign(mean)
+    layer.adapt_variance.assign(variance)
+    layer.finalize_state()
+
+
+def _refuse_backend(building: Building, *args: Any, **kwargs: Any) -> None:
+    require_tensorflow_backend()
+
+
+def require_tensorflow_backend() -> None:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise GraphError(
+            f"Keras is set to the {backend!r} backend, which builds no TensorFlow graph. "
+            + BACKEND_REMEDY
+        )
+
+
+WRONG_BACKEND = [
+    in_cells(keras.Layer, "__init__", _refuse_backend),
+    in_cells(keras.Layer, "__call__", _refuse_backend),
+    in_cells(keras.Variable, "__init__", _refuse_backend),
+]
+PATCHES = [
+    in_cells(keras.Variable, "_initialize", _note_owner),
+    in_cells(keras.Variable, "assign", _assign),
+    in_cells(keras.layers.Normalization, "adapt", _adapt_statistics),
+    *(in_cells(IndexLookup, name, run_eagerly) for name in _LOOKUP_METHODS),
+    *(
+        in_cells(kind, "adapt", run_eagerly)
+        for kind in (
+            keras.layers.TextVectorization,
+            keras.layers.Discretization,
+            keras.utils.FeatureSpace,
+        )
+    ),
+]

@@ -1,0 +1,141 @@
+"""The same for `tf_keras`, the Keras 2 that ``TF_USE_LEGACY_KERAS=1`` puts behind `tf.keras`."""
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tfnb._tf.patches import Patch
+from tfnb._tf.tf2 import keras_calls, twins
+from tfnb._tf.tf2.building import Building, as_current, in_cells, in_subclasses
+
+
+def is_in_use() -> bool:
+    asked = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
+    return "tf_keras" in sys.modules or (asked and bool(importlib.util.find_spec("tf_keras")))
+
+
+def is_layer(thing: Any) -> bool:
+    return "tf_keras" in sys.modules and isinstance(thing, _layer_classes())
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"tf_keras.src.{name}")
+
+
+def _layer_classes() -> tuple[Any, ...]:
+    """In a graph, `tf_keras` swaps in a base class of TensorFlow 1's."""
+    return _module("engine.base_layer").Layer, _module("engine.base_layer_v1").Layer
+
+
+def _name(
+    building: Building,
+    original: Any,
+    name: str,
+    name_uid_map: Any = None,
+    avoid_names: Any = None,
+    namespace: str = "",
+    zero_based: bool = False,
+    avoid_observed_names: bool = False,
+) -> str:
+    """Its own counters only ever go up, and `avoid_names` holds the cell's last run."""
+    number = building.claim_number(name) + (not zero_based)
+    return f"{name}_{number}" if number else name
+
+
+def _number(building: Building, original: Any, prefix: str = "") -> int:
+    return building.claim_number(prefix) + 1
+
+
+def _seed(building: Building, original: Any, generator: Any, given: int | None) -> int:
+    seed: int = original(generator, given)
+    return building.choose_seed(seed) if given is None else seed
+
+
+_swapped: dict[tuple[type, type, type], None] = {}
+
+
+def _note_swap(building: Building, original: Any, *arguments: Any) -> Any:
+    _swapped[arguments[:3]] = None
+    return original(*arguments)
+
+
+@contextmanager
+def base_classes(*, eager: bool) -> Iterator[None]:
+    """In a graph `tf_keras` changes the bases of its classes, which breaks their eager objects."""
+
+    def swap(use_v2: bool) -> None:
+        with as_current(None):
+            for classes in _swapped:
+                _module("utils.version_utils").swap_class(*classes, use_v2)
+
+    swap(eager)
+    try:
+        yield
+    finally:
+        swap(not eager)
+
+
+def _call(building: Building, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(layer, _layer_classes()[1]) and not hasattr(layer, "_originally_built_as_v1"):
+        with base_classes(eager=True):
+            return layer(*args, **kwargs)
+    return keras_calls.as_call(building, original, layer, *args, **kwargs)
+
+
+def _set_values(building: Building, original: Any, tuples: Any) -> None:
+    if not building.at_top:
+        original(tuples)
+        return
+    for variable, value in tuples:
+        array = np.asarray(value, variable.dtype.base_dtype.as_numpy_dtype)
+        variable.shape.assert_is_compatible_with(array.shape)
+        building.presets.add(twins.variable_in_graph(building, variable), array)
+
+
+def _set_value(building: Building, original: Any, x: Any, value: Any) -> None:
+    _set_values(building, lambda _: original(x, value), [(x, value)])
+
+
+def _get_values(building: Building, original: Any, tensors: Any) -> Any:
+    if not all(hasattr(tensor, "numpy") for tensor in tensors):
+        return original(tensors)
+    return [tensor.numpy() for tensor in tensors]
+
+
+def _get_value(building: Building, original: Any, x: Any) -> Any:
+    return _get_values(building, lambda _: [original(x)], [x])[0]
+
+
+@functools.cache
+def naming_patches() -> list[Patch]:
+    backend = _module("backend")
+    return [
+        in_cells(backend, "unique_object_name", _name),
+        in_cells(backend, "get_uid", _number),
+        in_cells(backend.RandomGenerator, "_create_seed", _seed),
+    ]
+
+
+@functools.cache
+def patches() -> list[Patch]:
+    """Not for %tfnb auto: `tf_keras` has a TensorFlow 1 meaning of its own."""
+    backend, steps = _module("backend"), {"apply_gradients": keras_calls.STEPS["apply_gradients"]}
+    return [
+        *(in_cells(kind, "__call__", _call) for kind in _layer_classes()),
+        *(in_cells(kind, "_maybe_build", keras_calls.outside_call) for kind in _layer_classes()),
+        *keras_calls.metric_patches(_module("metrics.base_metric").Metric),
+        in_subclasses(_module("optimizers.optimizer")._BaseOptimizer, steps),
+        in_subclasses(_module("optimizers.legacy.optimizer_v2").OptimizerV2, steps),
+        in_cells(_module("utils.version_utils"), "swap_class", _note_swap),
+        in_cells(backend, "batch_set_value", _set_values),
+        in_cells(backend, "set_value", _set_value),
+        in_cells(backend, "batch_get_value", _get_values),
+        in_cells(backend, "get_value", _get_value),
+    ]

@@ -1,0 +1,141 @@
+"""Values that a cell gives to variables as it builds, as `set_weights` does.
+
+They take effect once. A cell keeps a fingerprint of each, so that a re-run which gives the same
+values leaves alone whatever was trained since.
+"""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf import ops as private
+from tfnb.build.resources import InitializerPrints
+from tfnb.graph import kinds
+from tfnb.graph.fingerprint import array_digest
+from tfnb.graph.record import Query, Record, Resource, closure
+
+if TYPE_CHECKING:
+    from tfnb.build.open_cell import OpenCell
+
+Prints = tuple[str, ...]
+UNKNOWN: Prints = ("unknown",)  # from a file that kept no fingerprint: taken for unchanged
+
+
+class Values(Protocol):
+    """The session's variables."""
+
+    def has_value(self, resource: Resource) -> bool: ...
+    def swap(self, values: Mapping[Resource, Any]) -> dict[Resource, Any]: ...
+    def evaluate(self, tensor: Any) -> Any: ...
+    def read(self, variable: Any) -> Any: ...
+    def write(self, variable: Any, value: Any) -> None: ...
+
+
+@dataclass
+class _Given:
+    handle: Any
+    values: list[Any] = field(default_factory=list)  # arrays, and tensors that need no feed
+    prints: Prints = ()
+    applied: int = 0
+
+
+def array_print(value: Any, dtype: Any) -> str:
+    return array_digest(np.asarray(value, dtype.as_numpy_dtype)).hex()
+
+
+class Presets:
+    def __init__(self, cell: "OpenCell") -> None:
+        self.overwritten: dict[Resource, Any] = {}  # None where it had no value yet
+        self._cell = cell
+        self._given: dict[str, _Given] = {}  # by variable name
+
+    def evaluate(self, tensor: Any) -> Any:
+        return self._cell.draft.values.evaluate(tensor)
+
+    def needs_feed(self, tensor: Any) -> bool:
+        cone = closure([self._cell.draft.record(tensor.op)])
+        return any(record.op in kinds.PLACEHOLDERS for record in cone)
+
+    def add(self, variable: Any, value: Any) -> None:
+        draft, handle = self._cell.draft, private.handle_op(variable)
+        assert handle is not None
+        if handle.graph is not draft.graph:
+            draft.record(handle)  # says whose it is
+        given = self._given.setdefault(private.physical_of(handle), _Given(handle))
+        if tf.is_symbolic_tensor(value):
+            port = draft.record(value.op), value.value_index
+            given.prints += (InitializerPrints(draft.generated_seeds).of_tensor(port),)
+            self.apply()  # it may read what was given before
+            given.values.append(value)
+            self.apply()
+        else:
+            given.prints += (array_print(value, variable.dtype),)
+            given.values.append(np.array(value, variable.dtype.as_numpy_dtype))
+
+    def latest(self, variable: Any) -> Any:
+        """The array that this cell last gave the variable, unless a run may have changed it."""
+        given = self._given.get(private.physical_of(private.handle_op(variable)))
+        waiting = given is not None and given.applied < len(given.values)
+        return given.values[-1] if given and waiting and _is_array(given.values[-1]) else None
+
+    def apply(self, *, final: bool = False, regardless: Container[Any] = ()) -> None:
+        """Set the variables whose values, so far or in the end, are not those of the last run."""
+        arrays: dict[Resource, Any] = {}
+        for resource, given in self._resources():
+            if given.applied == len(given.values):
+                continue
+            if not (given.applied or resource in regardless) and self._same(resource, given, final):
+                continue
+            waiting, given.applied = given.values[given.applied :], len(given.values)
+            for value in waiting:
+                if not _is_array(value):
+                    self._set(arrays)
+                    arrays, value = {}, self.evaluate(value)
+                arrays[resource] = value
+        self._set(arrays)
+
+    def before_run(self, query: Query) -> None:
+        """A cell that sets variables and then trains starts from those values each time."""
+        if not any(given.applied < len(given.values) for given in self._given.values()):
+            return
+        cone, library = query.needed(), self._cell.draft.library
+        effects = [
+            r for r in cone if any(kinds.has_effect(n.op) for n in library.with_bodies(r.proto))
+        ]
+        trains = not all(kinds.is_by_the_way(record.proto) for record in effects)
+        touched = cone if trains else [source for r in effects for source, _ in r.inputs]
+        self.apply(regardless={record.resource for record in touched})
+
+    def _set(self, arrays: Mapping[Resource, Any]) -> None:
+        for resource in arrays:
+            resource.heir_of = None
+        if arrays:
+            self.overwritten = self._cell.draft.values.swap(arrays) | self.overwritten
+
+    def _same(self, resource: Resource, given: _Given, final: bool) -> bool:
+        previous, holder = self._cell.previous, resource.heir_of or resource
+        earlier = previous.presets.get(holder, ()) if previous else ()
+        if not self._cell.draft.values.has_value(holder):
+            return False
+        prints = given.prints[: len(given.values)]
+        return earlier == UNKNOWN or prints == (earlier if final else earlier[: len(prints)])
+
+    def _resources(self) -> Iterable[tuple[Resource, _Given]]:
+        for given in list(self._given.values()):
+            handle: Record = self._cell.draft.record(given.handle)
+            if handle.resource:
+                yield handle.resource, given
+
+    def prints(self) -> dict[Resource, Prints]:
+        return {resource: given.prints for resource, given in self._resources()}
+
+    def take_back(self) -> None:
+        self._cell.draft.values.swap(self.overwritten)
+        self.overwritten = {}
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray)

@@ -1,0 +1,284 @@
+"""The effects of a Keras call: they run in order, whenever its output is computed.
+
+Keras builds an assignment and throws the op away, counting on eager execution or on `tf.function`.
+Here each call gets what a `tf.function` would add, but as control edges among its own ops, so that
+every node keeps its name and can still be fetched.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb import callers
+from tfnb._tf import ops as private
+from tfnb.build.draft import Draft
+from tfnb.graph import kinds
+from tfnb.graph.library import called_by
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Record, downstream
+from tfnb.graph.table import listing
+
+
+def _sources(op: Any) -> list[Any]:
+    return [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+
+
+class _Waits:
+    """Which of some effects each op waits for, as a bit mask."""
+
+    def __init__(self) -> None:
+        self.effects: list[Any] = []
+        self._masks: dict[Any, int] = {}
+
+    def __contains__(self, op: Any) -> bool:
+        return op in self._masks
+
+    def add(self, op: Any, is_effect: bool) -> None:
+        """Its sources must have been added, if they wait for anything."""
+        mask = 0
+        if self.effects:
+            data = (t.op for t in op.inputs if kinds.data_edge_orders(t.op.type, op.type))
+            for source in (*data, *op.control_inputs):
+                mask |= self._masks.get(source, 0)
+        if is_effect:
+            mask |= 1 << len(self.effects)
+            self.effects.append(op)
+        self._masks[op] = mask
+
+    def carry(self, outputs: Any, first: int, own: Iterable[Any]) -> Any:
+        """`outputs`, each waiting for the effects from number `first` on. `own` ops may change."""
+        own = set(own)
+
+        def carrier(output: Any) -> Any:
+            if not (tf.is_symbolic_tensor(output) or isinstance(output, tf.Operation)):
+                return output
+            op = getattr(output, "op", output)
+            is_call = kinds.calls_functions(op.type)
+            mask, missing = 0 if is_call else self._masks.get(op, 0), []
+            for number in reversed(range(first, len(self.effects))):
+                if not mask >> number & 1:
+                    missing.append(self.effects[number])
+                    mask |= self._masks[missing[-1]]
+            if not missing:
+                return output
+            if op in own and not (is_call or private.has_users(op)):
+                private.add_controls(op, missing)
+            else:
+                output = private.identity_after(output, missing)
+            self._masks[getattr(output, "op", output)] = mask
+            return output
+
+        before = tf.nest.flatten(outputs, expand_composites=True)
+        after = list(map(carrier, before))
+        if all(new is old for new, old in zip(after, before, strict=True)):
+            return outputs
+        return tf.nest.pack_sequence_as(outputs, after, expand_composites=True)
+
+
+class _OutermostCall:
+    def __init__(self, graph: Any, has_effect: Callable[[Any], bool]) -> None:
+        self.ops: list[Any] = []
+        self.waits = _Waits()
+        self.mark = kinds.BY_THE_WAY  # for the effects that are being built
+        self._flow = private.current_flow_context(graph)
+        self._has_effect = has_effect
+        self._ordered = 0
+        self._writer: dict[Any, Any] = {}  # the last, of each resource; None stands for the world
+        self._readers: dict[Any, list[Any]] = {}  # since then
+
+    def order_new_ops(self) -> None:
+        for op in self.ops[self._ordered :]:
+            # An edge out of a v1 branch or loop would stop whatever it led to.
+            acts = not kinds.is_pure(op.type) and private.own_flow_context(op) is self._flow
+            is_effect = acts and self._has_effect(op)
+            if acts:
+                self._order(op, is_effect)
+            if is_effect:
+                private.set_label(op, kinds.UPDATE_MARK, self.mark)
+            if op not in self.waits:
+                self.waits.add(op, is_effect)
+        self._ordered = len(self.ops)
+
+    def _order(self, op: Any, is_effect: bool) -> None:
+        reads, writes = private.resources_used(op)
+        if not is_effect:
+            reads, writes = [*reads, *writes], []
+        elif not writes:
+            writes = [None]
+        earlier = [self._writer[key] for key in (*reads, *writes) if key in self._writer]
+        for key in reads:
+            self._readers.setdefault(key, []).append(op)
+        for key in writes:
+            earlier += self._readers.pop(key, ())
+            self._writer[key] = op
+        private.add_controls(op, earlier)
+
+
+class Updates:
+    def __init__(self, draft: Draft, ops: Mapping[str, Any], *, as_tf1: bool) -> None:
+        self._draft = draft
+        self._ops = ops
+        self._as_tf1 = as_tf1
+        self._call: _OutermostCall | None = None
+        self._dropped: list[Any] = []
+        self._effects_in: dict[str, bool] = {}
+
+    @property
+    def in_call(self) -> bool:
+        return self._call is not None
+
+    @contextmanager
+    def _recording(self, call: _OutermostCall | None) -> Iterator[None]:
+        outer, self._call = self._call, call
+        try:
+            yield
+        finally:
+            self._call = outer
+
+    def paused(self) -> Any:
+        """What is built meanwhile, as a variable with its initializer, is no part of the call."""
+        return self._recording(None)
+
+    def _create_variable(self, create: Callable[..., Any], **options: Any) -> Any:
+        with self.paused():
+            return create(**options)
+
+    def call(self, work: Callable[[], Any], *, is_step: bool = False) -> Any:
+        """What `work` gives, made to wait for the effects that it builds.
+
+        The effects of a step, unlike a layer's, are too great to apply on a copy for a mere look.
+        """
+        mark, graph = kinds.STEP if is_step else kinds.BY_THE_WAY, tf.compat.v1.get_default_graph()
+        if graph is not self._draft.graph:
+            return _marked(graph, work, mark)  # a function orders its own effects
+        if self._call is not None:
+            return self._inner_call(self._call, work, mark)
+        call = _OutermostCall(graph, self._has_effect)
+        with (
+            self._recording(call),
+            tf.variable_creator_scope(self._create_variable),
+            private.ordered_bodies(graph),
+        ):
+            return self._inner_call(call, work, mark)
+
+    def _inner_call(self, call: _OutermostCall, work: Callable[[], Any], mark: bytes) -> Any:
+        call.order_new_ops()
+        start, first, outer = len(call.ops), len(call.waits.effects), call.mark
+        call.mark = mark
+        try:
+            outputs = work()
+            call.order_new_ops()
+        finally:
+            call.mark = outer
+        if len(call.waits.effects) == first:
+            return outputs
+        self._draft.has_updates = True
+        if any(map(private.is_variable, tf.nest.flatten(outputs))):
+            outputs = tf.nest.map_structure(_read_if_variable, outputs)
+            call.order_new_ops()
+        return call.waits.carry(outputs, first, call.ops[start:])
+
+    def differentiate(self, targets: Any, work: Callable[[], Any]) -> Any:
+        """A gradient stands for a forward pass too, even where it needs none of its values."""
+        graph = self._draft.graph
+        if not self._draft.has_updates or self.in_call or tf.compat.v1.get_default_graph() != graph:
+            return work()
+        start, waits = len(self._ops), _Waits()
+        gradients = work()
+
+        def add(tensors: Any, is_effect: Callable[[Any], bool]) -> None:
+            leaves = tf.nest.flatten(tensors, expand_composites=True)
+            roots = (t.op for t in leaves if tf.is_symbolic_tensor(t) and t.op not in waits)
+            for op in postorder(roots, lambda op: [s for s in _sources(op) if s not in waits]):
+                waits.add(op, is_effect(op))
+
+        add(targets, _is_update)
+        if not waits.effects:
+            return gradients
+        add(gradients, lambda op: False)
+        return waits.carry(gradients, 0, list(self._ops.values())[start:])
+
+    def created(self, op: Any) -> None:
+        if self._call is not None:
+            self._call.ops.append(op)
+        elif _may_have_effect(op.type) and self._is_thrown_away(op):
+            self.dropped(op)
+
+    def _is_thrown_away(self, op: Any) -> bool:
+        frame = callers.caller()
+        while frame.f_back and callers.package_of(frame) in ("tensorflow", "tfnb", "contextlib"):
+            if callers.module_of(frame).startswith(_KEEPS_ITS_OPS):
+                return False
+            frame = frame.f_back
+        if callers.is_users(frame.f_code.co_filename) and (
+            self._as_tf1 or op.name.rpartition("/")[2] in frame.f_code.co_consts
+        ):
+            return False  # it has been named so as to be run
+        return callers.drops_result(frame)
+
+    def dropped(self, op: Any) -> None:
+        self._dropped.append(op)
+
+    def notices(
+        self, own: Mapping[Record, int | None], initializers: Iterable[Record]
+    ) -> list[str]:
+        """One for each line whose effects nothing leads to. The cell must have settled."""
+        draft, skipped = self._draft, set(initializers)
+        unrun: dict[int | None, dict[str, None]] = {}
+        for op in self._dropped:
+            record = draft.record(op)
+            if record in skipped or not (record.controls or self._has_effect(op)):
+                continue
+            users = [user for user in downstream([record]) if user in own]
+            lines = {own[user] for user in users}
+            if len(lines) == 1 and skipped.isdisjoint(users):
+                last = [user for user in users if user.op != "ReadVariableOp"][-1]
+                unrun.setdefault(lines.pop(), {})[repr(last.name)] = None
+        return [
+            f"Nothing runs {listing(names, 3)}{f', of line {line}' if line else ''}: in a cell, "
+            "that call only builds ops. Keep its result and give that to s.run."
+            for line, names in unrun.items()
+        ]
+
+    def _has_effect(self, op: Any) -> bool:
+        if not kinds.calls_functions(op.type):
+            return _may_have_effect(op.type)
+        return self._proto_has_effect(private.raw_node_def(op))
+
+    def _proto_has_effect(self, proto: Any) -> bool:
+        if not kinds.calls_functions(proto.op):
+            return _may_have_effect(proto.op)
+        for name in called_by(proto):
+            if name not in self._effects_in:
+                function = self._draft.graph.function_def(name)
+                nodes = function.node_def if function else ()
+                self._effects_in[name] = any(map(self._proto_has_effect, nodes))
+        return any(map(self._effects_in.get, called_by(proto)))
+
+
+# Savers, v1 optimizers and imports put their ops where they can be found again.
+_KEEPS_ITS_OPS = ("tensorflow.python.training", "tensorflow.python.framework.importer")
+
+
+def _may_have_effect(op: str) -> bool:
+    return op == "Assert" or kinds.has_effect(op) or kinds.calls_functions(op)
+
+
+def _is_update(op: Any) -> bool:
+    top_level = not kinds.is_pure(op.type) and private.own_flow_context(op) is None
+    return top_level and kinds.UPDATE_MARK in private.raw_node_def(op).attr
+
+
+def _read_if_variable(thing: Any) -> Any:
+    return tf.convert_to_tensor(thing) if private.is_variable(thing) else thing
+
+
+def _marked(graph: Any, work: Callable[[], Any], mark: bytes) -> Any:
+    start = graph.num_operations()
+    outputs = work()
+    for op in graph.get_operations()[start:]:
+        if kinds.has_effect(op.type) and kinds.UPDATE_MARK not in op.node_def.attr:
+            private.set_label(op, kinds.UPDATE_MARK, mark)
+    return outputs

@@ -1,0 +1,84 @@
+"""Who is calling, and what that code will do with the answer, read from its bytecode."""
+
+import bisect
+import dis
+import functools
+import os
+import sys
+import sysconfig
+from types import CodeType, FrameType
+
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(sys.modules["tfnb"].__file__ or "") + os.sep,
+    "<frozen",
+)
+_PREFIXES = ("PRECALL", "EXTENDED_ARG", "TO_BOOL", "COPY")  # each belongs to what follows it
+_DISCARDS = ("POP_TOP", "PRINT_EXPR", "CALL_INTRINSIC_1")  # the last two display a cell's value
+_EQUALITY_FUNCTIONS = frozenset({"eq", "ne", "__eq__", "__ne__"})
+
+
+@functools.cache
+def is_users(filename: str) -> bool:
+    generated = "site-packages" in filename or "__autograph_generated" in filename
+    return not (generated or filename.startswith(_LIBRARIES))
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
+def package_of(frame: FrameType) -> str:
+    return module_of(frame).partition(".")[0]
+
+
+def caller(*skipped: str) -> FrameType:
+    """The nearest frame outside tfnb and the `skipped` packages."""
+    frame = sys._getframe()
+    while frame.f_back and package_of(frame) in ("tfnb", *skipped):
+        frame = frame.f_back
+    return frame
+
+
+def drops_result(frame: FrameType) -> bool:
+    """Whether the call that the frame is making is a bare statement, there or further up."""
+    while True:
+        following, scope = _instructions_at(frame)[1], frame.f_code.co_name
+        if following == "RETURN_VALUE" and scope == "<module>":
+            return True  # a cell's last line
+        passed_up = following == "RETURN_VALUE" or (following, scope) == (
+            "LIST_APPEND",
+            "<listcomp>",
+        )
+        if not (passed_up and frame.f_back):
+            return following in _DISCARDS
+        frame = frame.f_back
+
+
+def is_comparing(frame: FrameType) -> bool:
+    """Whether the frame wrote ``==`` or ``!=``, rather than searching a list or a dict."""
+    running = _instructions_at(frame)[0]
+    by_name = running == "CALL" and not _EQUALITY_FUNCTIONS.isdisjoint(frame.f_code.co_names)
+    return running == "COMPARE_OP" or by_name
+
+
+def branches_on_result(frame: FrameType) -> bool:
+    following = _instructions_at(frame)[1]
+    return "_IF_" in following or following == "UNARY_NOT"
+
+
+def _instructions_at(frame: FrameType) -> tuple[str, str]:
+    """The names of the instruction that is running, and of the next."""
+    ends, names = _instructions(frame.f_code)
+    index = bisect.bisect_right(ends, frame.f_lasti)
+    return names[index], names[index + 1]
+
+
+@functools.lru_cache(maxsize=512)
+def _instructions(code: CodeType) -> tuple[list[int], list[str]]:
+    found = list(dis.get_instructions(code))
+    ends = [*(instruction.offset for instruction in found[1:]), len(code.co_code)]
+    kept = [
+        (end, i.opname) for end, i in zip(ends, found, strict=True) if i.opname not in _PREFIXES
+    ]
+    return [end for end, _ in kept], [*(name for _, name in kept), ""]

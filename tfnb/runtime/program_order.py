@@ -1,0 +1,121 @@
+"""Within one run, a variable that Keras updates is read and written in the order of the code.
+
+Control edges cannot say this. One from a training step to a later prediction would make every
+prediction take a step. So the edges are worked out for each run, among the ops that it holds.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from tfnb.graph import kinds
+from tfnb.graph.library import Library
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Port, Query, Record, Resource
+
+Edges = Mapping[Record, Sequence[Record]]  # the further records that each must wait for
+
+
+def variables_used(record: Record) -> list[tuple[Resource, bool]]:
+    """Each variable that the node touches, and whether it may write it."""
+    if kinds.is_pure(record.op) or record.op in kinds.V1_CONTROL_FLOW:
+        return []
+    attrs = record.proto.attr
+    only_read = attrs[kinds.ONLY_READ].list.i if kinds.ONLY_READ in attrs else ()
+    writes = kinds.has_effect(record.op) or kinds.calls_functions(record.op)
+    return [
+        (source.resource, writes and index not in only_read)
+        for index, (source, _) in enumerate(record.inputs)
+        if source.op == "VarHandleOp" and source.resource
+    ]
+
+
+def missing_edges(
+    query: Query,
+    cone: Sequence[Record],
+    library: Library,
+    in_order: Callable[[Iterable[Record]], list[Record]],
+) -> Edges:
+    uses = {record: found for record in cone if (found := variables_used(record))}
+    updated = {
+        resource
+        for record, found in uses.items()
+        for resource, writes in found
+        if writes
+        and any(kinds.UPDATE_MARK in node.attr for node in library.with_bodies(record.proto))
+    }
+    if not updated:
+        return {}
+    users = [r for r, found in uses.items() if any(resource in updated for resource, _ in found)]
+    upstream = query.upstream()
+    bits = {record: 1 << number for number, record in enumerate(users)}
+    behind: dict[Record, int] = {}  # the users that each record waits for already
+    writer: dict[Resource, Record] = {}
+    readers: dict[Resource, list[Record]] = {}
+    edges: dict[Record, list[Record]] = {}
+    # Following the inputs first keeps out a cycle, where a rewire goes against the code's order.
+    for record in postorder(sorted(in_order(users), key=_is_the_variable_itself), upstream):
+        mask = bits.get(record, 0)
+        for source in upstream(record):
+            if source in record.controls or kinds.data_edge_orders(source.op, record.op):
+                mask |= behind.get(source, 0)
+        for resource, writes in uses.get(record, ()):
+            if resource not in updated:
+                continue
+            earlier = [writer[resource]] if resource in writer else []
+            if writes:
+                earlier, writer[resource] = [*readers.pop(resource, ()), *earlier], record
+            else:
+                readers.setdefault(resource, []).append(record)
+            for other in earlier:
+                if not mask & bits[other]:
+                    edges.setdefault(record, []).append(other)
+                    mask |= behind[other]
+        behind[record] = mask
+    return edges
+
+
+def _is_the_variable_itself(record: Record) -> bool:
+    """A variable that is fetched gives its value after the run, as it would after eager code."""
+    own_read = f"{record.inputs[0][0].name}/Read/ReadVariableOp" if record.inputs else None
+    return record.cell is None or record.name == own_read
+
+
+class Variants:
+    """A live node cannot gain an edge, so those that need one run as copies, with all they feed."""
+
+    def __init__(self) -> None:
+        self._copies: dict[Any, dict[int, Record]] = {}  # by the edges and feeds, then by key
+
+    def copies_of(self, record: Record) -> list[Record]:
+        return [copies[record.key] for copies in self._copies.values() if record.key in copies]
+
+    def forget(self, records: Iterable[Record]) -> None:
+        keys = {record.key for record in records}
+        self._copies = {k: copies for k, copies in self._copies.items() if keys.isdisjoint(copies)}
+
+    def of(self, query: Query, cone: Sequence[Record], edges: Edges) -> Query:
+        if not edges:
+            return query
+        fed = frozenset((record.key, port) for record, port in query.feeds)
+        added = frozenset((r.key, other.key) for r, others in edges.items() for other in others)
+        copies = self._copies.setdefault((added, fed), {})
+        upstream = query.upstream()
+        users: dict[int, list[Record]] = {}
+        for record in cone:
+            for source in upstream(record):
+                users.setdefault(source.key, []).append(record)
+        affected = postorder(edges, lambda record: users.get(record.key, ()))
+        new = {record.key: record for record in affected if record.key not in copies}
+        copies.update({key: Record(r.name, r.proto, r.cell, r.line) for key, r in new.items()})
+
+        def node(record: Record) -> Record:
+            return copies.get(record.key, record)
+
+        def tensor(port: Port) -> Port:
+            return port if (port[0].key, port[1]) in fed else (node(port[0]), port[1])
+
+        for key, record in new.items():
+            copies[key].inputs = tuple(map(tensor, record.inputs))
+            copies[key].controls = tuple(map(node, (*record.controls, *edges.get(record, ()))))
+            copies[key].colocated = record.colocated
+        return Query(query.feeds, list(map(tensor, query.fetches)), list(map(node, query.targets)))
