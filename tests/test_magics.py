@@ -195,6 +195,7 @@ def test_fetch_takes_an_expression_and_leaves_no_node(run):
     before = s.as_graph_def()
     for _ in range(2):
         assert run("%fetch logits[0] x=X").value.tolist() == [1, 2]
+        assert run("%fetch logits[1:] x=X").value.tolist() == [[4, 3]]
         assert run("%fetch tf.argmax(logits, 1) x = X").value.tolist() == [1, 0]
         assert run("%fetch tf.reduce_sum(logits, axis=0) == 5 x =X").value.tolist() == [True, True]
         assert "must be" in str(run("%fetch tf.argmax(logits, 7) x=X", fails=True)).lower()

@@ -96,6 +96,11 @@ def _symbolic_op(building: Building, original: Any, op: Any, /, *args: Any, **kw
     return outputs
 
 
+def _index(building: Building, original: Any, tensor: Any, key: Any) -> Any:
+    """Keras takes ``t[0]`` and ``t[:2, 0]``, but not ``t[:2]`` or ``t[None]``."""
+    return original(tensor, (key,) if isinstance(key, slice) or key is None or key is ... else key)
+
+
 def _new_input(building: Building, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> None:
     original(layer, *args, **kwargs)
     if not building.layer_depth and building.is_default:
@@ -234,6 +239,7 @@ PATCHES = [
     in_cells(keras.Layer, "_maybe_build", outside_call),
     in_cells(keras.Operation, "__call__", _inner_call),
     in_cells(keras.Operation, "symbolic_call", _symbolic_op),
+    in_cells(keras.KerasTensor, "__getitem__", _index),
     in_cells(keras.layers.InputLayer, "__init__", _new_input),
     in_cells(keras.Sequential, "build", _sequential_build),
     in_cells(keras.random.SeedGenerator, "next", as_call),
