@@ -38,7 +38,7 @@ SCOPES = {
 }
 _BLOCKS = ("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa")
 _SECONDS = 270  # no round starts that would end later than this
-_WARM_UP = "import tfnb, tfnb.widgets, tfnb.render.engine"
+_WARM_UP = "import tfnb, tfnb.widgets, tfnb.drawing.engine"
 
 # Defines find(selector), which also looks into TensorBoard's shadow roots, and painted(test).
 _HELPERS = """
@@ -113,7 +113,7 @@ def time_tfnb(notebook: Notebook, path: Path, scope: str | None) -> list[float]:
     notebook.clear()
     notebook.edit(0, f"tfnb.explore({str(path)!r})")
     # A warm kernel, but nothing remembered of this graph's layout.
-    notebook.evaluate("tfnb.render.engine.positions.cache_clear()")
+    notebook.evaluate("tfnb.drawing.engine.positions.cache_clear()")
     notebook.page.wait_for_selector(".tx-sheet", state="detached")
     times = [notebook.page.evaluate(_RUN)]
     if scope:

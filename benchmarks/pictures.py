@@ -13,9 +13,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb.drawing import engine
 from tfnb.formats import read
-from tfnb.render import engine
-from tfnb.workflows.show import show
+from tfnb.render import show
 
 BENCH = Path(__file__).resolve().parents[2] / "shared" / "bench"
 SHAPES: dict[str, Callable[[int], str]] = {

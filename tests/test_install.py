@@ -111,7 +111,7 @@ def test_the_start_is_silent_and_later_warnings_show():
 def test_only_the_missing_driver_is_hidden(level, driver, hidden, monkeypatch, capfd):
     import tensorflow as tf
 
-    from tfnb import startup
+    from tfnb._tf import startup
 
     lines = b"E0 cuda_platform.cc:57] failed call to cuInit: error 303\nE0 plugin.cc:1] broken\n"
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda: os.write(2, lines))

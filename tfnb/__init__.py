@@ -7,14 +7,14 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from tfnb import startup
+from tfnb._tf import startup
 from tfnb.errors import Error, Notice, StaleWarning
 
 if TYPE_CHECKING:
+    from tfnb.render import show
+    from tfnb.results.diff import diff
     from tfnb.session import Session, current
     from tfnb.widgets.explorer import explore
-    from tfnb.workflows.diff import diff
-    from tfnb.workflows.show import show
 
 # TensorFlow reads this as it loads. Its warnings and errors still show.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
@@ -23,9 +23,9 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 _LAZY = {
     "Session": "tfnb.session",
     "current": "tfnb.session",
-    "diff": "tfnb.workflows.diff",
+    "diff": "tfnb.results.diff",
     "explore": "tfnb.widgets.explorer",
-    "show": "tfnb.workflows.show",
+    "show": "tfnb.render",
 }
 
 _MODULES = ("course", "translate")  # not in __all__, since OpenVINO may be absent
@@ -48,8 +48,8 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     startup.load_tensorflow()
-    importlib.import_module("tfnb.magics").register(shell)
+    importlib.import_module("tfnb.notebook.magics").register(shell)
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    importlib.import_module("tfnb.magics").unregister(shell)
+    importlib.import_module("tfnb.notebook.magics").unregister(shell)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tfnb import lessons
+from tfnb._tf.startup import load_tensorflow
 from tfnb.errors import Error
-from tfnb.startup import load_tensorflow
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -75,8 +75,7 @@ def _add_show(commands: Any) -> None:
 
 def _show(options: argparse.Namespace) -> None:
     load_tensorflow()
-    from tfnb.workflows.pictures import format_of
-    from tfnb.workflows.show import show
+    from tfnb.render import format_of, show
 
     format_of(options.output)
     if os.path.realpath(options.output) == os.path.realpath(options.model):

@@ -7,29 +7,29 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
+from tfnb.ask import questions, tables
+from tfnb.base.table import Table, count
 from tfnb.build.buffer import Buffer
 from tfnb.build.publishing import Outcome
+from tfnb.core.core import Core
+from tfnb.core.requests import Feeds
 from tfnb.errors import GraphError, warn
-from tfnb.graph.table import Table, count
+from tfnb.results.cell_report import CellReport
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
-from tfnb.view.values import Value
-from tfnb.workflows import ask, ask_tables
-from tfnb.workflows.core import Core
-from tfnb.workflows.report import CellReport
-from tfnb.workflows.requests import Feeds
+from tfnb.view.tensors.value import Value
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tfnb.workflows.ask_node import NodeInfo
-    from tfnb.workflows.load_handle import Loaded
-    from tfnb.workflows.probe_nan import NanReport
-    from tfnb.workflows.probe_optimize import Optimization
-    from tfnb.workflows.probe_placement import Placement
-    from tfnb.workflows.probe_trace import Trace
-    from tfnb.workflows.translation import Translation
-    from tfnb.workflows.written import Written
+    from tfnb.ask.node_info import NodeInfo
+    from tfnb.base.written import Written
+    from tfnb.loading.loaded import Loaded
+    from tfnb.probes.nan.report import NanReport
+    from tfnb.probes.optimize.report import Optimization
+    from tfnb.probes.placement.report import Placement
+    from tfnb.probes.trace.report import Trace
+    from tfnb.translate.translation import Translation
 
 
 class Session:
@@ -160,7 +160,7 @@ class Session:
 
         No state changes. Feeds are optional: they give the sizes of transfers.
         """
-        from tfnb.workflows.probe_placement import placement
+        from tfnb.probes.placement.report import placement
 
         return placement(self._core, fetches, feed_dict)
 
@@ -171,7 +171,7 @@ class Session:
 
         This is a real run: it applies a training step. `.result` is what `run` would return.
         """
-        from tfnb.workflows.probe_trace import trace
+        from tfnb.probes.trace.report import trace
 
         return trace(self._core, fetches, feed_dict, timeout)
 
@@ -180,7 +180,7 @@ class Session:
 
         A copy runs, so a training step is examined but not applied, and no input is consumed.
         """
-        from tfnb.workflows.probe_nan import find_nan
+        from tfnb.probes.nan.report import find_nan
 
         return find_nan(self._core, fetches, feed_dict)
 
@@ -189,7 +189,7 @@ class Session:
 
         `passes` are names such as ``"constfold"`` and ``"remap"``; by default, those of a run.
         """
-        from tfnb.workflows.probe_optimize import optimize
+        from tfnb.probes.optimize.report import optimize
 
         return optimize(self._core, fetches, passes)
 
@@ -202,7 +202,7 @@ class Session:
             watch: scalars or summaries to record: one, a list, or a dict keyed by column name.
             feed_dict: a dict, a function from the step number to one, or an iterable of them.
         """
-        from tfnb.workflows.probe_training import train
+        from tfnb.probes.training import train
 
         return train(self.run, self._core, step, steps, watch, feed_dict)
 
@@ -246,7 +246,7 @@ class Session:
             allow_narrowing: compute 64-bit types, and half-precision floats, in 32 bits.
             careful: expect NaN and infinity everywhere, even from moderate inputs. Slower.
         """
-        from tfnb.workflows.translation import translate
+        from tfnb.translate.translation import translate
 
         return translate(
             self._core,
@@ -298,9 +298,9 @@ class Session:
             share: an earlier load of this model, whose variables and tables this one uses.
             name: the cell's name. A load under the same name replaces it.
         """
-        from tfnb.workflows.load import Request, load
+        from tfnb.loading.load import LoadArguments, load
 
-        request = Request(
+        request = LoadArguments(
             prefix=prefix,
             name=name,
             tags=tags,
@@ -322,7 +322,7 @@ class Session:
         A path that ends in ``.pb`` or ``.pbtxt`` gives a frozen GraphDef, and one with no suffix a
         SavedModel. With no `inputs`, they are the placeholders that the outputs need.
         """
-        from tfnb.workflows.export import export_model
+        from tfnb.exporting.export import export_model
 
         return export_model(self._core, path, inputs, outputs)
 
@@ -333,13 +333,13 @@ class Session:
 
         By default they are the collected summaries; with no `feed_dict`, those that need no feed.
         """
-        from tfnb.workflows.events import write_events
+        from tfnb.exporting.export import write_events
 
         return write_events(self._core, logdir, summaries, feed_dict, step)
 
     def save(self, path: Any) -> "Written":
         """Write the whole session to one file: cells, graph, buffer, variables and tables."""
-        from tfnb.workflows.persist import save
+        from tfnb.saving.save import save
 
         return save(self._core, path)
 
@@ -358,7 +358,7 @@ class Session:
         In a notebook whose own session is still empty, it becomes the one that ``%%graph`` uses.
         Open only files that you would trust as code.
         """
-        from tfnb.workflows.persist import in_notebook, open_session
+        from tfnb.saving.save import in_notebook, open_session
 
         options = {"cpus": cpus, "threads": threads, "target": target, "config": config}
         session: Session = open_session(cls, path, options)
@@ -368,51 +368,51 @@ class Session:
 
     def describe(self, node: Any) -> "NodeInfo":
         """A node's inputs, outputs and attributes, with its op's OpDef and documentation."""
-        return ask.describe(self._core, node)
+        return questions.describe(self._core, node)
 
     def shape(self, tensor: Any) -> tf.TensorShape:
         """A tensor's static shape."""
-        return ask.shape(self._core, tensor)
+        return questions.shape(self._core, tensor)
 
     def set_shape(self, tensor: Any, shape: Any) -> tf.TensorShape:
         """Refine a tensor's static shape, for feeds and later cells, and return the result."""
-        return ask.set_shape(self._core, tensor, shape)
+        return questions.set_shape(self._core, tensor, shape)
 
     def handle_data(self, tensor: Any) -> list[tf.TensorSpec]:
         """The shapes and dtypes behind a variable's, table's, queue's or list's handle."""
-        return ask.handle_data(self._core, tensor)
+        return questions.handle_data(self._core, tensor)
 
     def constant_value(self, tensor: Any) -> Any:
         """A tensor's value without a run, if constants and static shapes fix it; else None."""
-        return ask.constant_value(self._core, tensor)
+        return questions.constant_value(self._core, tensor)
 
     def ancestors(self, node: Any) -> list[str]:
         """The names of all the nodes that this one needs, in topological order."""
-        return ask.ancestors(self._core, node)
+        return questions.ancestors(self._core, node)
 
     def consumers(self, node: Any, *, indirect: bool = False) -> list[str]:
         """The names of the nodes that use a tensor or a node; with `indirect`, at any distance."""
-        return ask.consumers(self._core, node, indirect)
+        return questions.consumers(self._core, node, indirect)
 
     def topological_order(self) -> list[str]:
         """Every node's name, each after its inputs. The back edges of v1 loops do not count."""
-        return ask.topological_order(self._core)
+        return questions.topological_order(self._core)
 
     def nodes(self) -> Table:
         """A table of the nodes, with their inputs, outputs, cells and states."""
-        return ask_tables.nodes(self._core)
+        return tables.nodes(self._core)
 
     def variables(self) -> Table:
         """A table of the variables, with their dtypes, shapes and sizes."""
-        return ask_tables.variables(self._core)
+        return tables.variables(self._core)
 
     def scopes(self) -> Table:
         """A table of the name scopes, with the nodes, variables and values in and below each."""
-        return ask_tables.scopes(self._core)
+        return tables.scopes(self._core)
 
     def summaries(self) -> Table:
         """A table of the collected ``tf.compat.v1.summary`` ops, with their tags."""
-        return ask_tables.summaries(self._core)
+        return tables.summaries(self._core)
 
     def _subscribe(self, callback: Callable[[str], None]) -> Callable[[], None]:
         """Call ``callback(kind)`` after each change, and return a function that unsubscribes.
@@ -449,7 +449,7 @@ class Session:
         return f"<tfnb.Session with {count(len(self.cells), 'cell')}>"
 
     def _repr_html_(self) -> str | None:
-        return ask_tables.status(self._core)._repr_html_() if self._open_core else None
+        return tables.status(self._core)._repr_html_() if self._open_core else None
 
 
 _current: Session | None = None

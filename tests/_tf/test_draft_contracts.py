@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfnb._tf import ambient, capi, draft
+from tfnb._tf import build_state, capi, draft_graph
 
 v1 = tf.compat.v1
 NAMES = {
@@ -51,7 +51,7 @@ def test_private_name_exists(module, name):
 def test_create_op_internal_has_the_signature_that_the_draft_overrides():
     ours, theirs = (
         list(inspect.signature(kind._create_op_internal).parameters)
-        for kind in (draft.DraftGraph, tf.Graph)
+        for kind in (draft_graph.DraftGraph, tf.Graph)
     )
     assert ours == theirs
 
@@ -77,7 +77,7 @@ def test_keras_names_keras_seeds_and_op_seeds_come_from_the_callbacks():
     graph = tf.Graph()
     graph.seed = 1
     choices = {"layer_number": lambda name: 7, "keras_seed": lambda drawn: 8}
-    with ambient.building(graph, **choices, op_seed=lambda keep: 9, fallback_session=None):
+    with build_state.building(graph, **choices, op_seed=lambda keep: 9, fallback_session=None):
         assert keras.layers.Dense(1).name == "dense_7"
         assert keras.initializers.GlorotUniform().seed == 8
         assert v1.get_seed(None) == (1, 9)
@@ -88,4 +88,4 @@ def test_v1_loops_keep_the_caches_that_are_restored():
     from tensorflow.python.ops.control_flow_ops import WhileContext
 
     with tf.Graph().as_default():
-        assert set(ambient._CACHES) <= vars(WhileContext()).keys()
+        assert set(build_state._CACHES) <= vars(WhileContext()).keys()

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf.control_flow_pb2 import ControlFlowContextDef
 
-from tfnb._tf import loaded, registry, sources
+from tfnb._tf import inference, loaded, sources
 from tfnb._tf.tf2.building import eagerly
 
 v1 = tf.compat.v1
@@ -29,7 +29,7 @@ def test_a_variable_is_wrapped_and_a_call_is_differentiated():
         gradients = tf.gradients(copy.get_tensor_by_name("y:0"), w)
         session.run(w.initializer)
         assert session.run(gradients) == [6]
-        assert registry.held_by(w.handle) == (("float32", ()),)
+        assert inference.held_by(w.handle) == (("float32", ()),)
 
 
 def test_a_v1_loop_with_an_array_is_differentiated():
@@ -52,9 +52,9 @@ def test_a_v1_loop_with_an_array_is_differentiated():
 def test_shapes_and_constants_are_worked_out():
     with tf.Graph().as_default() as graph:
         y = tf.negative(v1.placeholder(tf.int32, [None, 2]), name="y")
-        assert registry.evaluate_constant(tf.constant(2) + 1) == 3
-        assert registry.evaluate_constant(y) is None
-    assert registry.infer_outputs(graph.as_graph_def())["y"] == (("int32", (None, 2)),)
+        assert inference.evaluate_constant(tf.constant(2) + 1) == 3
+        assert inference.evaluate_constant(y) is None
+    assert inference.infer_outputs(graph.as_graph_def())["y"] == (("int32", (None, 2)),)
 
 
 def test_traces_are_listed_without_making_one():

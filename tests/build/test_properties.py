@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 import tfnb
 from tests.cells import Cells, namespace
-from tfnb.runtime import aside, store
+from tfnb.runtime import small_runs, store
 
 SEEDED = {
     "derandomize": True,
@@ -69,7 +69,7 @@ def plain(sources, fetches, feeds):
 def shortcuts(on):
     """Force small runs apart and compaction always on, or always off."""
     with (
-        mock.patch.object(aside, "LARGE_GRAPH_NODES", 0 if on else 10**9),
+        mock.patch.object(small_runs, "LARGE_GRAPH_NODES", 0 if on else 10**9),
         mock.patch.object(store, "_GARBAGE_BYTES", 1 if on else 10**12),
     ):
         yield

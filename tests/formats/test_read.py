@@ -7,7 +7,8 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfnb
-from tfnb.formats import events, limits, read
+from tfnb.formats import events, read
+from tfnb.graph import limits
 
 v1 = tf.compat.v1
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tfnb.probes.optimize import PASSES
+from tfnb.probes.optimize.passes import PASSES
 
 v1 = tf.compat.v1
 

@@ -4,8 +4,8 @@ import tensorflow as tf
 
 import tfnb
 from tfnb.graph.snapshot import Snapshot
-from tfnb.probes.placement import explain
-from tfnb.probes.scratch import unoptimized
+from tfnb.probes.placement.place import explain
+from tfnb.runtime.scratch import unoptimized
 
 v1 = tf.compat.v1
 

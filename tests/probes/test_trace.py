@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tfnb.probes import values
+from tfnb.probes.trace import values
 
 v1 = tf.compat.v1
 

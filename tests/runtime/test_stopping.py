@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tfnb
 from tests.cells import namespace
-from tfnb.runtime import aside
+from tfnb.runtime import small_runs
 
 STATE = """
 v = tf.Variable(1.0, name='v'); r = v1.Variable([b'a\\0'], use_resource=False)
@@ -142,7 +142,7 @@ def test_a_blocked_run_does_not_hold_up_other_threads(s, cell):
 
 
 def test_a_run_apart_sees_current_variables_and_leaves_streams_alone(s, cell, monkeypatch):
-    monkeypatch.setattr(aside, "LARGE_GRAPH_NODES", 0)
+    monkeypatch.setattr(small_runs, "LARGE_GRAPH_NODES", 0)
     source = "v = tf.Variable([1.0]); up = v.assign_add([1.0]); y = v * 2\n"
     cell("a", source + "noise = tf.random.uniform([], seed=3)")
     with tf.Graph().as_default(), tf.compat.v1.Session() as plain:
@@ -153,7 +153,7 @@ def test_a_run_apart_sees_current_variables_and_leaves_streams_alone(s, cell, mo
         np.testing.assert_equal([cell.run("y"), cell.run("z")], [[2 * step], [2 * step + 1]])
         assert cell.run("noisy") == drawn
         cell.run("up")
-    assert len(s._core.runtime._aside._graph) > 0
+    assert len(s._core.runtime._small_runs._graph) > 0
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_a_run_apart_sees_current_variables_and_leaves_streams_alone(s, cell, mo
     ],
 )
 def test_an_assignment_apart_does_what_plain_tensorflow_does(s, cell, monkeypatch, source, apart):
-    monkeypatch.setattr(aside, "LARGE_GRAPH_NODES", 0)
+    monkeypatch.setattr(small_runs, "LARGE_GRAPH_NODES", 0)
     source = (
         f"x = v1.placeholder('float32', [1]); v, u = map(tf.Variable, ([1.], [5.]))\ny={source}"
     )

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tfnb
 from tests.cells import namespace
-from tfnb.workflows.peek import obstacles, peek
+from tfnb.probes.peek import obstacles, peek
 
 pytestmark = pytest.mark.filterwarnings("error::tfnb.Notice")
 X = np.random.default_rng(0).normal(2, 3, (6, 4)).astype("f4")

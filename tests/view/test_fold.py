@@ -8,7 +8,7 @@ from tests.view.graphs import built, chain, placeholder, sketch, tangle
 from tfnb.formats import read
 from tfnb.view import colours, devices, scopes, search
 from tfnb.view.fold import fold
-from tfnb.view.folding import BUDGET, Folding
+from tfnb.view.open_state import BUDGET, Folding
 from tfnb.view.outline import Outline
 
 

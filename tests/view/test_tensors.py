@@ -7,11 +7,11 @@ import tensorflow as tf
 
 import tfnb
 from tfnb.graph.snapshot import Output
-from tfnb.view import tensor_feeds as feeds
-from tfnb.view.tensor_slices import modes, window
-from tfnb.view.tensor_stats import histogram, statistics
-from tfnb.view.tensor_text import brief
-from tfnb.view.values import Value
+from tfnb.view.tensors import feeds as feeds
+from tfnb.view.tensors.slices import modes, window
+from tfnb.view.tensors.stats import histogram, statistics
+from tfnb.view.tensors.text import brief
+from tfnb.view.tensors.value import Value
 
 DTYPES = [
     "float16",

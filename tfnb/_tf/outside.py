@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, record
 from tensorflow.python.framework import ops
 
-from tfnb import callers
+from tfnb.base import callers
 from tfnb.errors import Error, warn
 
 _REMEDY = "To build on it, start the cell with %%graph. For its value, use %fetch or s.run."
@@ -99,7 +99,7 @@ class _SessionVariable:
     def numpy(self) -> Any:
         if tf.inside_function():
             raise NotImplementedError("A variable has no value while a function is traced.")
-        return self.graph._host.read_variable(self)
+        return self.graph._owner.read_variable(self)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         # TensorFlow would take this for a constant, and keep today's value in the graph for ever.
@@ -124,7 +124,7 @@ class _SessionVariable:
 
     def _eager_assign(self, value: Any, *args: Any, **kwargs: Any) -> Any:
         array = tf.convert_to_tensor(value, self.dtype.base_dtype).numpy()
-        self.graph._host.write_variable(self, array)
+        self.graph._owner.write_variable(self, array)
         return self
 
 

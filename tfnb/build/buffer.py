@@ -2,9 +2,9 @@
 
 from collections.abc import Container
 
+from tfnb.base.table import Table, count
 from tfnb.build.ledger import Ledger
 from tfnb.graph.record import Record
-from tfnb.graph.table import Table, count
 
 
 def pending(ledger: Ledger, sent: Container[int]) -> list[Record]:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tfnb._tf.ambient import VariableStore
+from tfnb._tf.build_state import VariableStore
 from tfnb._tf.tf2.twins import Joined
-from tfnb.build.claims import Claim
+from tfnb.build.names import Claim
 from tfnb.graph.record import Record, Resource
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfnb._tf import ops as private
-from tfnb._tf.ambient import FlowContexts
-from tfnb._tf.draft import DraftGraph
-from tfnb.build.claims import Claims, numbered
+from tfnb._tf import draft_ops as private
+from tfnb._tf.build_state import FlowContexts
+from tfnb._tf.draft_graph import DraftGraph
 from tfnb.build.ledger import Ledger
+from tfnb.build.names import Claims, numbered
 from tfnb.errors import NotFoundError
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library, rename_calls, renamed_function
@@ -87,7 +87,7 @@ class Draft:
 
     def reading_collection(self, name: Any) -> None:
         if (cell := self.open_cell) and isinstance(name, str):
-            cell.surroundings.before_read(name, cell.ops.values())
+            cell.collections.before_read(name, cell.ops.values())
 
     def read_variable(self, variable: Any) -> Any:
         return self.values.read(variable)
@@ -110,7 +110,7 @@ class Draft:
         return [self.op(record) for record in records]
 
     def graph_def(self, add_shapes: bool) -> Any:
-        from tfnb.build.snapshots import snapshot
+        from tfnb.build.to_snapshot import snapshot
 
         graph_def = snapshot(self, self.visible_records(), merge=False, outputs=add_shapes)
         result = graph_def.to_graph_def()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfnb._tf import ops as private
+from tfnb._tf import draft_ops as private
 from tfnb.build.cell import GradientCall
 from tfnb.graph.record import Record
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from tfnb.build.cell import Cell
-from tfnb.build.claims import Registry
-from tfnb.build.merging import Interner
+from tfnb.build.interning import Interner
+from tfnb.build.names import Registry
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Definition, Record, Resource
 

@@ -8,19 +8,19 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from tfnb._tf import ambient
-from tfnb._tf import ops as private
+from tfnb._tf import build_state
+from tfnb._tf import draft_ops as private
 from tfnb._tf.tf2.building import Building
 from tfnb._tf.tf2.meaning import todays_meaning
 from tfnb.build import resources
 from tfnb.build.cell import Cell
-from tfnb.build.claims import Claims, numbered
+from tfnb.build.collections import VisibleCollections
 from tfnb.build.draft import Draft
+from tfnb.build.from_ops import Reading, variable_parts
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match, same_variable
+from tfnb.build.names import Claims, numbered
 from tfnb.build.presets import Presets
-from tfnb.build.reading import Reading, variable_parts
-from tfnb.build.surroundings import Surroundings
 from tfnb.build.updates import Updates
 from tfnb.graph import kinds
 from tfnb.graph.fingerprint import content_of
@@ -45,7 +45,7 @@ class OpenCell:
         self.previous = previous
         self.implicit = implicit  # opened by %tfnb auto
         self.replaces = previous.name if previous else name
-        self.surroundings = Surroundings(draft, self.replaces, hidden)
+        self.collections = VisibleCollections(draft, self.replaces, hidden)
         self.claims = Claims(
             draft.ledger.registry,
             self.replaces,
@@ -84,7 +84,7 @@ class OpenCell:
             as_tf1=self.implicit,
         )
         with (
-            ambient.building(
+            build_state.building(
                 graph,
                 layer_number=self._layer_number,
                 keras_seed=self._keras_seed,
@@ -100,7 +100,7 @@ class OpenCell:
         return int(self.claims.take(f"layer {name}", "", int))
 
     def _keras_seed(self, drawn: int) -> int:
-        setting = repr((self.draft.graph.seed, ambient.eager_seed()))
+        setting = repr((self.draft.graph.seed, build_state.eager_seed()))
         earlier = self.previous.keras_seeds if self.previous else ()
         index = len(self.keras_seeds)
         if index < len(earlier) and earlier[index][0] == setting:
@@ -114,7 +114,7 @@ class OpenCell:
         return int(self.claims.take("op seed", "", int, keep))
 
     def claim_name(self, requested: str, keep: bool = True) -> str:
-        site = ambient.keras_scope_site(sys._getframe(2))
+        site = build_state.keras_scope_site(sys._getframe(2))
         name = str(self.claims.take("name", requested + site, numbered(requested), keep))
         if name != requested:
             self._requested[name] = requested
@@ -142,7 +142,7 @@ class OpenCell:
         if not (self._unsettled or also or draft.graph.changed):
             return
         with draft.lock:
-            self.surroundings.residue()  # notes the new variables
+            self.collections.residue()  # notes the new variables
             reading = Reading(draft)
             for physical in (*self._unsettled, *map(private.physical_of, also)):
                 reading.add(physical)
@@ -329,7 +329,7 @@ class OpenCell:
         """Leave the graph and the buffer as they were before the cell."""
         draft = self.draft
         self.presets.take_back()
-        self.surroundings.residue()
+        self.collections.residue()
         self.take_changed()
         draft.ledger.redefine(self.replaced)
         kept = self.previous.lines if self.previous else {}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfnb._tf import ops as private
+from tfnb._tf import draft_ops as private
 from tfnb.build.resources import InitializerPrints
 from tfnb.graph import kinds
 from tfnb.graph.fingerprint import array_digest

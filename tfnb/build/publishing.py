@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfnb._tf import ops as private
+from tfnb._tf import draft_ops as private
+from tfnb.base.table import listing
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record, Resource
-from tfnb.graph.table import listing
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,15 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
     open_cell.presets.apply(final=True)
     presets, overwritten = open_cell.presets.prints(), open_cell.presets.overwritten
     draft, ledger, previous = open_cell.draft, open_cell.draft.ledger, open_cell.previous
-    residue = open_cell.surroundings.residue()
-    guests = _guests(open_cell)
+    residue = open_cell.collections.residue()
+    late_inputs = _late_inputs(open_cell)
     preset = [resource.handle for resource in presets]
     used = used_by(open_cell.lines, preset)
     adopted = _adopted(open_cell, used)
     lines = {record: record.line for record in adopted} | open_cell.lines
-    for guest in (guest for records in guests.values() for guest in records):
-        lines.pop(guest, None)
-    if adopted or guests:
+    for late in (late for records in late_inputs.values() for late in records):
+        lines.pop(late, None)
+    if adopted or late_inputs:
         used = used_by(lines, preset)
     claims = list(open_cell.claims.taken)
     keras_seeds = tuple(open_cell.keras_seeds)
@@ -69,7 +69,9 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
         residue=_with_variables(open_cell, residue, [*adopted, *open_cell.inherited]),
     )
     cells: dict[str, Cell | None] = {open_cell.replaces: None, cell.name: cell}
-    cells.update({name: _hosting(ledger.cells[name], records) for name, records in guests.items()})
+    cells.update(
+        {name: _with_records(ledger.cells[name], records) for name, records in late_inputs.items()}
+    )
     cells = _overruled(open_cell, overwritten) | cells
     before = previous.lines if previous else {}
     outcome = _outcome(open_cell, cell, before)
@@ -93,16 +95,16 @@ def used_by(records: Mapping[Record, Any], also: Iterable[Record] = ()) -> set[R
     return used.union(record for record in also if record not in records)
 
 
-def _guests(open_cell: OpenCell) -> dict[str, list[Record]]:
+def _late_inputs(open_cell: OpenCell) -> dict[str, list[Record]]:
     """New inputs of earlier ops, such as a loop's accumulators. They join those ops' cells."""
-    guests: dict[str, list[Record]] = {}
+    late_inputs: dict[str, list[Record]] = {}
     for record, before in open_cell.replaced.items():
         if record.active and record.cell and record.cell != open_cell.replaces:
             old = {source for source, _ in before.inputs}
             roots = (source for source in record.sources() if not (source.active or source in old))
-            found = postorder(roots, lambda guest: [s for s in guest.sources() if not s.active])
-            guests.setdefault(record.cell, []).extend(found)
-    return guests
+            found = postorder(roots, lambda late: [s for s in late.sources() if not s.active])
+            late_inputs.setdefault(record.cell, []).extend(found)
+    return late_inputs
 
 
 def _overruled(open_cell: OpenCell, variables: Mapping[Resource, Any]) -> dict[str, Cell | None]:
@@ -118,8 +120,8 @@ def _overruled(open_cell: OpenCell, variables: Mapping[Resource, Any]) -> dict[s
     }
 
 
-def _hosting(cell: Cell, guests: list[Record]) -> Cell:
-    lines = {**cell.lines, **dict.fromkeys(guests)}
+def _with_records(cell: Cell, late_inputs: list[Record]) -> Cell:
+    lines = {**cell.lines, **dict.fromkeys(late_inputs)}
     return replace(cell, lines=lines, uses=cell.uses | used_by(lines))
 
 
@@ -166,7 +168,7 @@ def _order(open_cell: OpenCell, cell: Cell) -> tuple[str, ...] | None:
     ledger = open_cell.draft.ledger
     names = list(ledger.cells)
     later = set(names[names.index(open_cell.replaces) + 1 :])
-    seen = later - open_cell.surroundings.hidden
+    seen = later - open_cell.collections.hidden
     order = in_order(ledger, open_cell.replaces, seen | {record.cell for record in cell.uses})
     return tuple(cell.name if name == open_cell.replaces else name for name in order)
 
@@ -194,8 +196,8 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
         r for r in changed if r.resource and not r.resource.heir_of and old[r.name].resource
     ]
     notices = []
-    if missed := open_cell.surroundings.missed:
-        unrelated = open_cell.surroundings.hidden - open_cell.draft.ledger.built_on(
+    if missed := open_cell.collections.missed:
+        unrelated = open_cell.collections.hidden - open_cell.draft.ledger.built_on(
             [open_cell.replaces]
         )
         notices = [

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from tfnb._tf import ops as private
+from tfnb._tf import draft_ops as private
 from tfnb.build.cell import Cell
 from tfnb.build.draft import Draft
 from tfnb.build.ledger import Change

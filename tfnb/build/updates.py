@@ -11,14 +11,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb import callers
-from tfnb._tf import ops as private
+from tfnb._tf import draft_ops as private
+from tfnb.base import callers
+from tfnb.base.table import listing
 from tfnb.build.draft import Draft
 from tfnb.graph import kinds
 from tfnb.graph.library import called_by
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record, downstream
-from tfnb.graph.table import listing
 
 
 def _sources(op: Any) -> list[Any]:

@@ -5,10 +5,10 @@ from html import escape
 
 import tensorflow as tf
 
+from tfnb.base import html
 from tfnb.course.exercises import EXERCISES
 from tfnb.course.work import Unsolved, Work
 from tfnb.errors import Error, NotFoundError
-from tfnb.graph import markup
 from tfnb.session import Session, current
 
 __all__ = ["check"]
@@ -30,7 +30,7 @@ class Verdict:
     def _repr_html_(self) -> str:
         word, colour = ("Solved", "#009e73") if self.solved else ("Not yet", "#e69f00")
         style = f"border-left:4px solid {colour};background:{colour}1a;padding:6px 10px"
-        return markup.block(f"<b>{word}.</b> {escape(self.message)}", style=style)
+        return html.block(f"<b>{word}.</b> {escape(self.message)}", style=style)
 
 
 def check(exercise: str, *, session: Session | None = None) -> Verdict:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tfnb.base.table import count, listing
 from tfnb.course.work import Work, require
 from tfnb.graph import kinds
-from tfnb.graph.table import count, listing
 
 EXERCISES: dict[str, Callable[[Work], str]] = {}
 

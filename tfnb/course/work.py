@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfnb.core.cones import with_state
 from tfnb.graph import order
 from tfnb.graph.snapshot import Node
+from tfnb.probes.peek import run_on_copy
 from tfnb.session import Session
-from tfnb.workflows.peek import run_on_copy
-from tfnb.workflows.probe_cones import with_state
 
 _SECONDS = 5  # after which a loop is taken to be endless
 _MOST_SHOWN = 8  # elements of a feed, in a hint

@@ -13,8 +13,9 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.util.event_pb2 import Event
 
 from tfnb._tf import sources
+from tfnb.base import atomic
 from tfnb.errors import FileError
-from tfnb.formats import atomic, limits
+from tfnb.graph import limits
 
 
 class NoGraphError(FileError):

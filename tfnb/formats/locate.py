@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from tfnb.base.table import listing
 from tfnb.errors import FileError
 from tfnb.formats import checkpoint, events
 from tfnb.formats.parse import parse
-from tfnb.graph.table import listing
 
 _SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
 _GRAPH_SUFFIXES = (".meta", ".pb", ".pbtxt")

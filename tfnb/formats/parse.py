@@ -12,7 +12,8 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfnb.errors import FileError
-from tfnb.formats import events, limits
+from tfnb.formats import events
+from tfnb.graph import limits
 
 _KINDS = (GraphDef, MetaGraphDef, SavedModel)
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")

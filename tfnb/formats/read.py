@@ -9,11 +9,12 @@ from typing import Any
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfnb.base.table import listing
 from tfnb.errors import FileError
-from tfnb.formats import limits, locate, memory, outputs
+from tfnb.formats import locate, objects
 from tfnb.formats.model import Model
+from tfnb.graph import limits, shapes
 from tfnb.graph.snapshot import Snapshot
-from tfnb.graph.table import listing
 
 Tags = str | Iterable[str] | None
 
@@ -21,7 +22,7 @@ Tags = str | Iterable[str] | None
 def snapshot(source: Any, *, tags: Tags = None) -> Snapshot:
     """The graph as it is written, even with unknown ops, cycles or dangling inputs."""
     found = model(source, tags=tags, any_tags=True)
-    return outputs.with_inferred(snapshot_of(found.graph_def, found.label))
+    return shapes.with_inferred(snapshot_of(found.graph_def, found.label))
 
 
 def model(source: Any, *, tags: Tags = None, any_tags: bool = False) -> Model:
@@ -29,7 +30,7 @@ def model(source: Any, *, tags: Tags = None, any_tags: bool = False) -> Model:
     if isinstance(source, SavedModel):
         source = _choose(source, tags, any_tags, "The SavedModel")
     if not isinstance(source, str | os.PathLike):
-        return memory.model_of(source)
+        return objects.model_of(source)
     if "://" in str(source):
         raise FileError(f"{source} is an address. Download the model, and give its path.")
     file, parsed = locate.read_graph_file(Path(os.path.expanduser(os.fsdecode(source))))
@@ -44,7 +45,7 @@ def model(source: Any, *, tags: Tags = None, any_tags: bool = False) -> Model:
 def snapshot_of(graph_def: Any, label: str) -> Snapshot:
     """With the outputs that each node declares. Refuses duplicate names."""
     limits.check_nodes(len(graph_def.node), label)
-    found = Snapshot.from_graph_def(graph_def, outputs.Declared)
+    found = Snapshot.from_graph_def(graph_def, shapes.Declared)
     if len(found) < len(graph_def.node):
         uses = Counter(proto.name for proto in graph_def.node)
         twice = listing(repr(name) for name, number in uses.items() if number > 1)

@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from tfnb._tf.capi import op_def
+from tfnb.base.table import count, listing
 from tfnb.errors import FileError
-from tfnb.formats import limits
-from tfnb.formats.edit import OUTSIDE, op_types
-from tfnb.graph import order
+from tfnb.graph import limits, order
+from tfnb.graph.edit import OUTSIDE, op_types
 from tfnb.graph.kinds import calls_functions
 from tfnb.graph.library import called_by
 from tfnb.graph.snapshot import Snapshot
-from tfnb.graph.table import count, listing
 
 LOAD_LESS = "To load only what some tensors need, give outputs=[...]."
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfnb._tf.capi import op_def
+from tfnb.base.table import listing
 from tfnb.graph import functions
 from tfnb.graph.fingerprint import UUID, array_digest
 from tfnb.graph.order import postorder, topological
 from tfnb.graph.protos import array_of, dtype_name, functions_in, shape_of, with_defaults
 from tfnb.graph.snapshot import Node, Snapshot
-from tfnb.graph.table import listing
 
 # Colocation is compared as a field. The others are notes on the node, not part of what it does.
 _IGNORED = frozenset(

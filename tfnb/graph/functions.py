@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfnb.base.table import listing
 from tfnb.errors import NotFoundError
 from tfnb.graph.protos import copied, dtype_name, shape_of
 from tfnb.graph.signatures import output_slots
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
-from tfnb.graph.table import listing
 
 
 class Body(NamedTuple):

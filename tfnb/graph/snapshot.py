@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
-from tfnb.graph.collector import paused_collector
+from tfnb.base.gc import paused_collector
 
 State = Literal["", "buffered", "live", "stale", "retired"]
 Shape = tuple[int | None, ...] | None

@@ -7,8 +7,8 @@ from html import escape
 
 import numpy as np
 
-from tfnb.probes.events import Event, lanes
-from tfnb.probes.names import short_device
+from tfnb.probes.runtime_names import short_device
+from tfnb.probes.trace.events import Event, lanes
 from tfnb.view.text import printable, shorten
 
 _WIDTH = 760

@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf.startup import load_tensorflow
 from tfnb.errors import GraphError, warn
 from tfnb.graph.protos import copied
 from tfnb.runtime import pools
-from tfnb.startup import load_tensorflow
 
 MOST_CPUS = 64
 MOST_THREADS = 1024

@@ -6,10 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.ops import unversioned
+from tfnb._tf.draft_ops import unversioned
+from tfnb.base.table import listing
 from tfnb.errors import FeedError
 from tfnb.graph.record import Port, Record
-from tfnb.graph.table import listing
 from tfnb.runtime.live import LiveGraph
 
 _NODE = re.compile(r"\{\{(?:node|colocation_node) ([^}]+)\}\}")

@@ -5,12 +5,12 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
-from tfnb.graph import markup
+from tfnb.base import html
+from tfnb.base.html import folded
+from tfnb.base.table import Table, count
 from tfnb.graph.fragment import write_fragment
-from tfnb.graph.markup import folded
 from tfnb.graph.record import Record
 from tfnb.graph.snapshot import CONTROL
-from tfnb.graph.table import Table, count
 
 _SHOWN_NODES = 20
 _SHOWN_CHARACTERS = 6000
@@ -67,7 +67,7 @@ class Flush:
         return f"<{self._summary()}>"
 
     def _repr_html_(self) -> str:
-        parts = [markup.line(self._summary(), bold=True)]
+        parts = [html.line(self._summary(), bold=True)]
         if self.input_map:
             columns = ("input of the fragment", "in the live graph")
             parts.append(Table("Input map", columns, self.input_map.items())._repr_html_())

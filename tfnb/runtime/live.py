@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf import capi
-from tfnb._tf.ops import unversioned, version_in, versioned
+from tfnb._tf.draft_ops import unversioned, version_in, versioned
 from tfnb.errors import GraphError, cause_of
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library

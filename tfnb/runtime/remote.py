@@ -14,9 +14,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb.base.table import listing
+from tfnb.base.threads import in_background
 from tfnb.errors import ClusterError
-from tfnb.graph.table import listing
-from tfnb.runtime.background import in_background
 from tfnb.runtime.config import Settings
 
 _PING_SECONDS = 6  # for an answer

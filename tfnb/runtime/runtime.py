@@ -13,7 +13,7 @@ from tfnb.errors import warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Query, Record, Resource
-from tfnb.runtime import aside, failures, program_order
+from tfnb.runtime import failures, program_order, small_runs
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
 from tfnb.runtime.initializers import Initializers, unfed_placeholders
@@ -58,7 +58,7 @@ class Runtime:
         self._in_order = in_order
         self._lock = lock
         self._name_of = name_of
-        self._aside = aside.Aside(settings, library, self.store)
+        self._small_runs = small_runs.SmallRuns(settings, library, self.store)
         self._running: list[None] = []
         self._timeout: float | None = None  # of the run that is being prepared
 
@@ -138,9 +138,11 @@ class Runtime:
             self._timeout = None
         call, edges = None, self.order_within(query, cone)
         if apart and options is None and not edges:
-            call = self._aside.callable(query, cone, self._options(timeout), self.initializers.done)
+            call = self._small_runs.callable(
+                query, cone, self._options(timeout), self.initializers.done
+            )
         if call:
-            credit = max(len(self.live), aside.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE
+            credit = max(len(self.live), small_runs.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE
             prepared = Prepared(call, self.live, cone, False, timeout, credit=credit)
         else:
             ordered = self.variants.of(query, cone, edges)
@@ -232,7 +234,7 @@ class Runtime:
 
     def close(self) -> None:
         self.live.close()
-        self._aside.clear()
+        self._small_runs.clear()
 
 
 def _assigned(cone: Sequence[Record], pending: Sequence[Resource]) -> set[Resource]:

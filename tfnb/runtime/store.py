@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb.base.table import listing
 from tfnb.errors import ClusterError, GraphError, warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Record, Resource
-from tfnb.graph.table import listing
-from tfnb.runtime import state
+from tfnb.runtime import carriers
 from tfnb.runtime.config import Settings
 from tfnb.runtime.initializers import Initializers
 from tfnb.runtime.live import LiveGraph
@@ -63,23 +63,25 @@ class Store:
 
     def rehearse_rescue(self, resources: Iterable[Resource]) -> None:
         """Send the nodes that a rescue needs: a cluster takes none while a run is blocked."""
-        state.read_all(state.Rehearsal(self.live, None, self.helpers), self._used.union(resources))
+        carriers.read_all(
+            carriers.Rehearsal(self.live, None, self.helpers), self._used.union(resources)
+        )
 
     def rescue(self, cone: Sequence[Record]) -> str:
         """End a blocked run by closing the live graph, after copying its state out."""
         options = tf.compat.v1.RunOptions(
             inter_op_thread_pool=self._settings.rescue_pool, timeout_in_ms=_RESCUE_TIMEOUT_MS
         )
-        access = state.Access(self.live, options, self.helpers)
+        access = carriers.Access(self.live, options, self.helpers)
         used = {r.resource for r in cone if r.resource} & self._used
         try:
             # A blocked iterator holds its own lock, and closing a queue would let the run go on.
             busy = {
                 resource
                 for resource in used
-                if "Iterator" in resource.handle.op or state.holds_back(access, resource.handle)
+                if "Iterator" in resource.handle.op or carriers.holds_back(access, resource.handle)
             }
-            values, lost = state.read_all(access, self._used - busy)
+            values, lost = carriers.read_all(access, self._used - busy)
         except (tf.errors.OpError, ClusterError) as error:
             return f"The variables could not be read, so the run was left: {error}"
         names = [resource.handle.name for resource in (*lost, *busy)]
@@ -116,7 +118,7 @@ class Store:
         for device in {resource.handle.proto.device for resource in self._used}:
             group = [resource for resource in self._used if resource.handle.proto.device == device]
             try:
-                found, unreadable = state.read_all(self.access(), group)
+                found, unreadable = carriers.read_all(self.access(), group)
             except (tf.errors.OpError, ClusterError):
                 found, unreadable = {}, group
             values |= found
@@ -129,23 +131,25 @@ class Store:
         """Start a new live graph once retired nodes outweigh the work of moving."""
         if self._garbage < _GARBAGE_BYTES:
             return
-        cost = len(self.live) * _BYTES_PER_NODE + sum(state.size_of(r.handle) for r in self._used)
+        cost = len(self.live) * _BYTES_PER_NODE + sum(
+            carriers.size_of(r.handle) for r in self._used
+        )
         if self._garbage < cost / 2:
             return
         patient = self._garbage < _PATIENCE * max(_GARBAGE_BYTES, cost / 2)
         if patient and any(record.active for record in self._streams):
             return
-        queues = {resource for resource in self._used if state.is_emptied_by_reading(resource)}
-        values, lost = state.read_all(self.access(), self._used - queues)
+        queues = {resource for resource in self._used if carriers.is_emptied_by_reading(resource)}
+        values, lost = carriers.read_all(self.access(), self._used - queues)
         if patient and any(resource.handle.active for resource in lost):
             return
-        contents, spilt = state.read_all(self.access(), queues)
+        contents, spilt = carriers.read_all(self.access(), queues)
         names = [resource.handle.name for resource in lost + spilt if resource.handle.active]
         if loss := self._replace_live(values | contents, lost + spilt, names):
             warn(f"Retired nodes were cleared from memory. {loss}")
 
-    def access(self) -> state.Access:
-        return state.Access(
+    def access(self) -> carriers.Access:
+        return carriers.Access(
             self.live,
             tf.compat.v1.RunOptions(inter_op_thread_pool=self._settings.run_pool),
             self.helpers,
@@ -154,7 +158,7 @@ class Store:
     def restore(self, resources: Iterable[Resource]) -> None:
         if self._saved and (values := {r: self._saved[r] for r in resources if r in self._saved}):
             self._send(resource.handle for resource in values)
-            state.write_all(self.access(), values)
+            carriers.write_all(self.access(), values)
             self._used.update(values)
             for resource in values:
                 del self._saved[resource]
@@ -188,7 +192,9 @@ class Store:
             return self._saved[resource]
         self._reads += 1
         if self._reads == _READS_IN_A_ROW:
-            plain = (r for r in self._used if r.handle.active and state.is_plain_variable(r.handle))
+            plain = (
+                r for r in self._used if r.handle.active and carriers.is_plain_variable(r.handle)
+            )
             self._read_ahead = self.values(sorted(plain, key=lambda r: r.handle.key))
         if resource in self._read_ahead:
             return self._read_ahead.pop(resource)
@@ -197,12 +203,12 @@ class Store:
     def values(self, resources: Iterable[Resource]) -> dict[Resource, Any]:
         """The contents of those variables and tables that have any. Runs no initializer."""
         wanted = [
-            r for r in resources if r.handle.op in kinds.VARIABLES or r.handle.op in state.TABLES
+            r for r in resources if r.handle.op in kinds.VARIABLES or r.handle.op in carriers.TABLES
         ]
         used = (r for r in wanted if r in self._used and r not in self._saved)
         in_live = [r for r in used if not self._initializers.is_pending(r)]
         try:
-            found = state.read_all(self.access(), in_live)[0]
+            found = carriers.read_all(self.access(), in_live)[0]
         except tf.errors.OpError as error:
             raise GraphError(f"The variables could not be read: {error.message}") from None
         return found | {r: self._saved[r] for r in wanted if r in self._saved}
@@ -210,7 +216,7 @@ class Store:
     def contents(self, handle: Record) -> Any:
         """A copy of a table's entries or of an iterator's position."""
         self.restore([handle.resource] if handle.resource else [])
-        return state.CARRIERS[handle.op].read(self.access(), handle)
+        return carriers.CARRIERS[handle.op].read(self.access(), handle)
 
     def retire(self, records: Iterable[Record]) -> None:
         for record in records:
@@ -222,7 +228,7 @@ class Store:
         for record in records:
             resource = record.resource
             if resource and resource.handle is record:
-                self._garbage += state.size_of(record) if resource in self._used else 0
+                self._garbage += carriers.size_of(record) if resource in self._used else 0
                 self._used.discard(resource)
                 self._saved.pop(resource, None)
                 self._initializers.problems.pop(resource, None)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfnb.base.table import count, listing
 from tfnb.errors import FeedError, GraphError
 from tfnb.graph.cone import Cone
 from tfnb.graph.snapshot import Output, Ref
-from tfnb.graph.table import count, listing
 from tfnb.translate import dtypes
 from tfnb.translate.backend import complaint
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfnb.base.table import Table, count, listing
 from tfnb.errors import FileError, GraphError, warn
 from tfnb.graph.cone import Cone
+from tfnb.graph.inline import inline_calls
 from tfnb.graph.snapshot import Output, Snapshot
-from tfnb.graph.table import Table, count, listing
 from tfnb.translate import arguments
 from tfnb.translate.backend import complaint, ov
 from tfnb.translate.check import Check, compare
 from tfnb.translate.finiteness import MODERATE_INPUT, Range, range_of
-from tfnb.translate.inline import inline_calls
 from tfnb.translate.passes import PASSES
 from tfnb.translate.program import PRECISIONS, Program, Recipe, Stage
 from tfnb.translate.table import RULES

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfnb.base.table import Table, count
 from tfnb.graph.cone import Cone
-from tfnb.graph.table import Table, count
 
 Function = Callable[..., list[Any]]
 

@@ -15,7 +15,7 @@ from tfnb.translate import dtypes, static
 from tfnb.translate.backend import Tensor, complaint, opset, ov
 from tfnb.translate.dtypes import Refused
 from tfnb.translate.finiteness import Range, result_range
-from tfnb.translate.op import UNKNOWN, Context, Op, Value, as_output, shape_of
+from tfnb.translate.op import UNKNOWN, Context, Op, Operand, as_output, shape_of
 from tfnb.translate.refusal import Refusal, TranslationError
 from tfnb.translate.signature import is_stateful
 from tfnb.translate.table import RULES, Rule
@@ -54,7 +54,7 @@ def lower(
     rules: Mapping[str, Rule] = RULES,
 ) -> Lowered:
     """Builds the OpenVINO model, or raises one error for every node that stands in the way."""
-    values: dict[Ref, Value] = {}
+    values: dict[Ref, Operand] = {}
     refusals: dict[str, Refusal] = {}
     parameters, results, checks, guards = [], [], [], []
 
@@ -122,7 +122,7 @@ def _visited(graph: Snapshot, inputs: Mapping[Ref, Output], order: list[Node]) -
     return graph.with_nodes(fed + order)
 
 
-def _parameter(ref: Ref, spec: Output, context: Context) -> tuple[Any, Value]:
+def _parameter(ref: Ref, spec: Output, context: Context) -> tuple[Any, Operand]:
     dtype = tf.as_dtype(spec.dtype).base_dtype
     dtypes.admit(dtype, context.allow_narrowing)
     if spec.shape is None:
@@ -136,7 +136,7 @@ def _parameter(ref: Ref, spec: Output, context: Context) -> tuple[Any, Value]:
     return parameter, _value(tensor, dtype, ref.node, Range.FINITE)
 
 
-def _translate(op: Op, rule: Rule | None, *, reachable: bool) -> list[Value]:
+def _translate(op: Op, rule: Rule | None, *, reachable: bool) -> list[Operand]:
     """A node behind a refused one is not `reachable`; it is still examined, to be listed too."""
     if rule is None:
         _refuse_impure(op)
@@ -152,7 +152,7 @@ def _translate(op: Op, rule: Rule | None, *, reachable: bool) -> list[Value]:
         return []
     partials = static.evaluate_partly(op) or []
     if partials and not any((partial == UNKNOWN).any() for partial in partials):
-        return [Value.constant(partial, op.name) for partial in partials]
+        return [Operand.constant(partial, op.name) for partial in partials]
     made = _build(op, rule)
     for value, partial in zip(made, partials, strict=False):
         value.partial = partial
@@ -182,7 +182,7 @@ def _check_types(op: Op, rule: Rule) -> None:
         op.refuse(f"its rule does not cover {dtypes.KIND_NAMES[dtypes.kind(types[0])]}")
 
 
-def _check_shape(value: Value, inferred: Output | None) -> None:
+def _check_shape(value: Operand, inferred: Output | None) -> None:
     """A second opinion on every rule, from TensorFlow's shape inference."""
     if value.array is None and inferred is not None:
         shape = shape_of(value.tensor)
@@ -190,8 +190,8 @@ def _check_shape(value: Value, inferred: Output | None) -> None:
             raise Refused(f"its rule gave the shape {shape}, where TensorFlow has {inferred}")
 
 
-def _constants(op: Op, rule: Rule | None, arrays: list[Any]) -> list[Value]:
-    made = [Value.constant(array, op.name) for array in arrays]
+def _constants(op: Op, rule: Rule | None, arrays: list[Any]) -> list[Operand]:
+    made = [Operand.constant(array, op.name) for array in arrays]
     floats = [value for value in made + op._values if dtypes.kind(value.dtype) == "f"]
     plain = all(value.dtype == tf.float32 and value.range > Range.ANY for value in floats)
     if rule and op.type in _LEFT_TO_FOLD and plain and made[0].dtype == tf.float32:
@@ -199,7 +199,7 @@ def _constants(op: Op, rule: Rule | None, arrays: list[Any]) -> list[Value]:
     return made
 
 
-def _build(op: Op, rule: Rule) -> list[Value]:
+def _build(op: Op, rule: Rule) -> list[Operand]:
     built = rule.build(op)
     if isinstance(built, ov.Node):
         built = built.outputs()
@@ -221,14 +221,14 @@ def _build(op: Op, rule: Rule) -> list[Value]:
     return made
 
 
-def _value(tensor: Tensor, dtype: tf.DType, source: str, known: Range) -> Value:
+def _value(tensor: Tensor, dtype: tf.DType, source: str, known: Range) -> Operand:
     shape = shape_of(tensor)
     if 0 in shape and None in shape:
         raise Refused("OpenVINO loses the dynamic sizes of an empty tensor; pass static shapes=")
     if 0 in shape:
         # An empty tensor is a constant, so TensorFlow decides what its sum or maximum is.
-        return Value.constant(np.empty(shape, dtype.as_numpy_dtype), source)
-    return Value(dtype, source, tensor, range=known)
+        return Operand.constant(np.empty(shape, dtype.as_numpy_dtype), source)
+    return Operand(dtype, source, tensor, range=known)
 
 
 def _convert(tensor: Tensor, element_type: Any) -> Tensor:

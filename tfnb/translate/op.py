@@ -19,7 +19,7 @@ UNKNOWN = -(2**31) + 7  # stands for a dynamic size in a partly known shape
 
 
 @dataclass
-class Value:
+class Operand:
     """One TensorFlow tensor: its OpenVINO counterpart, its contents if constant, or both."""
 
     dtype: tf.DType
@@ -30,7 +30,7 @@ class Value:
     range: Range = Range.ANY
 
     @classmethod
-    def constant(cls, array: Any, source: str) -> "Value":
+    def constant(cls, array: Any, source: str) -> "Operand":
         array = np.asarray(array)
         dtype = tf.as_dtype(array.dtype)
         known = range_of(array) if dtypes.kind(dtype) == "f" else Range.ANY
@@ -46,7 +46,7 @@ class Context:
     careful: bool
     provenance: Provenance = field(default_factory=Provenance)
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Operand) -> Tensor:
         """A constant enters the model on first use, so axes and the like never do."""
         if value.tensor is None:
             dtypes.admit(value.dtype, self.allow_narrowing)
@@ -68,7 +68,7 @@ class Op:
     What starts with an underscore is for the loop and the built-in rules.
     """
 
-    def __init__(self, node: Node, values: list[Value], context: Context) -> None:
+    def __init__(self, node: Node, values: list[Operand], context: Context) -> None:
         self.name = node.name
         self.type = node.op
         self.attrs = attributes(node)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tfnb.base.table import Table, count
 from tfnb.errors import Error
 from tfnb.graph.snapshot import Node, Snapshot
-from tfnb.graph.table import Table, count
 
 
 class Refusal(NamedTuple):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfnb.graph.protos import array_of, converted, dtype_name, shape_of, tensor_type
 from tfnb.graph.snapshot import Node
-from tfnb.view.tensor_text import brief, element, shape_text
+from tfnb.view.tensors.text import brief, element, shape_text
 
 _MOST_ELEMENTS = 6
 _LISTED = 12

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from tfnb.base.table import count
 from tfnb.graph import functions
 from tfnb.graph.signatures import input_slots
 from tfnb.graph.snapshot import Node, Ref
-from tfnb.graph.table import count
 from tfnb.view import colours
+from tfnb.view.arrays import ints
 from tfnb.view.attributes import constant_text
 from tfnb.view.edges import type_text
+from tfnb.view.levels import Part
 from tfnb.view.model import Box, Row, View
 from tfnb.view.outline import Outline
-from tfnb.view.parts import Part
 from tfnb.view.scopes import parameters
-from tfnb.view.wiring import ints
 
 _MOST_ROWS = 4
 _TRACED = "__inference_"  # starts the name of every traced function

@@ -11,9 +11,9 @@ import numpy as np
 
 from tfnb.errors import Error
 from tfnb.graph.snapshot import Node
+from tfnb.view.arrays import Ints, codes, ints
 from tfnb.view.devices import colocation_groups
 from tfnb.view.outline import Outline
-from tfnb.view.wiring import Ints, codes, ints
 
 # Okabe and Ito's palette, then three of Paul Tol's: distinct under the common colour blindnesses.
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"

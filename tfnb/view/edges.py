@@ -5,12 +5,12 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
+from tfnb.base.table import count, listing
 from tfnb.graph.snapshot import CONTROL, Ref
-from tfnb.graph.table import count, listing
+from tfnb.view.arrays import Ints
 from tfnb.view.model import Edge, View
 from tfnb.view.outline import Outline
 from tfnb.view.scopes import variable_types
-from tfnb.view.wiring import Ints
 
 _BUSY = 15  # a box with this many neighbours on one side goes aside
 _BUSY_WITH_CONTROL = 4
@@ -63,8 +63,10 @@ def _fill(outline: Outline, edge: Edge, group: Ints, texts: Mapping[str, str]) -
         edge.label = f"×{edge.count:,}" * (edge.count > 1)
         edge.tooltip = count(edge.count, "control edge")
         return
-    source, host = wiring.source[data], outline.host[wiring.source[data]]
-    source = np.where(outline.is_variable[host], host, source)  # its reads are all one value
+    source, container = wiring.source[data], outline.container[wiring.source[data]]
+    source = np.where(
+        outline.is_variable[container], container, source
+    )  # its reads are all one value
     _, firsts = np.unique((source << 32) + wiring.port[data], return_index=True)
     refs = [wiring.ref(each) for each in data[np.sort(firsts)[:6]].tolist()]
     edge.tensor, edge.count = refs[0], len(firsts)

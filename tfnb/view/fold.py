@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tfnb.view import captions, colours, edges
-from tfnb.view.folding import Folding, Unfolded, is_housekeeping
+from tfnb.view.arrays import ints
+from tfnb.view.levels import Part
 from tfnb.view.model import Box, View
+from tfnb.view.open_state import Folding, Unfolded, is_housekeeping
 from tfnb.view.outline import Outline
-from tfnb.view.parts import Part
-from tfnb.view.wiring import ints
 
 _MOST_NEIGHBOURS = 16
 
@@ -110,10 +110,10 @@ class _Placement:
         return {part.id for part in self.parts.values() if part.chained}
 
     def view(self) -> View:
-        host = self._outline.host
-        owner = self._owner[self._twin[host]]
+        container = self._outline.container
+        owner = self._owner[self._twin[container]]
         owner[list(self._members)] = list(self._members.values())
-        self.copy = self.copy[host]
+        self.copy = self.copy[container]
         return View(self.boxes, [], colours.Legend(), self._outline.wiring, owner)
 
 

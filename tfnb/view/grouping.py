@@ -8,9 +8,9 @@ from math import ceil
 import numpy as np
 
 from tfnb.view import repeats
-from tfnb.view.parts import Level, Part, gather
+from tfnb.view.arrays import ints
+from tfnb.view.levels import Part, Siblings, gather
 from tfnb.view.repeats import Group
-from tfnb.view.wiring import ints
 
 TIDY = 14  # a level of this many parts is left alone
 CROWDED = 48  # no level has more parts than this
@@ -22,7 +22,7 @@ _DIGITS = "0123456789"
 OpOf = Callable[[Part], str]
 
 
-def thin(level: Level, op_of: OpOf, *, inside: Part) -> list[Part]:
+def thin(level: Siblings, op_of: OpOf, *, inside: Part) -> list[Part]:
     """The parts of `level`, gathered into at most `CROWDED`."""
     for rule, above, kinds in _RULES:
         if len(level) > above and inside.kind in kinds:
@@ -32,12 +32,12 @@ def thin(level: Level, op_of: OpOf, *, inside: Part) -> list[Part]:
     return level.parts
 
 
-def _is_new(group: Group, level: Level, inside: Part) -> bool:
+def _is_new(group: Group, level: Siblings, inside: Part) -> bool:
     part, members = group
     return inside.kind == "scope" or part.kind == "repeat" or len(members) < len(level)
 
 
-def _series(level: Level, op_of: OpOf) -> list[Group]:
+def _series(level: Siblings, op_of: OpOf) -> list[Group]:
     """``AddN``, ``AddN_1``, ``AddN_2``... as ``AddN_[0-2]``."""
     found: dict[tuple[str, str], list[int]] = defaultdict(list)
     for index, part in enumerate(level.parts):
@@ -47,14 +47,14 @@ def _series(level: Level, op_of: OpOf) -> list[Group]:
     return _without_false_cycles(level, [_one_series(level, *each) for each in alike])
 
 
-def _one_series(level: Level, stem: str, members: list[int]) -> Group:
+def _one_series(level: Siblings, stem: str, members: list[int]) -> Group:
     items = [level.parts[i] for i in members]
     numbers = [int(item.label[len(stem) :].lstrip("_")[-18:] or 0) for item in items]
     joint = "_" if items[-1].label.startswith(stem + "_") else ""
     return gather("series", f"{stem}{joint}[{min(numbers)}-{max(numbers)}]", items), members
 
 
-def _by_first_word(level: Level, op_of: OpOf) -> list[Group]:
+def _by_first_word(level: Siblings, op_of: OpOf) -> list[Group]:
     """``conv2_block1_conv``, ``conv2_block1_bn``... as ``conv2_*``: scopes in all but name."""
     labels = [part.label if part.kind in ("node", "scope") else "" for part in level.parts]
     start = 0
@@ -75,7 +75,7 @@ def _by_first_word(level: Level, op_of: OpOf) -> list[Group]:
     return _without_false_cycles(level, groups)
 
 
-def _without_false_cycles(level: Level, groups: list[Group]) -> list[Group]:
+def _without_false_cycles(level: Siblings, groups: list[Group]) -> list[Group]:
     """Drop groups that would draw a loop where there is none, as interleaved layers would."""
     if not groups:
         return []
@@ -98,7 +98,7 @@ def _without_false_cycles(level: Level, groups: list[Group]) -> list[Group]:
     return kept + [group for group in suspects if is_harmless(group)]
 
 
-def _sections(level: Level, op_of: OpOf) -> list[Group]:
+def _sections(level: Siblings, op_of: OpOf) -> list[Group]:
     """The last resort: consecutive stretches, cut where the fewest edges pass."""
     order = level.order
     position = np.empty(len(level), np.int64)
@@ -119,7 +119,7 @@ def _sections(level: Level, op_of: OpOf) -> list[Group]:
 
 
 # The rule, the size above which it applies, and the kinds of part inside which it does.
-_RULES: tuple[tuple[Callable[[Level, OpOf], list[Group]], int, tuple[str, ...]], ...] = (
+_RULES: tuple[tuple[Callable[[Siblings, OpOf], list[Group]], int, tuple[str, ...]], ...] = (
     (_by_first_word, 24, ("scope", "section")),
     (repeats.side_by_side, TIDY, ("scope",)),
     (repeats.in_sequence, 24, ("scope",)),

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfnb.graph.snapshot import Ref
+from tfnb.view.arrays import Ints, Wiring
 from tfnb.view.colours import Legend
-from tfnb.view.parts import Kind
-from tfnb.view.wiring import Ints, Wiring
+from tfnb.view.levels import Kind
 
 
 class Row(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tfnb.base.gc import paused_collector
 from tfnb.errors import NotFoundError
-from tfnb.graph.collector import paused_collector
 from tfnb.graph.snapshot import Ref, Snapshot
-from tfnb.view import grouping, hosts
-from tfnb.view.parts import Level, Part, distinct_edges
-from tfnb.view.wiring import Ints, Neighbours, Wiring, ints, scramble, sum_by
+from tfnb.view import grouping, nesting
+from tfnb.view.arrays import Ints, Neighbours, Wiring, ints, scramble, sum_by
+from tfnb.view.levels import Part, Siblings, distinct_edges
 
 SMALL = 30  # a graph of this many boxes is drawn whole
 
@@ -39,9 +39,9 @@ class Outline:
     ) -> None:
         self.snapshot = snapshot
         self.wiring = wiring = Wiring(snapshot, context)
-        self.is_variable = hosts.variables(wiring)
-        self.host = hosts.hosts(wiring, self.is_variable)
-        self.sizes = np.bincount(self.host, minlength=len(wiring))
+        self.is_variable = nesting.variables(wiring)
+        self.container = nesting.containers(wiring, self.is_variable)
+        self.sizes = np.bincount(self.container, minlength=len(wiring))
         self.root = Part("", "scope", "", np.flatnonzero(self.sizes).tolist())
         self.is_small = len(self.root.heads) <= SMALL
         self.memo: dict[Any, Any] = {}  # for what other modules derive from this snapshot
@@ -110,7 +110,7 @@ class Outline:
         """`path_to`, with the copy that holds the node beside each repeat."""
         if name not in self.wiring.number:
             raise NotFoundError(f"The graph has no node {name!r}.{self._suggest(name)}")
-        head = int(self.host[self.wiring.number[name]])
+        head = int(self.container[self.wiring.number[name]])
         path: list[tuple[Part, int]] = []
         part, copy = self.root, 0
         while part.kind != "node":
@@ -143,8 +143,8 @@ class Outline:
         if not inside:
             raise NotFoundError(f"The graph has no scope {scope!r}.{self._suggest(scope)}")
         numbers = self.wiring.numbers(inside)
-        own = numbers[self.host[numbers] == numbers]
-        heads = set((own if len(own) else self.host[numbers[:1]]).tolist())
+        own = numbers[self.container[numbers] == numbers]
+        heads = set((own if len(own) else self.container[numbers[:1]]).tolist())
         path = self.descent(self.wiring.names[min(heads)])
         for depth, (part, _) in enumerate(path):
             if part.prefix.startswith(prefix):
@@ -153,7 +153,7 @@ class Outline:
 
     @cached_property
     def _members(self) -> Neighbours:
-        return Neighbours(len(self.host), self.host, np.arange(len(self.host)))
+        return Neighbours(len(self.container), self.container, np.arange(len(self.container)))
 
     def _items(self, part: Part, copy: int) -> list[Part]:
         if part.kind == "scope":
@@ -225,9 +225,9 @@ class Outline:
             return own
         labels = np.zeros(len(wiring), np.int64)
         labels[wiring.numbers(unlike)] = [hash(unlike[n]) for n in unlike if n in wiring.number]
-        return own + sum_by(len(wiring), self.host, labels)
+        return own + sum_by(len(wiring), self.container, labels)
 
-    def _level(self, parts: list[Part]) -> Level:
+    def _level(self, parts: list[Part]) -> Siblings:
         wiring = self.wiring
         heads = ints([head for part in parts for head in part.heads])
         sizes = ints([len(part.heads) for part in parts])
@@ -236,7 +236,7 @@ class Outline:
         owner, rank = np.full(len(wiring), -1), np.zeros(len(wiring), np.int64)
         owner[heads], rank[heads] = owners, ranks
         if not parts[0].id.startswith("m:"):
-            owner, rank = owner[self.host], rank[self.host]
+            owner, rank = owner[self.container], rank[self.container]
         among = (owner[wiring.source] >= 0) & (owner[wiring.target] >= 0)
         source, target = wiring.source[among], wiring.target[among]
         within = (owner[source] == owner[target]) & (rank[source] != rank[target])
@@ -244,11 +244,11 @@ class Outline:
         content = sum_by(len(parts), owners, scramble(self._content[heads] + ranks))
         content += sum_by(len(parts), owner[source[within]], inner_edges)
         edges = distinct_edges(owner[source], owner[target])
-        return Level(parts, *edges, content, self._ties(owner, content))
+        return Siblings(parts, *edges, content, self._ties(owner, content))
 
     def _ties(self, owner: Ints, content: Ints) -> Ints:
         """What holds one variable's update together when the variable lies in another scope."""
-        variable, user = self.host[self.wiring.source], owner[self.wiring.target]
+        variable, user = self.container[self.wiring.source], owner[self.wiring.target]
         outside = self.is_variable[variable] & (owner[variable] < 0) & (user >= 0)
         users: dict[int, set[int]] = defaultdict(set)
         for each, part in zip(variable[outside].tolist(), user[outside].tolist(), strict=True):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfnb.graph import kinds
-from tfnb.view.parts import Level, Part
-from tfnb.view.wiring import Flags, Ints, Neighbours, ints, scramble, sum_by
+from tfnb.view.arrays import Flags, Ints, Neighbours, ints, scramble, sum_by
+from tfnb.view.levels import Part, Siblings
 
 Group = tuple[Part, list[int]]
 
@@ -17,7 +17,7 @@ _WORTH_SAVING = 9  # boxes
 _UPDATE = re.compile(r"Assign|Apply|Scatter")
 
 
-def side_by_side(level: Level, op_of: Callable[[Part], str]) -> list[Group]:
+def side_by_side(level: Siblings, op_of: Callable[[Part], str]) -> list[Group]:
     """Sets of identical subgraphs that meet only at shared parts, such as a learning rate."""
     source, target = np.concatenate([[level.source, level.target], level.ties], axis=1)
     shared = _shared(level)
@@ -43,11 +43,11 @@ def side_by_side(level: Level, op_of: Callable[[Part], str]) -> list[Group]:
     ]
 
 
-def _is_series(level: Level, copy: list[int]) -> bool:
+def _is_series(level: Siblings, copy: list[int]) -> bool:
     return len({level.parts[i].label.rstrip("_0123456789") for i in copy}) == 1
 
 
-def in_sequence(level: Level, op_of: Callable[[Part], str]) -> list[Group]:
+def in_sequence(level: Siblings, op_of: Callable[[Part], str]) -> list[Group]:
     """Runs in which the same parts, wired in the same way, follow one another."""
     hub = _fans_out(level, 8)
     order = ints(level.order)
@@ -101,7 +101,7 @@ def _runs(tokens: Ints) -> list[tuple[int, int, int]]:
 
 
 def _repeat(
-    level: Level, copies: list[list[int]], op_of: Callable[[Part], str], *, chained: bool
+    level: Siblings, copies: list[list[int]], op_of: Callable[[Part], str], *, chained: bool
 ) -> Group:
     parts = [[level.parts[i] for i in copy] for copy in copies]
     first = min(copies[0])
@@ -121,14 +121,14 @@ def _name(copy: Sequence[Part], op_of: Callable[[Part], str]) -> str:
     return " · ".join(telling) if len(telling) <= 3 else f"{telling[0]} … {telling[-1]}"
 
 
-def _shared(level: Level) -> Flags:
+def _shared(level: Siblings) -> Flags:
     """Parts that cannot lie in a copy: those with no like, and those that serve many alike."""
     role = _refine(level.content, level.source, level.target)
     _, kind, counts = np.unique(role, return_inverse=True, return_counts=True)
     return np.asarray((counts[kind] == 1) | _fans_out(level, 4))
 
 
-def _fans_out(level: Level, least: int) -> Flags:
+def _fans_out(level: Siblings, least: int) -> Flags:
     """Parts with at least this many identical consumers, or identical sources."""
     found = np.zeros(len(level), bool)
     for near, far in ((level.source, level.target), (level.target, level.source)):

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfnb.errors import Error
 from tfnb.graph.order import postorder
+from tfnb.view.arrays import Neighbours
 from tfnb.view.outline import Outline
-from tfnb.view.wiring import Neighbours
 
 
 def search(outline: Outline, text: str) -> list[str]:
@@ -52,17 +52,17 @@ def consumers(outline: Outline, names: Iterable[str]) -> set[str]:
 
 def neighbourhood(outline: Outline, name: str, *, steps: int = 1) -> Outline:
     """The boxes within `steps` edges of a node's box. Those at the rim are greyed."""
-    wiring, host = outline.wiring, outline.host
+    wiring, container = outline.wiring, outline.container
     near = np.zeros(len(wiring), bool)
     near[outline.path_to(name)[-1].heads[0]] = True
-    source, target = host[wiring.source], host[wiring.target]
+    source, target = container[wiring.source], container[wiring.target]
     inner = near.copy()
     for _ in range(steps):
         inner = near.copy()
         near[source[inner[target]]] = near[target[inner[source]]] = True
     known = len(outline.snapshot)
-    nodes = [wiring.nodes[i] for i in np.flatnonzero(near[host][:known]).tolist()]
-    rim = {wiring.names[i] for i in np.flatnonzero((near & ~inner)[host]).tolist()}
+    nodes = [wiring.nodes[i] for i in np.flatnonzero(near[container][:known]).tolist()]
+    rim = {wiring.names[i] for i in np.flatnonzero((near & ~inner)[container]).tolist()}
     return Outline(outline.snapshot.with_nodes(nodes), context=rim)
 
 

@@ -3,20 +3,20 @@
 from collections import defaultdict
 from typing import Any
 
+from tfnb.base.table import count
 from tfnb.graph.snapshot import Node
-from tfnb.graph.table import count
 from tfnb.widgets.panel import Panel, State, action, name_list, row_list
-from tfnb.widgets.subjects import LiveSubject
+from tfnb.widgets.sources import LiveSource
 
 _FLUSHES = 20
 
 
 class BufferPanel(Panel):
     def state(self) -> State:
-        shared, subject = self.exploration, self.exploration.subject
-        if not isinstance(subject, LiveSubject):
+        shared, source = self.exploration, self.exploration.source
+        if not isinstance(source, LiveSource):
             return {"hint": "Only a session has a node buffer.\nThis graph is open read-only."}
-        session, cells = subject.session, subject.cells
+        session, cells = source.session, source.cells
         buffer, stale = session.buffer, set(session.stale)
         waiting, by_cell = set(buffer.names), defaultdict(list)
         for node in shared.latest:
@@ -41,12 +41,12 @@ class BufferPanel(Panel):
 
     @action
     def flush(self) -> None:
-        if isinstance(subject := self.exploration.subject, LiveSubject):
-            subject.session.flush()
+        if isinstance(source := self.exploration.source, LiveSource):
+            source.session.flush()
 
     @action
     def replay(self, position: int) -> None:
-        earlier = self.exploration.subject.cells[:-1]
+        earlier = self.exploration.source.cells[:-1]
         self.exploration.replay(earlier[position] if 0 <= position < len(earlier) else None)
 
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tfnb.graph.table import count
+from tfnb.base.table import count
 from tfnb.view import colours, devices
 from tfnb.view.overlay import Overlay
 from tfnb.widgets.exploration import Exploration
 from tfnb.widgets.panel import LISTED, Panel, State, action, name_list
-from tfnb.widgets.subjects import LiveSubject, overlay_of
+from tfnb.widgets.sources import LiveSource, overlay_of
 from tfnb.widgets.tensors_panel import TensorsPanel
 
 
@@ -33,10 +33,10 @@ class DevicesPanel(Panel):
                 "groups": [_group(names[0], names) for names in groups[:LISTED]],
                 "moreGroups": len(groups) - LISTED,
             }
-        possible = shared.subject.is_live and not shared.scene.function and bool(shared.node)
+        possible = shared.source.is_live and not shared.scene.function and bool(shared.node)
         text = f"Where TensorFlow puts the nodes that {shared.selection.text} needs. Nothing runs."
         if not possible:
-            live = shared.subject.is_live
+            live = shared.source.is_live
             text = "Select a node to place." if live else "Real placement needs a session."
         return {
             **outline.memo["devices panel"],
@@ -56,8 +56,8 @@ class DevicesPanel(Panel):
     @action
     def place(self) -> None:
         shared = self.exploration
-        if isinstance(shared.subject, LiveSubject) and (name := shared.selection.node):
-            placement = shared.subject.session.placement(name, self._tensors.feed_dict(name))
+        if isinstance(shared.source, LiveSource) and (name := shared.selection.node):
+            placement = shared.source.session.placement(name, self._tensors.feed_dict(name))
             self._placed = (overlay_of(placement), placement.devices)
             shared.show_overlay(self._placed[0])
 

@@ -8,12 +8,12 @@ import numpy as np
 from tfnb.errors import NotFoundError
 from tfnb.graph.snapshot import CONTROL, Node, Ref, Snapshot
 from tfnb.view.fold import fold
-from tfnb.view.folding import Folding, revealing_rare
 from tfnb.view.model import View
+from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
 from tfnb.view.overlay import Overlay
-from tfnb.widgets.scenes import Neighbourhood, Scene, whole_of
-from tfnb.widgets.subjects import Subject
+from tfnb.widgets.scenes import Neighbourhood, TrailStep, whole_of
+from tfnb.widgets.sources import Source
 
 
 class Selection(NamedTuple):
@@ -32,9 +32,9 @@ class Selection(NamedTuple):
 
 
 class Exploration:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self.latest = subject.snapshot()
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.latest = source.snapshot()
         self.overlay: Overlay | None = None
         self.step: int | None = None
         self.findings: Overlay | None = None  # the overlay as it stands at `step`
@@ -43,13 +43,13 @@ class Exploration:
         self.highlight: str | None = None
         self.selection = Selection()
         self.reveals = 0  # counts the requests to bring the selection into sight
-        self.scenes = [Scene(subject.title, Outline(self.latest))]
+        self.scenes = [TrailStep(source.title, Outline(self.latest))]
         self._outlined: tuple[Any, ...] = (self.latest, None, None)
-        self._version = subject.version
+        self._version = source.version
         self._folded: tuple[tuple[Any, ...], View] | None = None
 
     @property
-    def scene(self) -> Scene:
+    def scene(self) -> TrailStep:
         return self.scenes[-1]
 
     @property
@@ -62,14 +62,14 @@ class Exploration:
         return self.outline.snapshot.nodes.get(self.selection.node or "")
 
     def follow(self) -> None:
-        """Catch up with the subject, keeping what is open and selected where it still exists."""
-        latest = self.subject.snapshot()
+        """Catch up with the source, keeping what is open and selected where it still exists."""
+        latest = self.source.snapshot()
         if latest is not self.latest and self._is_being_read():
             self._keep_open()
         self.latest = latest
-        if self._version != self.subject.version:  # findings about an older graph would mislead
-            self._version, self.overlay, self.findings = self.subject.version, None, None
-        if self.replayed not in self.subject.cells[:-1]:
+        if self._version != self.source.version:  # findings about an older graph would mislead
+            self._version, self.overlay, self.findings = self.source.version, None, None
+        if self.replayed not in self.source.cells[:-1]:
             self.replayed = None
         self._rebuild()
 
@@ -111,7 +111,7 @@ class Exploration:
             return
         self._outlined = (snapshot, self.replayed, labels)
         if self.replayed is not None:
-            snapshot = _up_to(snapshot, self.subject.cells, self.replayed)
+            snapshot = _up_to(snapshot, self.source.cells, self.replayed)
         self.scenes[0].outline = Outline(snapshot, unlike=labels)
         for depth, scene in enumerate(self.scenes[1:], 1):
             outline = scene.derive(self.scenes[depth - 1].outline)
@@ -167,7 +167,7 @@ class Exploration:
                 return
             self.scenes.pop()  # it lies outside the one group that this scene shows
 
-    def enter(self, scene: Scene) -> None:
+    def enter(self, scene: TrailStep) -> None:
         if isinstance(scene, Neighbourhood) and isinstance(self.scene, Neighbourhood):
             self.scenes.pop()  # walking from neighbour to neighbour leaves no long trail
         if scene.function != self.scene.function:
@@ -211,7 +211,7 @@ class Exploration:
         # The tensor that a layer hands on is used before the ones that its gradient borrows.
         order = np.argsort(wiring.target[leaving], kind="stable")
         pairs = [*zip(wiring.source[leaving][order], wiring.port[leaving][order], strict=True)]
-        pairs.sort(key=lambda pair: self.outline.is_variable[self.outline.host[pair[0]]])
+        pairs.sort(key=lambda pair: self.outline.is_variable[self.outline.container[pair[0]]])
         inside[wiring.source[carried]] = False
         pairs += [(i, 0) for i in np.flatnonzero(inside)[::-1] if wiring.nodes[i].outputs]
         return list(dict.fromkeys(Ref(wiring.names[i], int(port)) for i, port in pairs))

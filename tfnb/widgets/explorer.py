@@ -6,12 +6,12 @@ from typing import Any
 
 import traitlets
 
-from tfnb.graph.collector import paused_collector
+from tfnb.base.gc import paused_collector
 from tfnb.session import Session, current
-from tfnb.view.values import Value
+from tfnb.view.tensors.value import Value
 from tfnb.widgets.exploration import Selection
 from tfnb.widgets.hub import Hub
-from tfnb.widgets.subjects import LiveSubject, Subject, overlay_of
+from tfnb.widgets.sources import LiveSource, Source, overlay_of
 from tfnb.widgets.widget import PanelWidget
 
 
@@ -24,7 +24,7 @@ def explore(source: Any = None) -> "Explorer":
     """
     source = current() if source is None else source
     with paused_collector():
-        return Explorer(LiveSubject(source) if isinstance(source, Session) else Subject(source))
+        return Explorer(LiveSource(source) if isinstance(source, Session) else Source(source))
 
 
 def _panel(name: str, doc: str) -> Any:
@@ -47,9 +47,9 @@ class Explorer(PanelWidget):
     buffer = _panel("buffer", "The panel of pending nodes, past flushes and the replay.")
     devices = _panel("devices", "The panel of devices and colocation groups.")
 
-    def __init__(self, subject: Subject) -> None:
-        hub = Hub(subject, self._copy_selection)
-        first = "tensors" if subject.is_live and not subject.overlay else "inspector"
+    def __init__(self, source: Source) -> None:
+        hub = Hub(source, self._copy_selection)
+        first = "tensors" if source.is_live and not source.overlay else "inspector"
         super().__init__(hub, list(hub.panels), first)
         self._widgets: dict[str, PanelWidget] = {}
         self.__doc__ = Explorer.__doc__  # anywidget gives each instance a bare class of its own
@@ -71,7 +71,7 @@ class Explorer(PanelWidget):
                     shared.selection = Selection()
                 else:
                     shared.leave(0)  # a function's body may have a node of the same name
-                    shared.select(shared.subject.name_of(wanted), reveal=True)
+                    shared.select(shared.source.name_of(wanted), reveal=True)
         return self._hub.exploration.selection.text
 
     @property
@@ -124,4 +124,4 @@ class Explorer(PanelWidget):
         super().close()
 
     def __repr__(self) -> str:
-        return f"<Explorer of {self._hub.exploration.subject.title}>"
+        return f"<Explorer of {self._hub.exploration.source.title}>"

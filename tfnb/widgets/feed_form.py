@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfnb.base import ipython
 from tfnb.errors import FeedError
 from tfnb.graph.snapshot import Output
-from tfnb.view import tensor_feeds
-from tfnb.view.tensor_text import brief
-from tfnb.widgets import shell
+from tfnb.view.tensors import feeds as tensor_feeds
+from tfnb.view.tensors.text import brief
 from tfnb.widgets.panel import LISTED, State
 
 _VARIABLE = "variable:"
@@ -56,7 +56,7 @@ class FeedForm:
     def _row(
         self, name: str, output: Output, entry: Entry | None, last: Mapping[str, Any]
     ) -> State:
-        variables = tensor_feeds.candidates(shell.namespace(), output)
+        variables = tensor_feeds.candidates(ipython.namespace(), output)
         sources = {"last": f"Last feed: {brief(last[name])}"} if name in last else {}
         for variable, holds in list(variables.items())[-LISTED:]:
             sources[_VARIABLE + variable] = f"{variable}: {holds}"
@@ -102,7 +102,7 @@ def _value(entry: Entry, output: Output, last: Any) -> Any:
         is_open = output.shape is None or None in output.shape
         return tensor_feeds.generate(entry.source, output, entry.shape if is_open else "")
     variable = entry.source.removeprefix(_VARIABLE)
-    if not tensor_feeds.candidates({variable: shell.namespace().get(variable)}, output):
+    if not tensor_feeds.candidates({variable: ipython.namespace().get(variable)}, output):
         raise FeedError(f"the notebook no longer has a variable {variable!r} that fits {output}.")
-    value = shell.namespace()[variable]
+    value = ipython.namespace()[variable]
     return value if isinstance(value, list | tuple | bytes | str) else np.asarray(value)

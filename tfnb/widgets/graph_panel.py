@@ -4,16 +4,16 @@ import re
 import tempfile
 from pathlib import Path
 
-from tfnb import render
+from tfnb import drawing
+from tfnb.base.table import count
 from tfnb.errors import NotFoundError
 from tfnb.graph import functions
-from tfnb.graph.table import count
+from tfnb.render import Picture
 from tfnb.view import search
 from tfnb.view.model import Box, View
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.panel import LISTED, Panel, State, action
 from tfnb.widgets.scenes import Neighbourhood, body_scene, group_scene
-from tfnb.workflows.pictures import Picture
 
 _PAGE = (860, 560)  # about the size of the stage, at the smallest zoom that is legible
 _HIGHLIGHTS = {"ancestors": search.ancestors, "consumers": search.consumers}
@@ -30,7 +30,7 @@ class GraphPanel(Panel):
         """Apart from `state`, so that a new selection does not send the picture again."""
         view = self.exploration.view()
         if view is not self._view:
-            drawn = render.draw(view, legend=False, page=_PAGE)
+            drawn = drawing.draw(view, legend=False, page=_PAGE)
             self._view = view
             self._drawing = {
                 "serial": self._drawing["serial"] + 1,
@@ -47,7 +47,7 @@ class GraphPanel(Panel):
     def state(self) -> State:
         shared = self.exploration
         view, box, selection = shared.view(), shared.selected_box(), shared.selection
-        size, live = len(shared.scenes[0].outline.snapshot), shared.subject.is_live
+        size, live = len(shared.scenes[0].outline.snapshot), shared.source.is_live
         lit = None
         if shared.highlight and (names := shared.selected_nodes()):
             lit = sorted(view.boxes_of(_HIGHLIGHTS[shared.highlight](shared.outline, names)))
@@ -57,8 +57,8 @@ class GraphPanel(Panel):
         empty = "Run a %%graph cell, and its nodes appear here." if live else "No nodes."
         return {
             "drawing": self.drawing()["serial"],
-            "title": shared.subject.title,
-            "summary": " · ".join([count(size, "node"), *shared.subject.remarks()]),
+            "title": shared.source.title,
+            "summary": " · ".join([count(size, "node"), *shared.source.remarks()]),
             "empty": "" if view.boxes else empty,
             "colour": colours[0] if marked else shared.colour,
             "colours": [[name, name] for name in colours],
@@ -100,7 +100,7 @@ class GraphPanel(Panel):
     def _stepper(self) -> State | None:
         shared = self.exploration
         if shared.overlay and shared.findings:
-            closable = shared.subject.overlay is None
+            closable = shared.source.overlay is None
             return {
                 "title": shared.findings.title,
                 "action": "graph.step",
@@ -110,7 +110,7 @@ class GraphPanel(Panel):
             }
         if shared.replayed is None:
             return None
-        cells = shared.subject.cells
+        cells = shared.source.cells
         end = {"position": len(cells) - 1}
         return {
             "title": f"Replay: the graph up to cell {shared.replayed!r}",
@@ -244,7 +244,7 @@ class GraphPanel(Panel):
     @action
     def export(self, format: str) -> State:
         """The view as a file for the browser to save: the kernel may be on another machine."""
-        stem = re.sub(r"[^\w-]+", "_", Path(self.exploration.subject.title).stem) or "graph"
+        stem = re.sub(r"[^\w-]+", "_", Path(self.exploration.source.title).stem) or "graph"
         name = f"{stem}.{format if format.isalpha() else ''}"
         with tempfile.TemporaryDirectory() as folder:
             self.picture().save(Path(folder, name))

@@ -5,26 +5,26 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from tfnb.base.gc import paused_collector
+from tfnb.base.ipython import CellWatch
 from tfnb.errors import Error
-from tfnb.graph.collector import paused_collector
 from tfnb.widgets.buffer_panel import BufferPanel
 from tfnb.widgets.devices_panel import DevicesPanel
 from tfnb.widgets.exploration import Exploration
+from tfnb.widgets.fetching import explain
 from tfnb.widgets.graph_panel import GraphPanel
 from tfnb.widgets.inspector_panel import InspectorPanel
-from tfnb.widgets.looking import explain
 from tfnb.widgets.panel import Panel, State
 from tfnb.widgets.scopes_panel import ScopesPanel
-from tfnb.widgets.shell import CellWatch
-from tfnb.widgets.subjects import LiveSubject, Subject
+from tfnb.widgets.sources import LiveSource, Source
 from tfnb.widgets.tensors_panel import TensorsPanel
 
 
 class Hub:
     """While a cell runs it only notes changes, and catches up once, when the cell ends."""
 
-    def __init__(self, subject: Subject, on_change: Callable[[], None]) -> None:
-        self.exploration = shared = Exploration(subject)
+    def __init__(self, source: Source, on_change: Callable[[], None]) -> None:
+        self.exploration = shared = Exploration(source)
         self.graph, self.tensors = GraphPanel(shared), TensorsPanel(shared)
         self.panels: dict[str, Panel] = {
             "graph": self.graph,
@@ -41,11 +41,11 @@ class Hub:
         self._depth = 0
         self._cells: CellWatch | None = None
         self._stops: list[Callable[[], None]] = []
-        if subject.overlay:
-            shared.show_overlay(subject.overlay)
-        if isinstance(subject, LiveSubject):
+        if source.overlay:
+            shared.show_overlay(source.overlay)
+        if isinstance(source, LiveSource):
             self._cells = CellWatch(self._after_cell)
-            self._stops = [self._cells.stop, subject.session._subscribe(self._session_changed)]
+            self._stops = [self._cells.stop, source.session._subscribe(self._session_changed)]
 
     @contextmanager
     def changing(self) -> Iterator[Exploration]:
@@ -110,8 +110,8 @@ class Hub:
                 self._lock.release()
 
     def _after_cell(self) -> None:
-        subject = self.exploration.subject
-        if isinstance(subject, LiveSubject) and subject.is_closed:
+        source = self.exploration.source
+        if isinstance(source, LiveSource) and source.is_closed:
             self.close()
         elif not self._abandoned and (self._updates or self.tensors.pins):
             with self.changing():

@@ -11,7 +11,7 @@ from tfnb.graph.signatures import input_slots
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.view import scopes
 from tfnb.view.attributes import attribute_text, documentation
-from tfnb.view.hosts import INPUT_OPS
+from tfnb.view.nesting import INPUT_OPS
 from tfnb.widgets.panel import Panel, State, name_list, row_list
 
 _LISTED_VALUES = 12
@@ -49,7 +49,7 @@ class InspectorPanel(Panel):
             "Functions": len(snapshot.functions),
         }
         return {
-            "name": shared.scene.function or shared.subject.title,
+            "name": shared.scene.function or shared.source.title,
             "summary": "Select a node to see its op, attributes and origin.",
             "facts": [[label, f"{number:,}"] for label, number in facts.items() if number],
             "inputs": row_list((_port(snapshot, ref) for ref in inputs), len(inputs), most=10),

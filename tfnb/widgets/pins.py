@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Mapping
 
-from tfnb.view.tensor_stats import statistics
-from tfnb.view.tensor_text import brief, plain
+from tfnb.view.tensors.stats import statistics
+from tfnb.view.tensors.text import brief, plain
 from tfnb.widgets.feed_form import Entry, FeedForm
-from tfnb.widgets.looking import Look
+from tfnb.widgets.fetching import Look
 from tfnb.widgets.panel import State
 
 HISTORY = 200  # points

@@ -5,17 +5,17 @@ from typing import Any
 
 from tfnb.errors import Error, GraphError
 from tfnb.graph.snapshot import Node, Ref
-from tfnb.view import tensor_slices
-from tfnb.view.tensor_stats import histogram, statistics
-from tfnb.view.tensor_text import dtype_name, element, plain, shape_text
-from tfnb.view.values import Value
+from tfnb.probes.peek import full_name, obstacles
+from tfnb.view.tensors import slices
+from tfnb.view.tensors.stats import histogram, statistics
+from tfnb.view.tensors.text import dtype_name, element, plain, shape_text
+from tfnb.view.tensors.value import Value
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.feed_form import FeedForm, feed_dict, summary
-from tfnb.widgets.looking import Look, look
+from tfnb.widgets.fetching import Look, look
 from tfnb.widgets.panel import LISTED, Panel, State, action
 from tfnb.widgets.pins import Pin
-from tfnb.widgets.subjects import LiveSubject, constant_of
-from tfnb.workflows.peek import full_name, obstacles
+from tfnb.widgets.sources import LiveSource, constant_of
 
 QUICK = 1.0  # seconds; a slower tensor is fetched again after a cell only if it is pinned
 
@@ -74,7 +74,7 @@ class TensorsPanel(Panel):
 
     def _look(self, name: str, allowed: Sequence[str] = ()) -> Look:
         shared, node = self.exploration, self._node(name)
-        subject, function = shared.subject, shared.scene.function
+        source, function = shared.source, shared.scene.function
         if node.op == "Const" and "value" in node.attrs and node.state != "stale":
             try:
                 return Look(name, value=Value(name, constant_of(node)))
@@ -84,11 +84,11 @@ class TensorsPanel(Panel):
             return Look(name, notices=[_IN_FUNCTION.format(function)])
         recorded = shared.findings.edge_labels.get(name) if shared.findings else None
         notices = [f"In the overlay: {recorded}"] if recorded else []
-        if not isinstance(subject, LiveSubject):
-            return Look(name, notices=[*notices, subject.no_values])
+        if not isinstance(source, LiveSource):
+            return Look(name, notices=[*notices, source.no_values])
         if node.state == "retired" or node.name not in shared.latest.nodes:
             return Look(name, notices=[*notices, "This node is not in today's graph."])
-        seen = look(subject, name, self._form, allowed=allowed)
+        seen = look(source, name, self._form, allowed=allowed)
         if shared.findings and seen.value is not None:
             notices.append("The value below is fetched now, from the session.")
         seen.notices[:0] = notices
@@ -100,20 +100,20 @@ class TensorsPanel(Panel):
 
     def state_may_have_changed(self) -> None:
         """After a cell, or a run that the reader agreed to."""
-        subject, seen = self.exploration.subject, self._seen
-        if not isinstance(subject, LiveSubject):
+        source, seen = self.exploration.source, self._seen
+        if not isinstance(source, LiveSource):
             return
         ran = seen is not None and seen.needs.effects and seen.value is not None
         if seen and (ran or seen.seconds > QUICK):
             self._outdated = True
         else:
             self.forget()
-        self._refresh_pins(subject)
+        self._refresh_pins(source)
 
-    def _refresh_pins(self, subject: LiveSubject) -> None:
+    def _refresh_pins(self, source: LiveSource) -> None:
         for name, pin in self.pins.items():
-            pin.record(again := look(subject, name, pin.form))
-            on_show = self._form.settled(again.needs.feeds, subject.core.last_feeds)
+            pin.record(again := look(source, name, pin.form))
+            on_show = self._form.settled(again.needs.feeds, source.core.last_feeds)
             same = self._seen_at == (name, None, None) and on_show == again.entries
             if same and not again.needs.effects:
                 self._take(again)
@@ -122,12 +122,12 @@ class TensorsPanel(Panel):
         shared, seen = self.exploration, self.current()
         pins = [pin.state() for pin in self.pins.values()]
         if seen is None:
-            what = "its value" if shared.subject.is_live else "its type, or a constant's value"
+            what = "its value" if shared.source.is_live else "its type, or a constant's value"
             return {"pins": pins, "hint": f"Click a node or an edge\nto see {what}."}
-        node, subject = self._node(seen.name), shared.subject
+        node, source = self._node(seen.name), shared.source
         where = [node.op, node.cell and f"cell {node.cell}", node.line and f"line {node.line}"]
-        live = isinstance(subject, LiveSubject) and not shared.scene.function
-        last = subject.core.last_feeds if isinstance(subject, LiveSubject) else {}
+        live = isinstance(source, LiveSource) and not shared.scene.function
+        last = source.core.last_feeds if isinstance(source, LiveSource) else {}
         repeatable = live and bool(seen.value is not None or seen.error)
         notices = list(seen.notices)
         if self._outdated:
@@ -175,7 +175,7 @@ class TensorsPanel(Panel):
         if self._slice.get("mode") not in modes:
             self._slice = {"mode": modes[0]} if modes else {}
         if modes and self._summary.get("cut") != self._slice:
-            window = vars(tensor_slices.window(array, **self._slice))
+            window = vars(slices.window(array, **self._slice))
             self._summary = self._summary | {"window": window, "cut": self._slice}
         return self._summary
 
@@ -193,8 +193,8 @@ class TensorsPanel(Panel):
         self._take(seen := self._look(name, allowed))
         if name in self.pins and seen.value is not None and not allowed:
             self._start_pin(seen)
-        if allowed and isinstance(self.exploration.subject, LiveSubject):
-            self._refresh_pins(self.exploration.subject)
+        if allowed and isinstance(self.exploration.source, LiveSource):
+            self._refresh_pins(self.exploration.source)
 
     @action
     def choose(self, name: str) -> None:
@@ -210,12 +210,12 @@ class TensorsPanel(Panel):
 
     @action
     def pin(self, name: Any) -> None:
-        subject = self.exploration.subject
-        if not isinstance(subject, LiveSubject):
-            raise GraphError(subject.no_values)
-        name = full_name(subject.core, name)
+        source = self.exploration.source
+        if not isinstance(source, LiveSource):
+            raise GraphError(source.no_values)
+        name = full_name(source.core, name)
         if name not in self.pins:
-            self._start_pin(look(subject, name, self._form))
+            self._start_pin(look(source, name, self._form))
 
     def _start_pin(self, seen: Look) -> None:
         """A history starts again when its feeds change."""
@@ -226,17 +226,17 @@ class TensorsPanel(Panel):
 
     @action
     def unpin(self, name: Any) -> None:
-        subject = self.exploration.subject
-        if isinstance(subject, LiveSubject) and not (isinstance(name, str) and name in self.pins):
-            name = full_name(subject.core, name)
+        source = self.exploration.source
+        if isinstance(source, LiveSource) and not (isinstance(name, str) and name in self.pins):
+            name = full_name(source.core, name)
         self.pins.pop(name, None)
 
     def feed_dict(self, name: str) -> dict[str, Any] | None:
         """The feeds that a fetch of `name` would use, or None while some are still to be chosen."""
-        subject = self.exploration.subject
-        if not isinstance(subject, LiveSubject):
+        source = self.exploration.source
+        if not isinstance(source, LiveSource):
             return None
-        wanted, last = obstacles(subject.core, name).feeds, subject.core.last_feeds
+        wanted, last = obstacles(source.core, name).feeds, source.core.last_feeds
         entries = self._form.settled(wanted, last)
         return feed_dict(entries, wanted, last) if entries else None
 
@@ -247,8 +247,8 @@ def _summary(value: Any) -> State:
     summary: State = {
         "type": dtype_name(value) + shape_text(array.shape),
         "shape": array.shape,
-        "modes": tensor_slices.modes(array),
-        "page": (tensor_slices.TABLE_ROWS, tensor_slices.TABLE_COLUMNS),
+        "modes": slices.modes(array),
+        "page": (slices.TABLE_ROWS, slices.TABLE_COLUMNS),
         "figures": [],
     }
     if array.size > 1:

@@ -10,7 +10,7 @@ from tensorflow.python.framework import auto_control_deps, ops
 from tensorflow.python.framework.auto_control_deps_utils import RESOURCE_READ_OPS
 from tensorflow.python.ops import gradients_util
 
-from tfnb._tf.ops import REWRITTEN_BY_GRADIENTS
+from tfnb._tf.draft_ops import REWRITTEN_BY_GRADIENTS
 from tfnb._tf.patches import patched
 from tfnb._tf.tf2 import twins
 from tfnb._tf.tf2.building import Building, eagerly, in_cells
@@ -70,7 +70,7 @@ def _tape_gradients(
     target = twins.all_in_graph(building, target)
     for tensor in tf.nest.flatten(target, expand_composites=True):
         if tf.is_symbolic_tensor(tensor):
-            building.graph._host.differentiated(tensor.op)  # a tape does not tell of each op
+            building.graph._owner.differentiated(tensor.op)  # a tape does not tell of each op
     with patched([_TAPE_LOOKUP]):
         return _gradients(building, functools.partial(original, tape), target, *a, **k)
 
@@ -84,7 +84,7 @@ def _lookup_for_tape(building: Building, original: Any, registry: Any, op_type: 
 
     def gradient(mock: Any, *incoming: Any) -> Any:
         op = mock.outputs[0].op
-        replaying = building.graph._host.wrap_gradient(op, function)
+        replaying = building.graph._owner.wrap_gradient(op, function)
         if isinstance(mock, tf.Operation) or replaying is function:
             return function(mock, *incoming)
         return replaying(op, *incoming)[: len(mock.inputs)]

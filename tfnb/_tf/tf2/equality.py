@@ -13,9 +13,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import override_binary_operator
 
-from tfnb import callers
 from tfnb._tf.tf2.building import Building, in_cells
 from tfnb._tf.tf2.twins import in_graph
+from tfnb.base import callers
 
 _TENSORS = (tf.Tensor, tf.Variable, tf.RaggedTensor, keras.KerasTensor, keras.Variable)
 _VALUES = (numbers.Number, np.ndarray, np.generic, list, tuple)

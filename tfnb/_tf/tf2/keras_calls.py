@@ -9,10 +9,10 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import any_symbolic_tensors
 
-from tfnb import callers
 from tfnb._tf.tf2 import twins
 from tfnb._tf.tf2.building import Building, in_cells, in_subclasses
 from tfnb._tf.tf2.entries import with_twins
+from tfnb.base import callers
 from tfnb.errors import GraphError
 
 _UNREAD_UPDATES = ("tfnb", "metric updates")  # a collection, so that it follows edits and undo

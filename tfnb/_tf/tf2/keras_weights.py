@@ -9,11 +9,11 @@ from keras.src.layers.preprocessing.index_lookup import IndexLookup
 from tensorflow.python.data.ops import dataset_ops
 from tensorflow.python.framework import ops
 
-from tfnb import callers
+from tfnb._tf.startup import BACKEND_REMEDY
 from tfnb._tf.tf2 import twins
 from tfnb._tf.tf2.building import Building, eagerly, in_cells
+from tfnb.base import callers
 from tfnb.errors import GraphError
-from tfnb.startup import BACKEND_REMEDY
 
 _LOOKUP_METHODS = (
     *("__init__", "adapt", "update_state", "finalize_state", "reset_state", "get_config"),

@@ -7,37 +7,37 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb.translate.backend import Tensor, opset
-from tfnb.translate.op import UNKNOWN, Op, Value
+from tfnb.translate.op import UNKNOWN, Op, Operand
 from tfnb.translate.rules.emit import ints
 from tfnb.translate.table import free
 
 
 @free("Const")
-def constant(op: Op) -> Value:
-    return Value.constant(tf.make_ndarray(op.attrs["value"]), op.name)
+def constant(op: Op) -> Operand:
+    return Operand.constant(tf.make_ndarray(op.attrs["value"]), op.name)
 
 
 @free("VarHandleOp", "VariableV2", "Variable")
-def variable(op: Op) -> Value:
+def variable(op: Op) -> Operand:
     """A handle stands for the value itself, so that a read of it is an identity."""
     if op._context.variables.get(op.name) is None:
         op.refuse("the variable has no value; initialize it first")
-    return Value.constant(op._context.variables[op.name], op.name)
+    return Operand.constant(op._context.variables[op.name], op.name)
 
 
 @free("Placeholder")
-def placeholder(op: Op) -> Value:
+def placeholder(op: Op) -> Operand:
     op.refuse("the outputs need it, but it is not among the inputs")
 
 
 @free("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp")
 @free("ReadVariableOp", "PlaceholderWithDefault")
-def identity(op: Op) -> list[Value]:
+def identity(op: Op) -> list[Operand]:
     return op._values
 
 
 @free("EnsureShape")
-def ensure_shape(op: Op) -> list[Value]:
+def ensure_shape(op: Op) -> list[Operand]:
     wanted, shape = op.attrs["shape"], op.shape()
     if not wanted.is_compatible_with(shape):
         op.refuse(f"its input has the shape {shape}, not {wanted}")
@@ -48,19 +48,19 @@ def ensure_shape(op: Op) -> list[Value]:
     return op._values
 
 
-def _measure(op: Op, known: object, build: Callable[[], Tensor]) -> Value:
+def _measure(op: Op, known: object, build: Callable[[], Tensor]) -> Operand:
     dtype = op.attrs.get("out_type", tf.int32)
     array = np.array(known, dtype.as_numpy_dtype)
     if not (array == UNKNOWN).any():
-        return Value.constant(array, op.name)
+        return Operand.constant(array, op.name)
     tensor = build().output(0)
     op._context.provenance.tag([tensor], op.name)
-    return Value(dtype, op.name, tensor, partial=array)
+    return Operand(dtype, op.name, tensor, partial=array)
 
 
 @free("Shape", "ShapeN", "VariableShape")
-def shape(op: Op) -> list[Value]:
-    def measure(index: int) -> Value:
+def shape(op: Op) -> list[Operand]:
+    def measure(index: int) -> Operand:
         sizes = [UNKNOWN if size is None else size for size in op.shape(index)]
         return _measure(op, sizes, lambda: opset.shape_of(op[index], "i32"))
 
@@ -68,7 +68,7 @@ def shape(op: Op) -> list[Value]:
 
 
 @free("Size")
-def size(op: Op) -> Value:
+def size(op: Op) -> Operand:
     def build() -> Tensor:
         flat = opset.reshape(op[0], ints([-1]), False)
         return opset.squeeze(opset.shape_of(flat, "i32"), ints([0]))
@@ -78,5 +78,5 @@ def size(op: Op) -> Value:
 
 
 @free("Rank")
-def rank(op: Op) -> Value:
-    return Value.constant(np.int32(op.rank()), op.name)
+def rank(op: Op) -> Operand:
+    return Operand.constant(np.int32(op.rank()), op.name)

@@ -1,0 +1,67 @@
+"""The table that every tabular result is, or holds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from typing import Any
+
+from tfnb.base import html
+
+_SHOWN_ROWS = 40
+_UNBROKEN = 32  # characters
+
+
+class Table:
+    """Rows with named columns. `to_frame` gives all of them; the display shows the first few."""
+
+    def __init__(self, title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        self.title = title
+        self.columns = tuple(columns)
+        self.rows = [tuple(row) for row in rows]
+
+    def to_frame(self) -> Any:
+        """The rows as a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=list(self.columns))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
+
+    def __repr__(self) -> str:
+        return f"<{self.title}>"
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Iterable[Any]) -> str:
+            texts = (_wrapping("" if cell is None else str(cell)) for cell in cells)
+            opening = f'<{tag} style="text-align:left">'
+            return "<tr>" + "".join(f"{opening}{text}</{tag}>" for text in texts) + "</tr>"
+
+        parts = [html.line(self.title)]
+        if self.rows:
+            body = "".join(line("td", row) for row in self.rows[:_SHOWN_ROWS])
+            head = line("th", self.columns)
+            table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+            parts.append(f'<div style="max-height:24em;overflow:auto">{table}</div>')
+        if len(self) > _SHOWN_ROWS:
+            parts.append(f"<div>… and {len(self) - _SHOWN_ROWS:,} more: see .to_frame()</div>")
+        return html.block(*parts)
+
+
+def _wrapping(text: str) -> str:
+    """A long name may break after a scope, or it would push the other columns out of sight."""
+    return escape(text).replace("/", "/<wbr>") if len(text) > _UNBROKEN else escape(text)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """``1 node``, ``1,200 nodes``."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(names: Iterable[str], most: int = 5) -> str:
+    """``a, b, c and 7 more``."""
+    items = list(names)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest

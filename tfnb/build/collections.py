@@ -1,0 +1,122 @@
+"""Collections, the variable store and the seed, as one cell should find them.
+
+Each is rebuilt from what today's cells left, so a retired cell leaves nothing behind. A cell that
+runs again sees the cells before it, and any later one whose tensors it uses.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf import build_state
+from tfnb._tf import draft_ops as private
+from tfnb.build.cell import Cell, Residue
+from tfnb.build.draft import Draft
+from tfnb.graph.order import postorder
+
+
+class VisibleCollections:
+    def __init__(self, draft: Draft, own: str | None = None, hidden: Iterable[str] = ()) -> None:
+        """Set the draft up for the cell `own`, or for no cell in particular."""
+        self._draft = draft
+        self.hidden = set(hidden)
+        self.missed: dict[str, set[str]] = {}  # collections read, and the cells left out of them
+        self._checked = 0
+        self._collections: dict[Any, list[Any]] = {}
+        self._seed: int | None = None
+        self._store = build_state.VariableStore({}, {}, {}, None)
+        self._joined: dict[Any, Any] = {}
+        for cell in draft.ledger.cells.values():
+            if cell.name != own:
+                self._add(cell)
+        build_state.set_collections(draft.graph, self._collections)
+        build_state.set_variable_store(draft.graph, self._store)
+        draft.graph.seed = self._seed
+        draft.graph.joined = dict(self._joined)
+
+    def _add(self, cell: Cell) -> None:
+        added, removed, store, seed, joined = cell.residue
+        self._joined.update(joined)
+        self._store.variables.update(store.variables)
+        self._store.partitioned.update(store.partitioned)
+        # Only the scopes that a cell opened first are kept, so later cells' names stay taken.
+        self._store.scope_counts.update(store.scope_counts)
+        if cell.name in self.hidden:
+            return
+        if store.root_scope is not None:
+            self._store = self._store._replace(root_scope=store.root_scope)
+        self._seed = seed[0] if seed else self._seed
+        for key, items in removed.items():
+            self._collections[key] = _without(self._collections.get(key, []), items)
+        for key, items in added.items():
+            self._collections.setdefault(key, []).extend(items)
+
+    def before_read(self, key: str, ops: Iterable[Any]) -> None:
+        if not self.hidden:
+            return
+        draft, cells = self._draft, self._draft.ledger.cells
+        new = list(ops)[self._checked :]
+        self._checked += len(new)
+        sources = (private.physical_of(tensor.op) for op in new for tensor in op.inputs)
+        used = {record.cell for name in sources if (record := draft.record_of.get(name))}
+        for name in postorder(sorted(self.hidden & used), draft.ledger.upstream):
+            if name in self.hidden:
+                self._reveal(cells[name])
+        if left_out := {name for name in self.hidden if cells[name].residue.added.get(key)}:
+            self.missed[key] = left_out
+
+    def _reveal(self, cell: Cell) -> None:
+        self.hidden.remove(cell.name)
+        current = build_state.collections(self._draft.graph)
+        for key, items in cell.residue.added.items():
+            before = self._collections.setdefault(key, [])
+            current.setdefault(key, [])[len(before) : len(before)] = items
+            before.extend(items)
+        build_state.set_collections(self._draft.graph, current)
+
+    def residue(self) -> Residue:
+        """What has changed since the draft was set up."""
+        graph = self._draft.graph
+        now = build_state.collections(graph)
+        added, removed = {}, {}
+        for key in now.keys() | self._collections.keys():
+            before, after = self._collections.get(key, []), now.get(key, [])
+            grown = len(after) >= len(before) and all(
+                a is b for a, b in zip(before, after, strict=False)
+            )
+            if new := (after[len(before) :] if grown else _without(after, before)):
+                added[key] = new
+            if not grown:
+                removed[key] = _without(before, after)
+        self._remember_variables(added)
+        old, store = self._store, build_state.variable_store(graph)
+        change = build_state.VariableStore(
+            {name: v for name, v in store.variables.items() if name not in old.variables},
+            {name: v for name, v in store.partitioned.items() if name not in old.partitioned},
+            {
+                name: 1
+                for name, n in store.scope_counts.items()
+                if n and name not in old.scope_counts
+            },
+            store.root_scope,
+        )
+        seed = () if graph.seed == self._seed else (graph.seed,)
+        joined = {key: entry for key, entry in graph.joined.items() if key not in self._joined}
+        return Residue(added, removed, change, seed, joined)
+
+    def _remember_variables(self, added: dict[Any, list[Any]]) -> None:
+        # A Keras layer keeps its variables when the cell that built them fails or runs again.
+        for key, items in added.items():
+            for item in items:
+                handle = private.handle_op(item) if isinstance(item, tf.Variable) else None
+                if handle is not None and handle.graph is self._draft.graph:
+                    physical = private.physical_of(handle)
+                    keys = self._draft.variables.setdefault(physical, (item, []))[1]
+                    if key not in keys:
+                        keys.append(key)
+
+
+def _without(items: list[Any], unwanted: list[Any]) -> list[Any]:
+    ids = set(map(id, unwanted))
+    return [item for item in items if id(item) not in ids]

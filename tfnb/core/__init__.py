@@ -1,0 +1,1 @@
+"""The inside of a session, and the verbs by which features use it."""

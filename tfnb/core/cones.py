@@ -1,0 +1,252 @@
+"""What some fetches need, for those who look at a run without making it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from tfnb._tf.draft_ops import handle_op
+from tfnb.build.to_snapshot import display_names, snapshot_named
+from tfnb.core.core import Core
+from tfnb.core.requests import Feeds
+from tfnb.graph import kinds
+from tfnb.graph.cone import Cone
+from tfnb.graph.protos import variable_type
+from tfnb.graph.record import Port, Query, Record, closure
+from tfnb.graph.snapshot import Node, Output, Ref
+from tfnb.runtime import carriers, failures
+from tfnb.runtime.initializers import unfed_placeholders
+
+if TYPE_CHECKING:
+    from tfnb.core.core import Core
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a fetch would take and do."""
+
+    placeholders: dict[str, Output]  # by tensor name
+    effects: list[str]  # a description of each node that would change state
+    updates: list[str]  # the same, for what layers and metrics change by the way
+    no_value: str | None  # why the tensor cannot be fetched
+
+
+def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
+    draft = core.draft
+    request = core.runner.request(fetches, fed)
+    cone = request.query.needed()
+    pending = [r.resource for r in cone if core.runtime.initializers.is_pending(r.resource)]
+    initializers = [
+        resource.initializer for resource in pending if resource and resource.initializer
+    ]
+    before = [
+        r for r in Query(request.query.feeds, (), initializers).needed() if r not in initializers
+    ]
+    records = list(dict.fromkeys([*cone, *before]))
+
+    effects: dict[Record, str] = {}
+    updates: dict[Record, str] = {}
+    for record in records:
+        for node in draft.library.with_bodies(record.proto):
+            if node.op not in draft.library.functions and kinds.has_effect(node.op):
+                marked = kinds.is_by_the_way(node) or kinds.is_by_the_way(record.proto)
+                quiet = marked and kinds.stays_in_a_copy(node.op)
+                (updates if quiet else effects)[record] = record.describe()
+    reasons = (_why_no_value(core, port) for port in request.fetches)
+    return Needs(
+        {f"{r.name}:0": draft.current_outputs(r)[0] for r in unfed_placeholders(records)},
+        list(effects.values()),
+        list(updates.values()),
+        next(filter(None, reasons), None),
+    )
+
+
+def _why_no_value(core: "Core", port: Port) -> str | None:
+    record, index = port
+    if record.cell is None:
+        return None
+    dtype = core.draft.outputs(record)[index].dtype
+    if dtype in kinds.OPAQUE_DTYPES:
+        return f"{record.describe()} is a {dtype} handle, which has no value outside TensorFlow."
+    depth: dict[Record, int] = {}
+    for item in closure([record]):
+        inherited = max((depth.get(source, 0) for source in item.sources()), default=0)
+        depth[item] = inherited + (item.op in kinds.ENTERS) - item.op.endswith("Exit")
+    if depth[record] > 0:
+        return f"{record.describe()} is inside a loop: it has a value in each turn, but none after."
+    return None
+
+
+def named_cone(
+    core: "Core", fetches: Any, feed_dict: Mapping[Any, Any] | None, inputs: Sequence[Any] = ()
+) -> tuple[Cone, dict[Record, str]]:
+    """A cone, and the name in it of each record."""
+    runtime, feed_dict = core.runtime, feed_dict or {}
+    request = core.runner.request(fetches, [*feed_dict, *inputs])
+    fed = request.query.feeds
+    arrays = dict(zip(fed, request.arrays(feed_dict.values()), strict=False)) if not inputs else {}
+    records = request.query.needed()
+    tables = [r.resource for r in records if r.resource and r.op in kinds.STATIC_TABLES]
+    setup = list(dict.fromkeys(table.initializer for table in tables if table.initializer))
+    records = request.query._replace(targets=[*request.targets, *setup]).needed()
+    variables = [r for r in records if r.resource and r.op in kinds.VARIABLES]
+    resources = [record.resource for record in variables if record.resource]
+    if any(map(runtime.initializers.is_pending, resources)):
+        runtime.give_values(resources, arrays)
+    values = runtime.store.values(resources)
+    core.warn_if_stale(records)
+
+    executed = set(records)
+    members = list(dict.fromkeys([*(record for record, _ in fed), *records]))
+    own = [record for record in members if record.cell is not None]
+    names = display_names(core.draft, own, merge=False)
+    snapshot = snapshot_named(core.draft, names, merge=False)
+    nodes = dict(snapshot.nodes)
+    for record in own:
+        name = names[record]
+        outputs = core.draft.current_outputs(record) if record.op in kinds.PLACEHOLDERS else None
+        nodes[name] = nodes[name]._replace(outputs=outputs or nodes[name].outputs)
+    for read in (record for record in members if record.cell is None):
+        handle = read.inputs[0][0]
+        names[read] = f"{names.get(handle, handle.name)}/value"
+        nodes[names[read]] = _read_node(names[read], read, names.get(handle, handle.name))
+    for record, others in runtime.order_within(request.query, records).items():
+        node = nodes[names[record]]
+        nodes[node.name] = node._replace(controls=(*node.controls, *map(names.__getitem__, others)))
+    refs = {port: Ref(names[port[0]], port[1]) for port in (*fed, *request.fetches)}
+    for feed in request.feeds:
+        if feed.port[0] not in executed:
+            _cut(nodes, refs, feed.port, feed.output)
+    made = Cone(
+        snapshot.with_nodes(
+            node for node in nodes.values() if all(s in nodes for s in node.sources)
+        ),
+        tuple(refs[port] for port in request.fetches),
+        tuple(names[record] for record in request.targets),
+        tuple(refs[port] for port in fed),
+        {refs[port]: array for port, array in arrays.items()},
+        {names[r]: values[r.resource] for r in variables if r.resource in values},
+        tuple(names[record] for record in setup),
+    )
+    return made, names
+
+
+def _read_node(name: str, read: Record, handle: str) -> Node:
+    output = variable_type(read.inputs[0][0].proto)
+    return Node(name, read.op, (Ref(handle),), (), "", read.proto, outputs=(output,))
+
+
+def _cut(nodes: dict[str, Node], refs: dict[Port, Ref], port: Port, output: Output) -> None:
+    """Put a placeholder in the place of a fed tensor whose node does not run."""
+    ref = refs[port]
+    node = nodes[ref.node]
+    name = ref.node if ref.port == 0 else f"{ref.node}/output_{ref.port}"
+    proto = tf.compat.v1.NodeDef(op="Placeholder")
+    proto.attr["dtype"].type = tf.as_dtype(output.dtype).as_datatype_enum
+    proto.attr["shape"].shape.CopyFrom(tf.TensorShape(output.shape).as_proto())
+    nodes[name] = node._replace(
+        name=name, op="Placeholder", inputs=(), controls=(), proto=proto, outputs=(output,)
+    )
+    if ref.port:
+        refs[port] = Ref(name)
+        for user in list(nodes.values()):
+            if ref in user.inputs:
+                inputs = tuple(Ref(name) if given == ref else given for given in user.inputs)
+                nodes[user.name] = user._replace(inputs=inputs)
+
+
+def as_it_runs(core: Core, fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict[str, Record]]:
+    """A cone in which equal nodes are one, as in the live graph; and the record of each name."""
+    with core.lock:
+        cone, names = named_cone(core, fetches, feed_dict)
+        own = [record for record in names if record.cell is not None]
+        shared = {**names, **display_names(core.draft, own, merge=True)}
+    renamed = {names[record]: name for record, name in shared.items()}
+
+    def new(name: str) -> str:
+        return renamed.get(name, name)
+
+    def moved(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
+        return tuple(Ref(new(ref.node), ref.port) for ref in refs)
+
+    nodes: dict[str, Node] = {}
+    for node in cone.snapshot:
+        name = new(node.name)
+        if name not in nodes:
+            nodes[name] = node._replace(
+                name=name,
+                inputs=moved(node.inputs),
+                controls=tuple(map(new, node.controls)),
+                colocated=tuple(map(new, node.colocated)),
+                merged=(),
+            )
+        if name != node.name:
+            nodes[name] = nodes[name]._replace(merged=(*nodes[name].merged, node.name))
+    cone = replace(
+        cone,
+        snapshot=cone.snapshot.with_nodes(nodes.values()),
+        fetches=moved(cone.fetches),
+        targets=tuple(map(new, cone.targets)),
+    )
+    return cone, {name: record for record, name in shared.items()}
+
+
+def with_state(core: Core, fetches: Any, feed_dict: Feeds) -> Cone:
+    """A cone whose `values` also hold its mutable tables and the positions of its iterators."""
+    with core.lock:
+        request = core.runner.request(fetches, list(feed_dict or {}))
+        records = request.query.needed()
+        if missing := unfed_placeholders(records):
+            raise failures.unfed(missing)
+        holders = [
+            r for r in records if r.op in carriers.CARRIERS and r.op not in kinds.STATIC_TABLES
+        ]
+        holders = [r for r in holders if not carriers.CARRIERS[r.op].destructive]
+        # A position can only be put into an iterator that has been given its dataset.
+        makers = {holder: _makers(holder) for holder in holders if "Iterator" in holder.op}
+        setup = [found[0] for found in makers.values() if len(found) == 1]
+        cone, names = named_cone(core, [fetches, [core.draft.op(r) for r in setup]], feed_dict)
+        values = dict(cone.values)
+        for holder in holders:
+            if holder.op in ("Iterator", "IteratorV2") and len(makers[holder]) != 1:
+                continue
+            try:
+                values[names[holder]] = core.runtime.store.contents(holder)
+            except tf.errors.OpError:  # a generator has no position: the probe asks for a feed
+                continue
+    return replace(
+        cone,
+        targets=cone.targets[: len(request.targets)],
+        values=values,
+        table_initializers=(*cone.table_initializers, *(names[record] for record in setup)),
+    )
+
+
+def on_target(core: Core, probe: Callable[..., Any]) -> Any:
+    """Call a probe that asks the session's own devices, which may be those of a cluster."""
+    work = partial(probe, config=core.settings.proto(), target=core.settings.target)
+    cluster = core.runtime.live.cluster
+    return cluster.call(work) if cluster else work()
+
+
+def _makers(iterator: Record) -> list[Record]:
+    found = [user for user in iterator.consumers if user.op == "MakeIterator" and user.active]
+    return [] if unfed_placeholders(closure(found)) else found
+
+
+def current_state(core: Core, holders: Iterable[Record]) -> dict[Record, Any]:
+    """The contents of those variables and tables, after any initializers that are due."""
+    by_record = {record: record.resource for record in holders if record.resource}
+    if any(map(core.runtime.initializers.is_pending, by_record.values())):
+        core.runtime.give_values()
+    values = core.runtime.store.values(by_record.values())
+    return {
+        record: values[resource] for record, resource in by_record.items() if resource in values
+    }
+
+
+def trainable_names(core: Core) -> list[str]:
+    variables = core.draft.graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
+    return [op.name for variable in variables if (op := handle_op(variable)) is not None]

@@ -1,0 +1,210 @@
+"""What a caller fetches and feeds, in terms of records."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf.capi import graph_element, indexed_slices_value
+from tfnb._tf.tf2.twins import existing_twin
+from tfnb.build.draft import Draft
+from tfnb.errors import FeedError, GraphError, NotFoundError
+from tfnb.graph import kinds
+from tfnb.graph.protos import variable_type
+from tfnb.graph.record import Port, Query, Record
+from tfnb.graph.snapshot import Output, Ref
+from tfnb.runtime.carriers import read_of
+from tfnb.runtime.feeds import Feed
+
+Feeds = Mapping[Any, Any] | None
+Builder = Callable[[Sequence[Any]], Any]
+_v1 = tf.compat.v1
+
+
+def as_list(things: Any) -> list[Any]:
+    """For an argument that takes one thing, or several."""
+    return list(things) if isinstance(things, list | tuple | set) else [things]
+
+
+def map_leaves(structure: Any, convert: Callable[[Any], Any]) -> Any:
+    """The same nesting, of the kinds that `Session.run` takes, around converted leaves."""
+    kind = type(structure)
+    if isinstance(structure, list | tuple):
+        items = [map_leaves(item, convert) for item in structure]
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if isinstance(structure, Mapping):
+        pairs = {key: map_leaves(item, convert) for key, item in structure.items()}
+        factory = getattr(structure, "default_factory", None)
+        return kind(factory, pairs) if factory else kind(pairs)
+    if hasattr(kind, "__attrs_attrs__"):
+        return kind(
+            *(map_leaves(getattr(structure, a.name), convert) for a in kind.__attrs_attrs__)
+        )
+    return convert(structure)
+
+
+def locate(draft: Draft, thing: Any) -> tuple[Record, int | None]:
+    """The record behind a name, tensor, variable or operation. An operation has no port."""
+    if isinstance(thing, bytes):
+        thing = thing.decode()
+    if isinstance(thing, str):
+        ref = Ref.parse(thing)
+        record = draft.require(ref.node)
+        if ref.node == thing:
+            return record, None
+        if ref.port >= len(outputs := draft.outputs(record)):
+            raise NotFoundError(f"{record.describe()} has {len(outputs)} outputs, so no {thing!r}.")
+        return record, ref.port
+    element = graph_element(existing_twin(draft.graph, thing))
+    if isinstance(element, tf.Operation):
+        return draft.record(element), None
+    if tf.is_symbolic_tensor(element):
+        return draft.record(element.op), element.value_index
+    if thing is None:
+        raise NotFoundError(
+            "None is not a tensor or operation. TensorFlow gives it for a missing gradient, and "
+            "for calls such as global_variables_initializer() outside a graph cell."
+        )
+    if isinstance(thing, keras.KerasTensor):
+        raise NotFoundError(
+            f"The KerasTensor {thing.name!r} is not in the graph. Build it in a %%graph cell."
+        )
+    eager = isinstance(element, tf.Tensor | tf.Variable)
+    what = "An eager value, made outside a graph cell," if eager else f"{thing!r:.60}"
+    raise NotFoundError(f"{what} is not a tensor, variable, operation or name of this graph.")
+
+
+def locate_tensor(draft: Draft, thing: Any) -> Port:
+    """As `locate`, where a node's bare name means its first output."""
+    record, port = locate(draft, thing)
+    if port is None and not draft.outputs(record):
+        raise GraphError(f"{record.describe()} is an operation that has no value.")
+    return record, port or 0
+
+
+def locate_node(draft: Draft, thing: Any) -> tuple[Record, int | None]:
+    """As `locate`, where a variable object stands for its own node, not for its read."""
+    record, port = locate(draft, thing)
+    if isinstance(thing, str | bytes | tf.Operation | keras.KerasTensor) or tf.is_symbolic_tensor(
+        thing
+    ):
+        return record, port
+    while record.op not in kinds.VARIABLES and record.inputs:
+        record = record.inputs[0][0]
+    return record, 0
+
+
+def value_of_variable(port: Port, helpers: dict[Any, Record]) -> Port:
+    """A variable's name stands for its value, not its handle."""
+    handle = port[0]
+    if handle.op != "VarHandleOp":
+        return port
+    own = (r for r in handle.consumers if r.name == f"{handle.name}/Read/ReadVariableOp")
+    read = next((record for record in own if record.active or not handle.active), None)
+    return (read, 0) if read and not read.controls else read_of(helpers, handle)
+
+
+class Request:
+    """Fetches and feeds as flat lists, with the means to put results back into their shape."""
+
+    def __init__(
+        self, draft: Draft, helpers: dict[Any, Record], leaves: Sequence[Any], keys: Sequence[Any]
+    ) -> None:
+        self.fetches: list[Port] = []  # in the order asked, with repeats
+        self.targets: list[Record] = []
+        self.feeds: list[Feed] = []
+        self._draft = draft
+        self._helpers = helpers
+        self._held = (leaves, keys)  # their ids identify this request
+        self.builders = [self._fetch(leaf) for leaf in leaves]
+        self._splitters = [self._feed(key) for key in keys]
+        self._plain = not any(self._splitters)
+        ports = [feed.port for feed in self.feeds]
+        self.query = Query(ports, self.fetches, self.targets)
+        if len(set(ports)) < len(ports):
+            twice = next(port for port in ports if ports.count(port) > 1)
+            raise FeedError(f"{twice[0].describe()} is fed twice. Feed it once.")
+
+    def arrays(self, values: Any) -> list[np.ndarray]:
+        if not self._plain:
+            values = [
+                part
+                for split, value in zip(self._splitters, values, strict=True)
+                for part in (split(value) if split else (value,))
+            ]
+        return [feed.convert(value) for feed, value in zip(self.feeds, values, strict=True)]
+
+    def _fetch(self, leaf: Any) -> Builder:
+        if composite := _composite(existing_twin(self._draft.graph, leaf)):
+            parts, assemble, _ = composite
+            builders = [self._fetch(part) for part in parts]
+            return lambda values: assemble(*(build(values) for build in builders))
+        record, port = locate(self._draft, leaf)
+        if port is None:
+            self.targets.append(record)
+            return lambda values: None
+        self.fetches.append(value_of_variable((record, port), self._helpers))
+        index = len(self.fetches) - 1
+        return lambda values: values[index]
+
+    def _feed(self, key: Any) -> Callable[[Any], Sequence[Any]] | None:
+        composite = _composite(existing_twin(self._draft.graph, key))
+        parts = key if isinstance(key, tuple) else composite[0] if composite else None
+        if parts is None:
+            key = key.deref() if hasattr(key, "deref") else key
+            record, port = value_of_variable(locate_tensor(self._draft, key), self._helpers)
+            self.feeds.append(Feed((record, port), self._feedable(record, port)))
+            return None
+        inner = [self._feed(part) for part in parts]
+
+        def split(value: Any) -> list[Any]:
+            try:
+                pieces = list(composite[2](value) if composite else value)
+                pairs = list(zip(inner, pieces[: len(inner)], strict=True))
+            except (TypeError, ValueError, AttributeError):
+                raise FeedError(
+                    f"The feed for a {type(key).__name__} must have its {len(inner)} parts, but "
+                    f"is {value!r:.60}."
+                ) from None
+            return [
+                part for deeper, piece in pairs for part in (deeper(piece) if deeper else [piece])
+            ]
+
+        return split
+
+    def _feedable(self, record: Record, port: int) -> Output:
+        draft = self._draft
+        if record.cell is None:  # tfnb's own read of a variable
+            return variable_type(record.inputs[0][0].proto)
+        if record.physical and not draft.graph.is_feedable(draft.op(record).outputs[port]):
+            raise FeedError(
+                f"{record.describe()} cannot be fed: later nodes were built on its constant value."
+            )
+        output = draft.current_outputs(record)[port]
+        if output.dtype in kinds.OPAQUE_DTYPES:
+            raise FeedError(f"{record.describe()} is a {output.dtype}, which cannot be fed.")
+        return output
+
+
+def _composite(thing: Any) -> tuple[list[Any], Callable[..., Any], Callable[[Any], Any]] | None:
+    """Its component tensors, how to assemble their values, and how to take a value apart."""
+    if isinstance(thing, tf.SparseTensor):
+        parts = [thing.indices, thing.values, thing.dense_shape]
+        return parts, _v1.SparseTensorValue, _parts("indices", "values", "dense_shape")
+    if isinstance(thing, tf.RaggedTensor):
+        parts = [thing.values, thing.row_splits]
+        return parts, _v1.ragged.RaggedTensorValue, _parts("values", "row_splits")
+    if isinstance(thing, tf.IndexedSlices):
+        parts = [
+            part for part in (thing.values, thing.indices, thing.dense_shape) if part is not None
+        ]
+        return parts, indexed_slices_value, _parts("values", "indices", "dense_shape")
+    return None
+
+
+def _parts(*names: str) -> Callable[[Any], Iterator[Any]]:
+    return lambda value: (
+        iter(value) if isinstance(value, tuple | list) else (getattr(value, name) for name in names)
+    )

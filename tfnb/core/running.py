@@ -1,0 +1,152 @@
+"""`Session.run`: a request is worked out once, and repeats as one call into TensorFlow."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from tfnb._tf.draft_ops import is_inside_loop
+from tfnb.base.table import listing
+from tfnb.build.draft import Draft
+from tfnb.core.requests import Request, map_leaves
+from tfnb.errors import FeedError, GraphError, StaleWarning, warn
+from tfnb.graph.record import Port, Query, Record
+from tfnb.runtime.runtime import Prepared, Runtime
+
+_MOST_RESOLVED = 256
+_NO_FEEDS: Mapping[Any, Any] = {}
+
+
+class ResolvedRun:
+    def __init__(self, request: Request, version: int) -> None:
+        self.request = request
+        self.version = version
+        self.prepared: Prepared | None = None
+        self.warning: str | None = None
+        fed = request.query.feeds
+        self.names = [f"{record.name}:{port}" for record, port in fed]
+        # TensorFlow gets each live tensor once, and none that is fed.
+        places = {(record.key, port): -1 - i for i, (record, port) in enumerate(fed)}
+        fetches: list[Port] = []
+        for record, port in request.fetches:
+            if places.setdefault((record.key, port), len(fetches)) == len(fetches):
+                fetches.append((record, port))
+        self.places = [places[record.key, port] for record, port in request.fetches]
+        self.direct = len(fetches) == len(self.places)
+        self.query = Query(fed, fetches, list({r.key: r for r in request.targets}.values()))
+
+
+class Runner:
+    def __init__(self, draft: Draft, runtime: Runtime) -> None:
+        self.last_feeds: dict[str, Any] = {}
+        self._draft = draft
+        self._ledger = draft.ledger
+        self._runtime = runtime
+        self._resolved: dict[tuple[Any, ...], ResolvedRun] = {}
+
+    def clear(self) -> None:
+        self._resolved = {}
+
+    def request(self, fetches: Any, keys: Sequence[Any]) -> Request:
+        """Call under the lock. A tensor that is to be fed stops being one node with its twins."""
+        leaves: list[Any] = []
+        map_leaves(fetches, leaves.append)
+        if cell := self._draft.open_cell:
+            cell.settle()
+            cell.presets.apply()
+        request = Request(self._draft, self._runtime.store.helpers, leaves, keys)
+        self._ledger.split(feed.port[0] for feed in request.feeds)
+        return request
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        *,
+        timeout: float | None = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        feeds = _NO_FEEDS if feed_dict is None else feed_dict
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise FeedError(f"feed_dict must be a dict, not a {type(feeds).__name__}.")
+        leaves: list[Any] = []
+        map_leaves(fetches, leaves.append)
+        key = (timeout, len(leaves), *[x if type(x) is str else id(x) for x in (*leaves, *feeds)])
+        # A name may mean something else inside a cell that is still being built.
+        repeatable = options is None and self._draft.open_cell is None
+        resolved = self._resolved.get(key) if repeatable else None
+        if resolved is None or resolved.version != self._ledger.version:
+            resolved = self._resolve(leaves, list(feeds), timeout)
+            if repeatable:
+                self._resolved[key] = resolved
+        arrays = resolved.request.arrays(feeds.values())
+        results = self._execute(resolved, arrays, timeout, options, run_metadata)
+        if arrays:
+            self.last_feeds.update(zip(resolved.names, arrays, strict=True))
+        if not resolved.direct:
+            results = [results[i] if i >= 0 else arrays[-1 - i] for i in resolved.places]
+        builders = iter(resolved.request.builders)
+        return map_leaves(fetches, lambda _: next(builders)(results))
+
+    def _resolve(self, leaves: list[Any], keys: list[Any], timeout: Any) -> ResolvedRun:
+        if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < 1e9):
+            raise GraphError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        if len(self._resolved) >= _MOST_RESOLVED:
+            self.clear()
+        with self._draft.lock:
+            request = self.request(leaves, keys)
+            for record, _ in request.fetches:
+                if record.physical and is_inside_loop(self._draft.op(record)):
+                    raise GraphError(f"{record.describe()} is inside a loop. Fetch its result.")
+            if cell := self._draft.open_cell:
+                cell.presets.before_run(request.query)
+            return ResolvedRun(request, self._ledger.version)
+
+    def _execute(
+        self,
+        resolved: ResolvedRun,
+        arrays: list[Any],
+        timeout: float | None,
+        options: Any,
+        metadata: Any,
+    ) -> list[Any]:
+        if not (resolved.query.fetches or resolved.query.targets):
+            return []
+        extra = {} if metadata is None else {"run_metadata": metadata}
+        while True:
+            prepared = resolved.prepared
+            spent = prepared is not None and prepared.credit is not None and prepared.credit < 0
+            if prepared is None or spent or prepared.live.closed:
+                with self._draft.lock:
+                    prepared = resolved.prepared = self._runtime.prepare(
+                        resolved.query,
+                        arrays,
+                        timeout=timeout,
+                        options=options,
+                        apart=not spent and metadata is None,
+                    )
+                    resolved.warning = self.stale_warning(prepared.cone)
+            if resolved.warning:
+                warn(resolved.warning, StaleWarning)
+            results = self._runtime.execute(prepared, arrays, **extra)
+            if results is not None:
+                return results
+
+    def stale_warning(self, cone: Sequence[Record]) -> str | None:
+        """What to tell someone whose value comes from these records."""
+        open_cell, stale = self._draft.open_cell, self._ledger.stale
+        building = open_cell.lines if open_cell else {}
+        if stale:
+            cells = {record.cell for record in cone if record.active and record not in building}
+            if names := [repr(name) for name in stale if name in cells]:
+                return (
+                    f"This value uses an old definition. Re-run the stale "
+                    f"{'cell' if len(names) == 1 else 'cells'} {listing(names)}, or %tfnb refresh."
+                )
+        for record in reversed(cone):
+            if not record.active and record.cell is not None and record not in building:
+                return (
+                    f"This value uses an old definition of {record.describe()}, which has been "
+                    f"edited, undone or deleted. Re-run cell {record.cell!r} and use its tensors."
+                )
+        return None

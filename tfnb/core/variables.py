@@ -1,0 +1,110 @@
+"""Reading and setting the session's variables from Python, without adding a node."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfnb._tf.tf2 import twins
+from tfnb.core.requests import locate_node
+from tfnb.errors import FeedError, GraphError
+from tfnb.graph import kinds
+from tfnb.graph.protos import variable_type
+from tfnb.graph.record import Resource
+from tfnb.runtime.feeds import Feed
+
+if TYPE_CHECKING:
+    from tfnb.core.core import Core
+
+
+class Variables:
+    def __init__(self, core: "Core") -> None:
+        self._core = core
+
+    def _resource(self, variable: Any) -> Resource:
+        record = locate_node(self._core.draft, variable)[0]
+        if record.op not in kinds.VARIABLES or record.resource is None:
+            raise GraphError(f"{record.describe()} is not a variable.")
+        return record.resource
+
+    def has_value(self, resource: Resource) -> bool:
+        return resource in self._core.runtime.initializers.done
+
+    def swap(self, values: Mapping[Resource, Any]) -> dict[Resource, Any]:
+        """Set the values, and give the old ones. None stands for "not initialized yet"."""
+        store = self._core.runtime.store
+        with self._core.lock:
+            before = store.values(values) if values else {}
+            store.set_values({r: value for r, value in values.items() if value is not None})
+            if unset := [resource for resource, value in values.items() if value is None]:
+                store.unset(unset)
+                self._core.runner.clear()
+        return {resource: before.get(resource) for resource in values}
+
+    def evaluate(self, tensor: Any) -> Any:
+        return self._core.run(tensor)
+
+    def read(self, variable: Any) -> Any:
+        core = self._core
+        if cell := core.draft.open_cell:
+            if (given := cell.presets.latest(variable)) is not None:
+                return given.copy()[()]
+            cell.presets.apply()
+        with core.lock:
+            resource = self._resource(variable)
+            if core.runtime.initializers.is_pending(resource):
+                core.runtime.give_values([resource])
+            value = core.runtime.store.value(resource)
+            if not resource.handle.active:
+                core.warn_if_stale([resource.handle])
+        if value is None:
+            raise GraphError(f"{resource.handle.describe()} has no value yet: nothing has set it.")
+        return np.array(value)[()]
+
+    def write(self, variable: Any, value: Any) -> None:
+        """What eager code assigns. In a cell that is a preset; elsewhere it is set now."""
+        if cell := self._core.draft.open_cell:
+            cell.presets.add(variable, self._fitted(self._resource(variable), value))
+        else:
+            self.assign(variable, value)
+
+    def assign(self, variable: Any, value: Any) -> None:
+        core = self._core
+        with core.lock:
+            resource = self._resource(variable)
+        array = self._fitted(resource, value)
+        with core.lock:
+            core.runtime.store.set_values({resource: array})
+            if not resource.handle.active:
+                core.warn_if_stale([resource.handle])
+
+    def _fitted(self, resource: Resource, value: Any) -> Any:
+        handle = resource.handle
+        try:
+            return np.array(Feed((handle, 0), variable_type(handle.proto)).convert(value))
+        except FeedError as error:
+            raise FeedError(str(error).replace("its feed", "the new value")) from None
+
+    def copy_to(self, model: Any) -> None:
+        graph = self._core.draft.graph
+        held = getattr(model, "variables", None)
+        if not isinstance(held, list | tuple):
+            raise GraphError(f"A {type(model).__name__} is not a Keras model or a tf.Module.")
+        eager = {id(v) for v in map(twins.tf_variable, held) if twins.is_eager_variable(v)}
+        found = [joined for joined in graph.joined.values() if id(joined.original) in eager]
+        if held and not eager:
+            return  # a cell built it, so it answers with the session's values already
+        if not found:
+            raise GraphError(
+                "None of this model's variables is in the graph. Load it with s.load or call it "
+                "in a graph cell; if that was done with an earlier object, re-run that cell."
+            )
+        if len({id(joined.original) for joined in found}) < len(found):
+            cells = sorted({self._resource(joined.twin).handle.cell or "" for joined in found})
+            raise GraphError(
+                f"This model is in the graph more than once, in the cells {cells}, and each copy "
+                "has weights of its own. Set the ones that you mean with model.set_weights."
+            )
+        values = [self.read(joined.twin) for joined in found]
+        for joined, value in zip(found, values, strict=True):
+            twins.hand_back(graph, joined, value)

@@ -1,0 +1,1 @@
+"""`Session.export` and `Session.write_events`."""

@@ -1,0 +1,128 @@
+"""`Session.export`: part of the graph as a frozen GraphDef or a SavedModel."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.base.atomic import StrPath
+from tfnb.base.table import count, listing
+from tfnb.base.written import Written
+from tfnb.build.to_snapshot import display_names
+from tfnb.core.cones import current_state, trainable_names
+from tfnb.core.core import Core
+from tfnb.core.requests import as_list
+from tfnb.errors import FileError, GraphError
+from tfnb.exporting import frozen, saved_model
+from tfnb.formats import events
+from tfnb.graph import kinds, rewrite
+from tfnb.graph.snapshot import Snapshot
+from tfnb.runtime.carriers import TABLES
+
+_FROZEN = {".pb": "a frozen GraphDef", ".pbtxt": "a frozen text GraphDef"}
+_OTHER_FORMATS = (".h5", ".keras", ".onnx", ".tflite", ".meta", ".ckpt", ".txt", ".json", ".tfnb")
+
+
+def export_model(core: Core, path: StrPath, inputs: Any, outputs: Any) -> Written:
+    target = Path(path).expanduser()
+    suffix = target.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise FileError(
+            f"Cannot export to {target}: the suffix must be .pb or .pbtxt for a frozen graph, "
+            "or none for a SavedModel."
+        )
+    served = _served(core, inputs, outputs)
+    if suffix in _FROZEN:
+        size = frozen.write_frozen(target, served, text=suffix == ".pbtxt")
+    else:
+        size = saved_model.write(target, served)
+    what = f"{_FROZEN.get(suffix, 'a SavedModel')} of {count(size, 'node')}"
+    return Written(target, f"{what}, with {count(len(served.values), 'variable')}")
+
+
+def _keyed(core: Core, things: Any, role: str) -> dict[str, Any]:
+    """Key to tensor. Tensors given without keys are keyed by their names."""
+    if not isinstance(things, Mapping):
+        listed = as_list(things)
+        titles = [core.for_display(thing)[1].removesuffix(":0") for thing in listed]
+        things = {
+            re.sub(r"\W", "_", title): thing for title, thing in zip(titles, listed, strict=True)
+        }
+    for key, thing in things.items():
+        if not isinstance(key, str) or not key:
+            raise GraphError(f"The keys of {role} must be names, not {key!r}.")
+        if isinstance(thing, list | tuple | dict | tf.SparseTensor | tf.RaggedTensor):
+            raise GraphError(f"{role}[{key!r}] must be one dense tensor. Give each part a key.")
+    return {key: core.for_display(thing)[0] for key, thing in things.items()}
+
+
+def _served(core: Core, inputs: Any, outputs: Any) -> frozen.Served:
+    results = _keyed(core, outputs, "outputs")
+    if not results:
+        raise GraphError("outputs is empty. Give the tensors to export, by key.")
+    fetches = list(results.values())
+    with core.lock:
+        if inputs is None:
+            inputs = list(core.needs(fetches).placeholders)
+        fed = _keyed(core, inputs, "inputs")
+        needs = core.needs(fetches, list(fed.values()))
+        if needs.no_value:
+            raise GraphError(f"Cannot export: {needs.no_value}")
+        cone = core.cone(fetches, inputs=list(fed.values()))
+        if cone.targets:
+            raise GraphError(
+                f"Cannot export {cone.targets[0]!r}: it is an operation with no value."
+            )
+        records = core.runner.request(fetches, list(fed.values())).query.needed()
+        tables = [record for record in records if record.op in TABLES]
+        names = display_names(core.draft, tables, merge=False)
+        contents = {names[record]: one for record, one in current_state(core, tables).items()}
+    roots = [ref.node for ref in (*cone.fetches, *cone.fed)]
+    snapshot = rewrite.prune(cone.snapshot, roots, {})
+    served = frozen.Served(
+        snapshot,
+        dict(zip(fed, cone.fed, strict=True)),
+        dict(zip(results, cone.fetches, strict=True)),
+        {name: value for name, value in cone.values.items() if name in snapshot.nodes},
+        {name: one for name, one in contents.items() if name in snapshot.nodes},
+        frozenset(trainable_names(core)),
+    )
+    _check_complete(snapshot, served)
+    return served
+
+
+def _check_complete(snapshot: Snapshot, served: frozen.Served) -> None:
+    fed = {ref.node for ref in served.inputs.values()}
+    if unfed := [n for n in snapshot if n.op in kinds.PLACEHOLDERS and n.name not in fed]:
+        raise GraphError(
+            f"The outputs also need {listing(n.describe() for n in unfed)}. Add them to inputs."
+        )
+    for node in snapshot:
+        if node.name in fed and node.op not in kinds.PLACEHOLDERS:
+            raise GraphError(
+                f"{node.describe()} cannot be an input, since the outputs need it to run as well. "
+                "Make all of its outputs that are used inputs, or choose an earlier tensor."
+            )
+        empty_table = node.op in kinds.STATIC_TABLES and node.name not in served.tables
+        if empty_table or (node.op in kinds.VARIABLES and node.name not in served.values):
+            raise GraphError(f"{node.describe()} has no value to export. Initialize it first.")
+
+
+def write_events(core: Core, logdir: StrPath, summaries: Any, feed_dict: Any, step: int) -> Written:
+    folder = Path(logdir).expanduser()
+    if summaries is None:
+        collected = core.draft.graph.get_collection(tf.compat.v1.GraphKeys.SUMMARIES)
+        fed = list(feed_dict or ())
+        # With no feeds at all, the call is for the graph, and for what it can tell unfed.
+        quiet = (s for s in collected if not ((n := core.needs(s, fed)).placeholders or n.effects))
+        summaries = collected if fed else list(quiet)
+    listed = as_list(summaries)
+    pending = [core.for_display(one)[0] for one in listed if not isinstance(one, bytes)]
+    values = [one for one in listed if isinstance(one, bytes)]
+    values += core.run(pending, feed_dict) if pending else []
+    if not all(isinstance(value, bytes) for value in values):
+        raise GraphError("summaries must be tf.compat.v1.summary tensors, or their values.")
+    events.write(folder, graph_def=core.graph_def(), summaries=values, step=step)
+    return Written(folder, f"the graph and {count(len(values), 'summary', 'summaries')}")

@@ -1,0 +1,1 @@
+"""`Session.load`: a model from outside becomes a cell."""

@@ -1,0 +1,1 @@
+"""IPython's magics, and which notebook cell is which."""

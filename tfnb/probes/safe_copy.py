@@ -1,0 +1,123 @@
+"""Making a copy of a graph safe to run: it must write nothing, and must not miss hidden state."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tfnb.errors import GraphError
+from tfnb.graph import kinds
+from tfnb.graph.cone import Cone
+from tfnb.graph.library import callees
+from tfnb.graph.order import ancestors, postorder
+from tfnb.graph.signatures import output_slots, signature_of
+from tfnb.graph.snapshot import Node
+from tfnb.runtime.scratch import needed_part
+
+# Stateful ops whose state is copied, or lasts for one run.
+_CONTAINED = re.compile(
+    r"Var(HandleOp|IsInitializedOp)|(Temporary)?Variable.*|(Read|Assign(Add|Sub)?)VariableOp"
+    r"|Resource(Apply|SparseApply|Scatter|Gather|StridedSlice|CountUpTo).*|Stateful.*|Rng.*"
+    r"|.*UnigramCandidateSampler"
+    r"|DisableCopyOnRead|DestroyResourceOp|TensorArray.*|Stack.*|If|While|Case|Assert|Print"
+    r"|CheckNumerics.*|DeepCopy|Empty|GuaranteeConst|Timestamp|DeviceIndex|CudnnRNN.*|Restore.*"
+    r"|HashTable.*|LookupTable.*|InitializeTable.*|Mutex.*|ConsumeMutexLock"
+    # These only make a handle: the ops that use it are judged by themselves.
+    r"|SummaryWriter|.*Queue(V2)?|Iterator(V2)?|OneShotIterator|.*Reader(V2)?|Barrier"
+    r"|.*ConditionalAccumulator|IteratorFromStringHandle.*"
+    # Datasets that only read.
+    r"|MakeIterator|Dummy.*|Anonymous(Random)?SeedGenerator"
+    r"|(Tensor(Slice)?|Range|Shuffle(AndRepeat)?|Random|TFRecord|TextLine|CSV|FixedLengthRecord)"
+    r"Dataset(V\d)?"
+)
+# These have state or write files, although they are not marked stateful.
+_UNMARKED = re.compile(
+    r"(Queue|Reader|Barrier|(Sparse)?Accumulator)[A-Z].*|(Cache|Snapshot|Save)Dataset.*"
+)
+_OBSTACLES = (
+    (re.compile(r".*Iterator.*|.*Dataset.*"), "reads an input pipeline that cannot be copied"),
+    (re.compile(r"Queue.*|.*Unstage.*"), "depends on what a queue holds"),
+    (re.compile(r".*PyFunc"), "calls Python code, which may change anything"),
+    (re.compile(r".*Mutable.*Table.*"), "is a table whose entries are not copied"),
+    (re.compile(r".*"), "has state that cannot be copied"),
+)
+
+
+def harmless_copy(cone: Cone) -> Any:
+    """The cone's GraphDef, with each op that only writes (a file, a log, a queue) made a NoOp.
+
+    Raises GraphError, saying what to feed, where a value depends on state that a copy lacks.
+    """
+    snapshot = cone.snapshot
+    graph_def = snapshot.to_graph_def()
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    needed = needed_part(cone).nodes
+    protos = {proto.name: proto for proto in graph_def.node}
+    unseen = set(functions)
+
+    def unseen_callees(nodes: Any) -> list[str]:
+        return [name for node in nodes for name in callees(node, functions) if name in unseen]
+
+    def obstacle_in(proto: Any) -> Any:
+        if not _disarm(proto, functions, in_function=False):
+            return proto
+        called = postorder(unseen_callees([proto]), lambda f: unseen_callees(functions[f].node_def))
+        unseen.difference_update(called)
+        inner = (node for name in called for node in functions[name].node_def)
+        return next((n for n in inner if not _disarm(n, functions, in_function=True)), None)
+
+    def pipeline_obstacle(iterator: str) -> Any:
+        makers = [name for name in snapshot.consumers[iterator] if name in cone.table_initializers]
+        parts = (protos[name] for name in ancestors(snapshot, [iterator, *makers]))
+        return next(filter(None, map(obstacle_in, parts)), None)
+
+    for name, node in needed.items():
+        if "Iterator" in node.op and not node.inputs:  # judged with its reader
+            continue
+        if name in cone.values:
+            continue
+        if node.op.startswith("IteratorGetNext") and node.inputs[0].node in cone.values:
+            obstacle = pipeline_obstacle(node.inputs[0].node)
+        else:
+            obstacle = obstacle_in(protos[name])
+        if obstacle is not None:
+            raise _refusal(cone, node, obstacle)
+    return graph_def
+
+
+def _disarm(node: Any, functions: Mapping[str, Any], *, in_function: bool) -> bool:
+    """Whether the node is safe to run, after turning a pure writer into a NoOp."""
+    definition = signature_of(node.op, functions)
+    stateful = definition.is_stateful or _UNMARKED.fullmatch(node.op)
+    if node.op in functions or not stateful:
+        return True
+    if _CONTAINED.fullmatch(node.op) or node.op in kinds.RANDOM:
+        return True
+    if output_slots(node, functions):
+        return False
+    # In a function, an input without a colon is an argument, which is there from the start.
+    waits = [text for text in node.input if not in_function or ":" in text or text[0] == "^"]
+    node.input[:] = dict.fromkeys("^" + text.lstrip("^").partition(":")[0] for text in waits)
+    node.op = "NoOp"
+    node.ClearField("attr")
+    node.ClearField("experimental_type")
+    return True
+
+
+def _refusal(cone: Cone, node: Node, obstacle: Any) -> GraphError:
+    why = next(text for pattern, text in _OBSTACLES if pattern.fullmatch(obstacle.op))
+    inside = (
+        "" if obstacle.op == node.op else f" depends on {obstacle.name!r} ({obstacle.op}), which"
+    )
+    makers = {node.name}
+    if "Table" in node.op:
+        makers = set(cone.snapshot.consumers.get(node.name, ()))
+    used = [*(ref for other in cone.snapshot for ref in other.inputs), *cone.fetches]
+    wanted = sorted({ref for ref in used if ref.node in makers and ref not in cone.fed})
+    remedy = "Ask for a tensor that does not need it."
+    if wanted:
+        example = ", ".join(f"{str(ref)!r}: ..." for ref in wanted)
+        remedy = f"Feed the values to examine instead: feed_dict={{{example}}}."
+    return GraphError(
+        f"This probe runs a copy of the graph so as to change nothing, but {node.describe()}"
+        f"{inside} {why}. {remedy}"
+    )

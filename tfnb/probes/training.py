@@ -1,0 +1,168 @@
+"""`Session.train`: a loop of runs with a progress bar and live curves."""
+
+import itertools
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from html import escape
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from tfnb._tf.draft_ops import unversioned
+from tfnb.base.html import block, image
+from tfnb.core.core import Core
+from tfnb.core.requests import as_list, locate_tensor, value_of_variable
+from tfnb.errors import FeedError, GraphError, warn
+from tfnb.probes.charts import curves
+
+_REDRAW_SECONDS = 0.25
+
+
+def train(
+    run: Callable[..., Any], core: Core, step: Any, steps: int, watch: Any, feed_dict: Any
+) -> Any:
+    if not isinstance(steps, Integral) or isinstance(steps, bool) or steps < 0:
+        raise GraphError(f"steps must be a whole number, not {steps!r}: s.train(step, 100).")
+    watched = _watched(core, watch)
+    history = _History(steps)
+    fetches = (step, watched)
+    try:
+        for feeds in itertools.islice(_feeds(feed_dict), steps):
+            try:
+                _, values = run(fetches, feeds)
+            except tf.errors.OutOfRangeError:
+                if not history.done:
+                    raise
+                break
+            history.record(values)
+    except BaseException as error:
+        history.show("stopped")
+        error.history = history.frame()
+        raise
+    history.show("done" if history.done == steps else "the input ran out")
+    if history.done < steps:
+        warn(f"The input ran out after {history.done:,} of {steps:,} steps.")
+    return history.frame()
+
+
+def _feeds(feed_dict: Any) -> Iterator[Any]:
+    if feed_dict is None or isinstance(feed_dict, Mapping):
+        return itertools.repeat(feed_dict)
+    if callable(feed_dict):
+        return map(feed_dict, itertools.count())
+    if isinstance(feed_dict, Iterable):
+        return iter(feed_dict)
+    raise FeedError("feed_dict must be a dict, a function of the step number, or an iterable.")
+
+
+def _watched(core: Core, watch: Any) -> dict[str, Any]:
+    """Column name to fetch. What is known not to be a scalar is refused before any step."""
+    if isinstance(watch, Mapping):
+        pairs = list(watch.items())
+    else:
+        pairs = [(None, thing) for thing in as_list(watch) if thing is not None]
+    watched = {}
+    with core.lock:
+        for label, thing in pairs:
+            fetch, title = core.for_display(thing)
+            record, port = value_of_variable(
+                locate_tensor(core.draft, fetch), core.runtime.store.helpers
+            )
+            shape = core.draft.outputs(record)[port].shape if record.cell else None
+            if any(size not in (None, 1) for size in shape or ()):
+                raise _not_scalar(record.describe(), shape)
+            watched[unversioned(title).removesuffix(":0") if label is None else str(label)] = fetch
+    return watched
+
+
+def _not_scalar(what: str, shape: Any) -> GraphError:
+    return GraphError(
+        f"Only scalars and summaries can be watched, but {what} has the shape {list(shape)}. "
+        "Reduce it first, with tf.reduce_mean for example."
+    )
+
+
+def _scalars(label: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, bytes):
+        try:
+            entries = tf.compat.v1.Summary.FromString(value).value
+        except DecodeError:
+            raise GraphError(f"{label!r} is a string, but not a summary.") from None
+        for entry in entries:
+            if entry.HasField("simple_value"):
+                yield unversioned(entry.tag), entry.simple_value
+            elif entry.HasField("tensor") and _is_number(array := tf.make_ndarray(entry.tensor)):
+                yield unversioned(entry.tag), array.item()
+    elif np.size(value) == 1:
+        yield label, np.asarray(value).item()
+    else:
+        raise _not_scalar(repr(label), np.shape(value))
+
+
+def _is_number(array: np.ndarray) -> bool:
+    return array.size == 1 and array.dtype != object
+
+
+class _History:
+    """The values so far, and their place in the notebook's output."""
+
+    def __init__(self, steps: int) -> None:
+        self.done = 0
+        self._steps = steps
+        self._columns: dict[str, list[Any]] = {}
+        self._started = time.monotonic()
+        self._next_redraw = 0.0
+        self._state = ""
+        self._handle: Any = None
+
+    def record(self, values: Mapping[str, Any]) -> None:
+        row = dict(pair for label, value in values.items() for pair in _scalars(label, value))
+        for label in row:
+            if label not in self._columns:
+                self._columns[label] = [math.nan] * self.done
+        for label, column in self._columns.items():
+            column.append(row.get(label, math.nan))
+        self.done += 1
+        if time.monotonic() >= self._next_redraw:
+            self.show("")
+
+    def frame(self) -> Any:
+        import pandas as pd
+
+        columns = {label: column[: self.done] for label, column in self._columns.items()}
+        return pd.DataFrame(columns, index=pd.RangeIndex(self.done, name="step"))
+
+    def show(self, state: str) -> None:
+        ipython = sys.modules.get("IPython")
+        if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
+            self._next_redraw = math.inf
+            return
+        self._state, start = state, time.monotonic()
+        if self._handle:
+            self._handle.update(self)
+        else:
+            self._handle = ipython.display.display(self, display_id=True)
+        # Drawing never takes more than a twentieth of the time.
+        self._next_redraw = start + max(_REDRAW_SECONDS, 20 * (time.monotonic() - start))
+
+    def __repr__(self) -> str:
+        return f"<Training of {self._steps:,} steps>"
+
+    def _repr_html_(self) -> str:
+        elapsed = time.monotonic() - self._started
+        left = elapsed * (self._steps - self.done) / max(1, self.done)
+        state = self._state or f"about {left:,.0f} s left"
+        text = f"{self.done:,} of {self._steps:,} steps in {elapsed:,.1f} s, {state}"
+        filled = f"width:{100 * self.done / max(1, self._steps):.1f}%;height:8px;background:#0072b2"
+        bar = (
+            '<div style="max-width:760px;background:#8884;border-radius:4px;overflow:hidden">'
+            f'<div style="{filled}"></div></div><div style="margin:4px 0">{escape(text)}</div>'
+        )
+        if not self._columns:
+            return block(bar)
+        return block(bar, image(curves(self._columns, self._steps), "Training curves"))

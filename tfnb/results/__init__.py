@@ -1,0 +1,1 @@
+"""What calls give back: each displays itself."""

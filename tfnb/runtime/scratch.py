@@ -1,0 +1,120 @@
+"""A throwaway session on a copy of a graph."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf.grappler import import_verbatim
+from tfnb.base.threads import in_background
+from tfnb.graph import kinds
+from tfnb.graph.cone import Cone
+from tfnb.graph.order import ancestors
+from tfnb.graph.protos import copied
+from tfnb.graph.snapshot import Snapshot
+
+RESERVED = "tfnb_probe"  # the scope of every node that a probe adds to its copy
+
+
+class Scratch:
+    """Runs exactly the nodes given: TensorFlow's optimizers are off, so names survive."""
+
+    def __init__(self, graph_def: Any, config: Any, target: str = "") -> None:
+        self.graph = import_verbatim(graph_def)
+        self.session = tf.compat.v1.Session(target, self.graph, unoptimized(config))
+
+    def run(self, fetches: Any, feeds: Mapping[Any, Any] | None = None, **options: Any) -> Any:
+        # An interrupt reaches a thread that waits for another, but not one inside TensorFlow.
+        return in_background(lambda: self.session.run(fetches, feeds, **options)).result()
+
+    def __enter__(self) -> "Scratch":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.session.close()  # cancels an interrupted run
+
+
+def unoptimized(config: Any) -> Any:
+    copy = copied(config)
+    copy.log_device_placement = False
+    copy.graph_options.rewrite_options.disable_meta_optimizer = True
+    copy.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    return copy
+
+
+@contextmanager
+def replica(cone: Cone, graph_def: Any, config: Any) -> Iterator[Scratch]:
+    """A local session on `graph_def` that holds the cone's variables, tables and iterators.
+
+    One thread runs it, so that the order of its ops is the same each time.
+    """
+    local = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    local.gpu_options.CopyFrom(config.gpu_options)
+    local.intra_op_parallelism_threads = config.intra_op_parallelism_threads
+    local.session_inter_op_thread_pool.add(num_threads=1)
+    for node in graph_def.node:
+        on_gpu = tf.DeviceSpec.from_string(node.device).device_type == "GPU"
+        node.device = "/device:GPU:0" if on_gpu else ""
+    with Scratch(graph_def, local) as scratch:
+        ops = {name: cone.snapshot.nodes[name].op for name in cone.values}
+        variables = {name for name, op in ops.items() if op in kinds.VARIABLES}
+        _fill(scratch, {name: cone.values[name] for name in variables})
+        if cone.table_initializers:
+            scratch.run(list(cone.table_initializers))
+        _fill(scratch, {name: cone.values[name] for name in ops.keys() - variables})
+        yield scratch
+
+
+def _fill(scratch: Scratch, values: Mapping[str, Any]) -> None:
+    feeds = {}
+
+    def fed(value: Any, dtype: Any) -> Any:
+        source = tf.compat.v1.placeholder(dtype)
+        feeds[source] = value
+        return source
+
+    def write(holder: Any, value: Any) -> Any:
+        handle, raw = holder.outputs[0], tf.raw_ops
+        if "Iterator" in holder.type:
+            position = raw.ParseTensor(serialized=fed(value, tf.string), out_type=tf.variant)
+            return raw.DeserializeIterator(resource_handle=handle, serialized=position)
+        if "Table" in holder.type:
+            keys, entries = map(fed, value, map(holder.get_attr, ("key_dtype", "value_dtype")))
+            fill = raw.LookupTableImportV2 if handle.dtype == tf.resource else raw.LookupTableImport
+            return fill(table_handle=handle, keys=keys, values=entries)
+        source = fed(value, holder.get_attr("dtype"))
+        if handle.dtype == tf.resource:
+            return raw.AssignVariableOp(resource=handle, value=source)
+        return raw.Assign(ref=handle, value=source, validate_shape=False).op
+
+    graph = scratch.graph
+    with graph.as_default(), tf.name_scope(f"{RESERVED}/fill"):
+        writes = [write(graph.get_operation_by_name(name), value) for name, value in values.items()]
+    if writes:
+        scratch.run(writes, feeds)
+
+
+def needed_part(cone: Cone) -> Snapshot:
+    """The cone without what only initializes its tables."""
+    needed = set(ancestors(cone.snapshot, [*(ref.node for ref in cone.fetches), *cone.targets]))
+    return cone.snapshot.with_nodes(node for node in cone.snapshot if node.name in needed)
+
+
+def named_feeds(cone: Cone) -> dict[str, Any]:
+    return {str(ref): value for ref, value in cone.feeds.items()}
+
+
+def add_node(nodes: Any, name: str, op: str, inputs: Iterable[str] = (), **attrs: Any) -> Any:
+    """Append a NodeDef. An attribute is a dict of AttrValue's fields."""
+    node = nodes.add(name=name, op=op, input=inputs)
+    for key, fields in attrs.items():
+        node.attr[key].CopyFrom(tf.compat.v1.AttrValue(**fields))
+    return node
+
+
+def add_constant(nodes: Any, name: str, value: Any, inputs: Iterable[str] = ()) -> Any:
+    tensor = tf.make_tensor_proto(value)
+    return add_node(
+        nodes, name, "Const", inputs, value={"tensor": tensor}, dtype={"type": tensor.dtype}
+    )

@@ -1,0 +1,1 @@
+"""`Session.save` and `Session.open`."""

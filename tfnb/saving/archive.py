@@ -1,0 +1,180 @@
+"""Cells as plain data, and back. The names of the fields are part of the saved format."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb._tf import collections
+from tfnb._tf.outside import without_frozen
+from tfnb.build import resources
+from tfnb.build.cell import Cell, Residue
+from tfnb.build.draft import Draft
+from tfnb.build.names import Claim
+from tfnb.build.to_snapshot import with_retired
+from tfnb.graph.kinds import PY_FUNCS
+from tfnb.graph.record import Definition, Record, Resource, closure
+from tfnb.graph.snapshot import Output
+
+
+def archived_records(draft: Draft) -> list[Record]:
+    """Today's records, and the retired ones that stale cells still use."""
+    return with_retired(draft.ledger.records())
+
+
+def dump(draft: Draft, records: list[Record]) -> tuple[dict[str, Any], Any]:
+    """Data for JSON, and a GraphDef of attributes and functions. Numbers refer to records."""
+    number = {record: index for index, record in enumerate(records)}
+    graph_def = tf.compat.v1.GraphDef()
+
+    def definition(of: Definition, name: str) -> dict[str, Any]:
+        node = graph_def.node.add()
+        node.CopyFrom(of.proto)
+        node.name = name
+        del node.input[:]
+        return {
+            "proto": len(graph_def.node) - 1,
+            "inputs": [(number[source], port) for source, port in of.inputs],
+            "controls": [number[source] for source in of.controls],
+            "outputs": of.outputs,
+        }
+
+    nodes = []
+    for record in records:
+        node = definition(record.definition, record.name)
+        written, resource = record.written, record.resource
+        optional = {
+            "cell": record.cell,
+            "line": record.line,
+            "requested": record.requested,
+            "colocated": [number[other] for other in record.colocated if other in number],
+            "written": written and definition(written, record.name),
+            "resource": resource
+            and {
+                "handle": number.get(resource.handle, number[record]),
+                "initializer": number.get(resource.initializer or record),
+                "fingerprint": resource.fingerprint,
+            },
+        }
+        nodes.append(node | {key: value for key, value in optional.items() if value})
+    functions = draft.library.used_by(graph_def.node)
+    graph_def.library.function.extend(draft.library.functions[name] for name in functions)
+    gradients = draft.library.gradients
+    data = {
+        "nodes": nodes,
+        "gradients": {name: gradients[name] for name in functions if name in gradients},
+        "cells": [_dump_cell(cell, number) for cell in draft.ledger.cells.values()],
+    }
+    return data, graph_def
+
+
+def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
+    def numbers(records: Iterable[Record]) -> list[int]:
+        return sorted(number[record] for record in records if record in number)
+
+    entries = (
+        collections.dump(key, item)
+        for key, items in cell.residue.added.items()
+        if isinstance(key, str)
+        for item in without_frozen(key, items)
+    )
+    return {
+        "name": cell.name,
+        "source": cell.source,
+        "records": [number[record] for record in cell.lines],
+        "uses": numbers(cell.uses),
+        "differentiates": numbers(cell.differentiates),
+        "outdated": cell.outdated or not all(record in number for record in cell.uses),
+        "claims": cell.claims,
+        "keras_seeds": cell.keras_seeds,
+        "presets": [(number[r.handle], p) for r, p in cell.presets.items() if r.handle in number],
+        "seed": cell.residue.seed,
+        "collections": [entry for entry in entries if entry],
+        "get_variable": list(cell.residue.store.variables),
+        "variable_scopes": list(cell.residue.store.scope_counts),
+    }
+
+
+def restore_records(draft: Draft, data: Mapping[str, Any], graph_def: Any) -> list[Record]:
+    protos, nodes = graph_def.node, data["nodes"]
+    for proto in (*protos, *(n for f in graph_def.library.function for n in f.node_def)):
+        _disown_python(proto)
+    for function in graph_def.library.function:
+        draft.library.restore(function, data["gradients"].get(function.signature.name))
+    records = [
+        Record(protos[n["proto"]].name, protos[n["proto"]], n.get("cell"), n.get("line"))
+        for n in nodes
+    ]
+
+    def definition(node: Mapping[str, Any]) -> Definition:
+        shapes = node["outputs"]
+        return Definition(
+            protos[node["proto"]],
+            None,
+            tuple((records[index], port) for index, port in node["inputs"]),
+            tuple(records[index] for index in node["controls"]),
+            shapes and tuple(Output(t, None if s is None else tuple(s)) for t, s in shapes),
+            definition(node["written"]) if "written" in node else None,
+        )
+
+    held: dict[int, Resource] = {}
+    for record, node in zip(records, nodes, strict=True):
+        record.redefine(definition(node))
+        record.requested = node.get("requested")
+        record.colocated = tuple(records[index] for index in node.get("colocated", ()))
+        if saved := node.get("resource"):
+            handle = records[saved["handle"]]
+            resource = Resource(resources.shared_name(handle), handle)
+            resource.fingerprint = saved["fingerprint"]
+            initializer = saved["initializer"]
+            if initializer is not None and not nodes[initializer].get("resource"):
+                resource.initializer = records[initializer]
+            record.resource = held.setdefault(saved["handle"], resource)
+            if key := resources.sharing_key(handle):
+                draft.shared_resources[key] = handle
+    for record in closure(records):
+        draft.ledger.interner.intern(record)
+    return records
+
+
+def _disown_python(proto: Any) -> None:
+    # In this process, the same token could name some other Python function.
+    if proto.op in PY_FUNCS:
+        proto.attr["token"].s = b"a_python_function_of_an_earlier_process__re_run_its_cell"
+    elif "_gradient_op_type" in proto.attr:
+        gradient = proto.attr["_gradient_op_type"]
+        if gradient.s.startswith(b"CustomGradient"):
+            gradient.s = b"CustomGradient_of_an_earlier_process__re_run_its_cell"
+
+
+def restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:
+    """The cell without its collections, which need the other cells to be in place."""
+    own = [records[index] for index in saved["records"]]
+    owned = (r.resource for r in own if r.resource and r.resource.handle is r)
+    return Cell(
+        name=saved["name"],
+        lines={record: record.line for record in own},
+        source=saved["source"],
+        uses=frozenset(records[index] for index in saved["uses"]),
+        differentiates=frozenset(records[index] for index in saved["differentiates"]),
+        initializers={r: r.initializer for r in owned if r.initializer},
+        claims=tuple(Claim(*claim) for claim in saved["claims"]),
+        keras_seeds=tuple((setting, seed) for setting, seed in saved["keras_seeds"]),
+        presets={r: tuple(p) for index, p in saved["presets"] if (r := records[index].resource)},
+        outdated=saved["outdated"],
+    )
+
+
+def restore_residue(draft: Draft, saved: Mapping[str, Any]) -> Residue:
+    added = collections.restore(draft.graph, saved["collections"])
+    variables = {
+        item.name.rpartition(":")[0]: item
+        for items in added.values()
+        for item in items
+        if isinstance(item, tf.Variable)
+    }
+    store = Residue().store._replace(
+        variables={name: variables[name] for name in saved["get_variable"] if name in variables},
+        scope_counts=dict.fromkeys(saved["variable_scopes"], 1),
+    )
+    return Residue(added, {}, store, tuple(saved["seed"]))

@@ -1,0 +1,47 @@
+"""The data of an older saved session, in today's form. One function leads on from each version."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.build.presets import UNKNOWN, array_print
+from tfnb.saving.file import SessionFile
+
+
+def upgraded(saved: SessionFile) -> Mapping[str, Any]:
+    data = saved.data
+    for step in _STEPS[saved.version - 1 :]:
+        data = step(data, saved.graph_def.node)
+    return data
+
+
+def _with_presets(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
+    """Version 1 built an assignment for `set_weights`, and never ran it.
+
+    Its cells must count as having set those values, or a re-run would undo the training since.
+    """
+    nodes = data["nodes"]
+
+    def print_of(assign: Mapping[str, Any]) -> str | None:
+        dtype = tf.as_dtype(protos[assign["proto"]].attr["dtype"].type)
+        value = nodes[assign["inputs"][1][0]]
+        while protos[value["proto"]].op == "Cast":
+            value = nodes[value["inputs"][0][0]]
+        if (proto := protos[value["proto"]]).op != "Const":
+            return None
+        return array_print(tf.make_ndarray(proto.attr["value"].tensor), dtype)
+
+    def presets(cell: Mapping[str, Any]) -> list[tuple[int, Any]]:
+        found: dict[int, list[str | None]] = {}
+        for index in cell["records"]:
+            if protos[(node := nodes[index])["proto"]].op == "AssignVariableOp":
+                handle = node["inputs"][0][0]
+                if nodes[handle].get("resource", {"initializer": index})["initializer"] != index:
+                    found.setdefault(handle, []).append(print_of(node))
+        return [(handle, UNKNOWN if None in prints else prints) for handle, prints in found.items()]
+
+    return {**data, "cells": [{**cell, "presets": presets(cell)} for cell in data["cells"]]}
+
+
+_STEPS = (_with_presets,)

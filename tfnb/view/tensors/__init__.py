@@ -1,0 +1,1 @@
+"""One tensor's value, as text, statistics and slices; and feeds for the explorer."""

@@ -1,0 +1,172 @@
+"""A two-dimensional look into a tensor of any rank, cut to a budget before it leaves the kernel.
+
+Each axis has a role: an index, "rows", "columns", or for images "channels" or "square" (a flat
+axis of n * n pixels).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from tfnb.errors import Error
+from tfnb.view.tensors.stats import real_numbers
+from tfnb.view.tensors.text import element, kind_of, plain
+
+Role = int | str
+
+TABLE_ROWS, TABLE_COLUMNS = 20, 10
+HEAT_SIDE, IMAGE_SIDE = 160, 384
+_NOT_FINITE = (255, 0, 255, 255)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a tensor that is on screen."""
+
+    mode: str
+    roles: tuple[Role, ...]
+    extent: tuple[int, int]  # rows and columns of the whole matrix
+    start: tuple[int, int] = (0, 0)
+    size: tuple[int, int] = (0, 0)  # rows and columns here
+    step: tuple[int, int] = (1, 1)  # elements to a pixel
+    cells: list[list[str]] = field(default_factory=list)  # table: exact text
+    labels: list[list[str]] = field(default_factory=list)  # table: the same, short
+    pixels: bytes = b""  # heat map: float64; image: RGBA
+    note: str = ""
+
+
+def modes(value: Any) -> list[str]:
+    """The modes that suit `value`, the most telling first."""
+    array = plain(value)
+    kind = kind_of(array)
+    if not array.size or kind == "opaque":
+        return []
+    if array.ndim == 0 or kind == "string":
+        return ["table"]
+    found = ["heat", "table"] if array.size > 60 and kind != "int" else ["table", "heat"]
+    if kind == "complex" or (array.ndim == 1 and not _side(array.size)):
+        return found
+    photo = array.ndim >= 3 and array.shape[-1] in (1, 3, 4) and min(array.shape[-3:-1]) >= 8
+    return ["image", *found] if photo else [*found, "image"]
+
+
+def default_roles(shape: Sequence[int], mode: str) -> tuple[Role, ...]:
+    rank = len(shape)
+    tail: tuple[Role, ...] = ("rows", "columns")[: min(rank, 2)]
+    if mode == "image" and rank >= 3 and shape[-1] in (1, 3, 4):
+        tail = ("rows", "columns", "channels")
+    elif mode == "image" and rank == 4:  # feature maps, one channel at a time
+        tail = ("rows", "columns", 0)
+    elif mode == "image" and rank <= 2 and _side(shape[-1]) and len(set(shape)) == rank:
+        tail = ("square",)
+    elif rank > 2:
+        wide = [axis for axis in range(rank) if shape[axis] > 1][-2:]
+        if len(wide) == 2:
+            return tuple(dict(zip(wide, tail, strict=True)).get(axis, 0) for axis in range(rank))
+    return (0,) * (rank - len(tail)) + tail
+
+
+def window(
+    value: Any,
+    *,
+    mode: str = "table",
+    roles: Sequence[Role] | None = None,
+    start: Sequence[int] = (0, 0),
+) -> Window:
+    """The slice of `value` that `roles` picks. `start` is a table's first row and column."""
+    array = plain(value)
+    if mode not in modes(array):
+        raise Error(f"This tensor cannot be shown as {mode!r}.")
+    chosen = _checked(array.shape, mode, roles)
+    block = _block(array, chosen)
+    extent = (block.shape[0], block.shape[1])
+    return Window(mode, chosen, extent, **_CUTS[mode](block, start))
+
+
+def _side(size: int) -> int:
+    return isqrt(size) if size >= 64 and isqrt(size) ** 2 == size else 0
+
+
+def _checked(shape: Sequence[int], mode: str, roles: Sequence[Role] | None) -> tuple[Role, ...]:
+    """`roles` with indices brought into range; the defaults if a new value no longer fits them."""
+    if roles is None or len(roles) != len(shape):
+        return default_roles(shape, mode)
+    pairs = list(zip(roles, shape, strict=True))
+    named = [role for role in roles if isinstance(role, str)]
+    fits: dict[Role, Callable[[int], bool]] = {"rows": bool, "columns": bool}
+    if mode == "image":
+        fits |= {"channels": (1, 3, 4).__contains__, "square": lambda n: bool(_side(n))}
+    if (
+        len(set(named)) < len(named)
+        or ("square" in named and {"rows", "columns"} & set(named))
+        or not all(role in fits and fits[role](size) for role, size in pairs if role in named)
+    ):
+        return default_roles(shape, mode)
+    return tuple(r if isinstance(r, str) else min(max(r, 0), size - 1) for r, size in pairs)
+
+
+def _block(array: np.ndarray, roles: Sequence[Role]) -> np.ndarray:
+    """A view with the axes rows, columns and channels."""
+    picked = array[(*(slice(None) if isinstance(r, str) else r for r in roles), ...)]
+    names = [role for role in roles if isinstance(role, str)]
+    if "square" in names:
+        at = names.index("square")
+        side = _side(picked.shape[at])
+        picked = picked.reshape(*picked.shape[:at], side, side, *picked.shape[at + 1 :])
+        names[at : at + 1] = ["rows", "columns"]
+    order = ["rows", "columns", "channels"]
+    absent = [name for name in order if name not in names]
+    picked = picked[(..., *[None] * len(absent))]
+    return picked.transpose([(names + absent).index(name) for name in order])
+
+
+def _table(block: np.ndarray, start: Sequence[int]) -> dict[str, Any]:
+    row, column = (min(max(at, 0), n - 1) for at, n in zip(start, block.shape[:2], strict=True))
+    part = block[row : row + TABLE_ROWS, column : column + TABLE_COLUMNS, 0]
+    longest = 100_000 if part.size == 1 else 2000
+    return {
+        "start": (row, column),
+        "size": part.shape,
+        "cells": [[element(item, most=longest) for item in line] for line in part],
+        "labels": [[element(item, digits=4, most=48) for item in line] for line in part],
+    }
+
+
+def _heat(block: np.ndarray, start: Sequence[int]) -> dict[str, Any]:
+    """Means of blocks, not samples, so that a single NaN or infinity still shows."""
+    matrix = block[:, :, 0]
+    step = tuple(-(-size // HEAT_SIDE) for size in matrix.shape)
+    turned = matrix.shape[1] > matrix.shape[0]  # walk the longer side, to bound the copies
+    tall, (down, across) = (matrix.T, step[::-1]) if turned else (matrix, step)
+    edges = np.arange(0, tall.shape[1], across)
+    widths = np.diff(edges, append=tall.shape[1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        bands = (real_numbers(tall[at : at + down]) for at in range(0, len(tall), down))
+        rows = [np.add.reduceat(band.mean(0, np.float64), edges) / widths for band in bands]
+    means = np.array(rows).T if turned else np.array(rows)
+    note = "" if step == (1, 1) else f"Each cell is the mean of {step[0]:,} × {step[1]:,} elements."
+    return {"size": means.shape, "step": step, "pixels": means.tobytes(), "note": note}
+
+
+def _image(block: np.ndarray, start: Sequence[int]) -> dict[str, Any]:
+    step = -(-max(block.shape[:2]) // IMAGE_SIDE)
+    numbers = real_numbers(block[::step, ::step]).astype(np.float64)
+    finite = np.isfinite(numbers)
+    low, high = (numbers[finite].min(), numbers[finite].max()) if finite.any() else (0.0, 1.0)
+    if block.dtype == np.uint8:
+        low, high = 0.0, 255.0
+    elif low >= 0 and high <= 1:
+        low, high = 0.0, 1.0
+    levels = (np.where(finite, numbers, low) / 2 - low / 2) / (high / 2 - low / 2 or 1)
+    rgba = np.full((*numbers.shape[:2], 4), 255, np.uint8)
+    rgba[:, :, : max(numbers.shape[2], 3)] = np.rint(levels * 255)
+    rgba[~finite.all(axis=2)] = _NOT_FINITE
+    note = f"Black is {low:.4g}, white is {high:.4g}."
+    note += f" One pixel in {step} × {step} is shown." if step > 1 else ""
+    return {"size": rgba.shape[:2], "step": (step, step), "pixels": rgba.tobytes(), "note": note}
+
+
+_CUTS = {"table": _table, "heat": _heat, "image": _image}

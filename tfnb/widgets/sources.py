@@ -1,0 +1,116 @@
+"""What an explorer looks at: a live session, or a graph that is only read."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfnb.base.table import count
+from tfnb.core.core import Core
+from tfnb.errors import GraphError
+from tfnb.graph.protos import array_of
+from tfnb.graph.snapshot import Node, Snapshot
+from tfnb.probes.peek import full_name
+from tfnb.render import snapshot_of
+from tfnb.session import Session
+from tfnb.view.overlay import Overlay
+from tfnb.view.tensors.feeds import MOST_ELEMENTS
+
+
+class Source:
+    """A graph that does not run: a file, a GraphDef, a function, or a probe's result."""
+
+    is_live = False
+
+    def __init__(self, source: Any) -> None:
+        self.overlay = overlay_of(source) if is_result(source) else None
+        self._snapshot = self.overlay.snapshot if self.overlay else snapshot_of(source)
+        is_path = isinstance(source, str | os.PathLike)
+        self.title = Path(source).resolve().name if is_path else type(source).__name__
+        load = f"tfnb.current().load({os.fspath(source)!r})" if is_path else "s.load(source)"
+        self.no_values = (
+            "This is a record of one run. To fetch from the session, too, use "
+            "tfnb.explore().overlay = result."
+            if self.overlay
+            else "This graph is open read-only, so only its constants have values. "
+            f"To fetch the rest, run {load} and then tfnb.explore()."
+        )
+
+    @property
+    def cells(self) -> list[str]:
+        return []
+
+    @property
+    def version(self) -> tuple[Any, ...]:
+        """Changes when the graph is edited, but not when it is only flushed."""
+        return ()
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshot
+
+    def remarks(self) -> list[str]:
+        return ["read-only"]
+
+    def name_of(self, thing: Any) -> str:
+        """The name in the picture of a name, tensor, operation or variable."""
+        return str(getattr(thing, "path", None) or getattr(thing, "name", thing))
+
+
+class LiveSource(Source):
+    is_live = True
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.title, self.overlay = "Session", None
+
+    @property
+    def cells(self) -> list[str]:
+        return self.session.cells
+
+    def snapshot(self) -> Snapshot:
+        return self.session._core.snapshot()
+
+    def remarks(self) -> list[str]:
+        stale = self.session.stale
+        return [count(len(self.cells), "cell"), *([f"{len(stale):,} stale"] if stale else [])]
+
+    @property
+    def version(self) -> tuple[Any, ...]:
+        return self.core, self.core.ledger.version
+
+    @property
+    def core(self) -> Core:
+        return self.session._core
+
+    @property
+    def is_closed(self) -> bool:
+        return self.session._open_core is None
+
+    def name_of(self, thing: Any) -> str:
+        return thing if isinstance(thing, str) else full_name(self.core, thing)
+
+
+def is_result(source: Any) -> bool:
+    return hasattr(source, "_overlay")
+
+
+def overlay_of(result: Any) -> Overlay:
+    if not is_result(result):
+        raise GraphError(
+            f"A {type(result).__name__} is no overlay. "
+            "Give the result of placement, trace, find_nan or optimize."
+        )
+    overlay: Overlay = result._overlay()
+    return replace(overlay, result=result)
+
+
+def constant_of(node: Node) -> Any:
+    """The value written in a Const node."""
+    tensor = node.attrs["value"].tensor
+    array = array_of(tensor, max(MOST_ELEMENTS, tensor.ByteSize()))
+    if array is None:
+        raise GraphError(
+            f"The value of {node.describe()} cannot be shown: it is a variant, is damaged, or "
+            f"would expand to over {MOST_ELEMENTS:,} elements."
+        )
+    return array
