@@ -9,7 +9,7 @@ from typing import Any
 
 from tfnb import drawing
 from tfnb.base import atomic, html
-from tfnb.base.table import count
+from tfnb.base.text import count
 from tfnb.core.core import core_of
 from tfnb.drawing.page import page
 from tfnb.errors import FileError

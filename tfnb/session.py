@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from tfnb.ask import questions, tables
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import count
 from tfnb.build.buffer import Buffer
 from tfnb.build.publishing import Outcome
 from tfnb.core.core import Core

@@ -54,7 +54,7 @@ def test_a_failure_leaves_the_old_file_and_no_litter(tmp_path):
 )
 def test_a_kill_leaves_the_old_file(tmp_path, block):
     path = atomic.write(tmp_path / "model" / "file", "old")
-    start = "import os; from tfnb.formats import atomic; kill = lambda: os.kill(os.getpid(), 9)\n"
+    start = "import os; from tfnb.base import atomic; kill = lambda: os.kill(os.getpid(), 9)\n"
     done = subprocess.run([sys.executable, "-c", start + block], cwd=tmp_path)
     assert done.returncode == -signal.SIGKILL
     assert path.read_text() == "old"

@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.ask.questions import constant_value
-from tfnb.base.table import Table, count, listing
+from tfnb.base.table import Table
+from tfnb.base.text import count, listing
 from tfnb.core.cones import trainable_names
 from tfnb.core.core import Core
 from tfnb.core.requests import locate

@@ -53,15 +53,3 @@ class Table:
 def _wrapping(text: str) -> str:
     """A long name may break after a scope, or it would push the other columns out of sight."""
     return escape(text).replace("/", "/<wbr>") if len(text) > _UNBROKEN else escape(text)
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    """``1 node``, ``1,200 nodes``."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def listing(names: Iterable[str], most: int = 5) -> str:
-    """``a, b, c and 7 more``."""
-    items = list(names)
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + rest

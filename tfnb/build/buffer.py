@@ -2,7 +2,8 @@
 
 from collections.abc import Container
 
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import count
 from tfnb.build.ledger import Ledger
 from tfnb.graph.record import Record
 

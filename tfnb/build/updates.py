@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfnb._tf import draft_ops as private
 from tfnb.base import callers
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.build.draft import Draft
 from tfnb.graph import kinds
 from tfnb.graph.library import called_by

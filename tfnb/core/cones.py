@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tfnb._tf.draft_ops import handle_op
 from tfnb.build.to_snapshot import display_names, snapshot_named
-from tfnb.core.core import Core
 from tfnb.core.requests import Feeds
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
@@ -157,7 +156,7 @@ def _cut(nodes: dict[str, Node], refs: dict[Port, Ref], port: Port, output: Outp
                 nodes[user.name] = user._replace(inputs=inputs)
 
 
-def as_it_runs(core: Core, fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict[str, Record]]:
+def as_it_runs(core: "Core", fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict[str, Record]]:
     """A cone in which equal nodes are one, as in the live graph; and the record of each name."""
     with core.lock:
         cone, names = named_cone(core, fetches, feed_dict)
@@ -193,7 +192,7 @@ def as_it_runs(core: Core, fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict[s
     return cone, {name: record for record, name in shared.items()}
 
 
-def with_state(core: Core, fetches: Any, feed_dict: Feeds) -> Cone:
+def with_state(core: "Core", fetches: Any, feed_dict: Feeds) -> Cone:
     """A cone whose `values` also hold its mutable tables and the positions of its iterators."""
     with core.lock:
         request = core.runner.request(fetches, list(feed_dict or {}))
@@ -224,7 +223,7 @@ def with_state(core: Core, fetches: Any, feed_dict: Feeds) -> Cone:
     )
 
 
-def on_target(core: Core, probe: Callable[..., Any]) -> Any:
+def on_target(core: "Core", probe: Callable[..., Any]) -> Any:
     """Call a probe that asks the session's own devices, which may be those of a cluster."""
     work = partial(probe, config=core.settings.proto(), target=core.settings.target)
     cluster = core.runtime.live.cluster
@@ -236,7 +235,7 @@ def _makers(iterator: Record) -> list[Record]:
     return [] if unfed_placeholders(closure(found)) else found
 
 
-def current_state(core: Core, holders: Iterable[Record]) -> dict[Record, Any]:
+def current_state(core: "Core", holders: Iterable[Record]) -> dict[Record, Any]:
     """The contents of those variables and tables, after any initializers that are due."""
     by_record = {record: record.resource for record in holders if record.resource}
     if any(map(core.runtime.initializers.is_pending, by_record.values())):
@@ -247,6 +246,6 @@ def current_state(core: Core, holders: Iterable[Record]) -> dict[Record, Any]:
     }
 
 
-def trainable_names(core: Core) -> list[str]:
+def trainable_names(core: "Core") -> list[str]:
     variables = core.draft.graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
     return [op.name for variable in variables if (op := handle_op(variable)) is not None]

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfnb._tf import build_state
 from tfnb._tf.tf2.twins import existing_twin
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.build import buffer, rewiring, to_snapshot
 from tfnb.build.cell import Cell
 from tfnb.build.collections import VisibleCollections

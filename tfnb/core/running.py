@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from tfnb._tf.draft_ops import is_inside_loop
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.build.draft import Draft
 from tfnb.core.requests import Request, map_leaves
 from tfnb.errors import FeedError, GraphError, StaleWarning, warn

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.course.work import Work, require
 from tfnb.graph import kinds
 

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.base.atomic import StrPath
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.base.written import Written
 from tfnb.build.to_snapshot import display_names
 from tfnb.core.cones import current_state, trainable_names

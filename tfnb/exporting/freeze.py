@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
+from tfnb._tf.protobufs import AttrValue
 from tfnb.errors import GraphError
 from tfnb.formats import validate
 from tfnb.graph import edit, kinds

@@ -5,11 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.core.framework.variable_pb2 import VariableDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.core.protobuf.saver_pb2 import SaverDef
 
+from tfnb._tf.protobufs import AttrValue, SavedModel, SaverDef, VariableDef
 from tfnb.base import atomic
 from tfnb.errors import FileError
 from tfnb.exporting.frozen import Served, output_of, portable

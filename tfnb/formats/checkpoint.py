@@ -12,8 +12,8 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from tfnb._tf.protobufs import TrackableObjectGraph
 from tfnb.errors import FileError, cause_of
 from tfnb.graph.protos import as_array
 

@@ -7,12 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.protobuf.config_pb2 import RunMetadata
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.core.util.event_pb2 import Event
 
 from tfnb._tf import sources
+from tfnb._tf.protobufs import Event, GraphDef, MetaGraphDef, RunMetadata
 from tfnb.base import atomic
 from tfnb.errors import FileError
 from tfnb.graph import limits

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.errors import FileError
 from tfnb.formats import checkpoint, events
 from tfnb.formats.parse import parse

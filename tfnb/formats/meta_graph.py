@@ -5,10 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from tensorflow.core.framework.variable_pb2 import VariableDef
-from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
-from tensorflow.core.protobuf.struct_pb2 import TypeSpecProto
 
+from tfnb._tf.protobufs import AssetFileDef, TypeSpecProto, VariableDef
 from tfnb.formats.model import Model
 from tfnb.graph import edit, kinds, order
 from tfnb.graph.protos import attr

@@ -7,10 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfnb._tf import sources
+from tfnb._tf.protobufs import GraphDef, MetaGraphDef
 from tfnb._tf.tf2 import legacy_keras
 from tfnb._tf.tf2.building import eagerly
 from tfnb._tf.tf2.keras_weights import require_tensorflow_backend

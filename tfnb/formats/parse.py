@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import message, text_format
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfnb._tf.protobufs import GraphDef, MetaGraphDef, SavedModel
 from tfnb.errors import FileError
 from tfnb.formats import events
 from tfnb.graph import limits

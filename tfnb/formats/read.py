@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-from tfnb.base.table import listing
+from tfnb._tf.protobufs import MetaGraphDef, SavedModel
+from tfnb.base.text import listing
 from tfnb.errors import FileError
 from tfnb.formats import locate, objects
 from tfnb.formats.model import Model

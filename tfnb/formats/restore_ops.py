@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.errors import FileError
 from tfnb.formats import checkpoint
 from tfnb.formats.model import Model, Weights

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfnb._tf.capi import op_def
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.errors import FileError
 from tfnb.graph import limits, order
 from tfnb.graph.edit import OUTSIDE, op_types

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfnb._tf.capi import op_def
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.graph import functions
 from tfnb.graph.fingerprint import UUID, array_digest
 from tfnb.graph.order import postorder, topological

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfnb._tf.protobufs import AttrValue, NodeDef
 from tfnb.graph.protos import copied
 from tfnb.graph.shapes import declared
 from tfnb.graph.snapshot import Node, Ref, Snapshot

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-
-from tfnb.base.table import listing
+from tfnb._tf.protobufs import NodeDef
+from tfnb.base.text import listing
 from tfnb.errors import NotFoundError
 from tfnb.graph.protos import copied, dtype_name, shape_of
 from tfnb.graph.signatures import output_slots

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
+from tfnb._tf.protobufs import AttrValue
 from tfnb.graph.snapshot import Node, Output, Shape
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.graph import edit, kinds, order
 from tfnb.graph.edit import OUTSIDE, updated
 from tfnb.graph.protos import attr, copied

@@ -143,10 +143,3 @@ def size_in_bytes(output: Output) -> int | None:
 
 def array_bytes(array: np.ndarray) -> int:
     return sum(map(len, array.flat)) if array.dtype == object else array.nbytes
-
-
-def bytes_text(size: int | None) -> str:
-    if size is None:
-        return "?"
-    power = min(3, max(0, size.bit_length() - 1) // 10)
-    return f"{size / 1024**power:,.{1 if power else 0}f} {('B', 'KiB', 'MiB', 'GiB')[power]}"

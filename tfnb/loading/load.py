@@ -11,13 +11,13 @@ from typing import Any
 
 import tensorflow as tf
 from IPython import get_ipython
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfnb._tf import loaded
+from tfnb._tf.protobufs import MetaGraphDef
 from tfnb._tf.tf2.twins import Joined
 from tfnb.base.gc import paused_collector
 from tfnb.base.ipython import progress
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.build import from_snapshot
 from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome

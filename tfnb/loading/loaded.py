@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfnb.base.table import Table, count, listing
+from tfnb.base.table import Table
+from tfnb.base.text import count, listing
 from tfnb.build.publishing import Outcome
 from tfnb.core.core import Core
 from tfnb.errors import NotFoundError

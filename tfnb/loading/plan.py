@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.errors import FileError, GraphError, NotFoundError
 from tfnb.formats import meta_graph, read, restore_ops, validate
 from tfnb.formats.model import Model, Weights

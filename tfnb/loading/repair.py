@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfnb._tf.capi import op_def
 from tfnb._tf.loaded import GRADIENTS
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.errors import FileError
 from tfnb.graph import edit, kinds
 from tfnb.graph.edit import OUTSIDE, updated, with_attrs

@@ -6,7 +6,7 @@ from dataclasses import replace
 import tensorflow as tf
 
 from tfnb._tf.capi import op_def
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.errors import FileError
 from tfnb.formats.validate import LOAD_LESS
 from tfnb.graph import kinds

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensorflow.core.protobuf.control_flow_pb2 import (
+from tfnb._tf.protobufs import (
     CondContextDef,
     ControlFlowContextDef,
     WhileContextDef,
 )
-
 from tfnb.formats import meta_graph as meta_graph
 from tfnb.graph import kinds
 from tfnb.graph.protos import attr

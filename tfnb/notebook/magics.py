@@ -11,7 +11,7 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 from IPython.display import display
 
 from tfnb.ask.tables import status
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.core.core import Core
 from tfnb.errors import Error, NotFoundError
 from tfnb.notebook.cells import Notebook

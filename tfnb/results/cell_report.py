@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tfnb.base import html
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.build.publishing import Outcome
 from tfnb.build.to_snapshot import display_names, snapshot_named
 from tfnb.graph.snapshot import Snapshot

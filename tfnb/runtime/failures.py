@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf.draft_ops import unversioned
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.errors import FeedError
 from tfnb.graph.record import Port, Record
 from tfnb.runtime.live import LiveGraph

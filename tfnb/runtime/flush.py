@@ -7,7 +7,8 @@ from typing import Any
 
 from tfnb.base import html
 from tfnb.base.html import folded
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import count
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.record import Record
 from tfnb.graph.snapshot import CONTROL

@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.base.threads import in_background
 from tfnb.errors import ClusterError
 from tfnb.runtime.config import Settings

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.base.table import listing
+from tfnb.base.text import listing
 from tfnb.errors import ClusterError, GraphError, warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library

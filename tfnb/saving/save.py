@@ -12,7 +12,7 @@ from IPython import get_ipython
 from tfnb._tf import loaded  # noqa: F401  (registers the gradients that loaded nodes name)
 from tfnb.base.atomic import StrPath
 from tfnb.base.gc import paused_collector
-from tfnb.base.table import count
+from tfnb.base.text import count
 from tfnb.base.written import Written
 from tfnb.build.collections import VisibleCollections
 from tfnb.build.ledger import Change

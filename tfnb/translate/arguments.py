@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.errors import FeedError, GraphError
 from tfnb.graph.cone import Cone
 from tfnb.graph.snapshot import Output, Ref

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfnb.base.table import Table, count, listing
+from tfnb.base.table import Table
+from tfnb.base.text import count, listing
 from tfnb.errors import FileError, GraphError, warn
 from tfnb.graph.cone import Cone
 from tfnb.graph.inline import inline_calls

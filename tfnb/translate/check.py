@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import count
 from tfnb.graph.cone import Cone
 
 Function = Callable[..., list[Any]]

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import count
 from tfnb.errors import Error
 from tfnb.graph.snapshot import Node, Snapshot
 

@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.base.html import folded
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import count
 from tfnb.core.core import Core
 from tfnb.errors import GraphError
 from tfnb.graph.snapshot import Snapshot

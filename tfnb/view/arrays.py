@@ -7,8 +7,8 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfnb._tf.protobufs import NodeDef
 from tfnb.graph.snapshot import CONTROL, Node, Ref, Snapshot
 
 Ints = np.ndarray[Any, np.dtype[np.int64]]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfnb.base.table import count
+from tfnb.base.text import count
 from tfnb.graph import functions
 from tfnb.graph.signatures import input_slots
 from tfnb.graph.snapshot import Node, Ref

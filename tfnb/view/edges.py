@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 
 import numpy as np
 
-from tfnb.base.table import count, listing
+from tfnb.base.text import count, listing
 from tfnb.graph.snapshot import CONTROL, Ref
 from tfnb.view.arrays import Ints
 from tfnb.view.model import Edge, View

@@ -3,8 +3,8 @@
 import re
 
 import numpy as np
-from tensorflow.core.framework.types_pb2 import DT_INT32, DT_INT64
 
+from tfnb._tf.protobufs import DT_INT32, DT_INT64
 from tfnb.graph import kinds
 from tfnb.graph.snapshot import CONTROL
 from tfnb.view.arrays import Flags, Ints, Wiring

@@ -5,8 +5,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from tensorflow.core.framework.types_pb2 import DT_BFLOAT16, DT_DOUBLE, DT_FLOAT, DT_HALF
 
+from tfnb._tf.protobufs import DT_BFLOAT16, DT_DOUBLE, DT_FLOAT, DT_HALF
 from tfnb.graph import kinds
 from tfnb.graph.protos import variable_type
 from tfnb.graph.snapshot import CONTROL, Output

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from tfnb.base.table import count
+from tfnb.base.text import count
 from tfnb.graph.snapshot import Node
 from tfnb.widgets.panel import Panel, State, action, name_list, row_list
 from tfnb.widgets.sources import LiveSource

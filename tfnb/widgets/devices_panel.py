@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tfnb.base.table import count
+from tfnb.base.text import count
 from tfnb.view import colours, devices
 from tfnb.view.overlay import Overlay
 from tfnb.widgets.exploration import Exploration

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from tfnb import drawing
-from tfnb.base.table import count
+from tfnb.base.text import count
 from tfnb.errors import NotFoundError
 from tfnb.graph import functions
 from tfnb.render import Picture

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfnb.base.table import count
+from tfnb.base.text import count
 from tfnb.core.core import Core
 from tfnb.errors import GraphError
 from tfnb.graph.protos import array_of

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb.base.html import block, paragraphs
-from tfnb.base.table import Table, listing
+from tfnb.base.table import Table
+from tfnb.base.text import listing
 from tfnb.core.cones import with_state
 from tfnb.core.core import Core
 from tfnb.core.requests import Feeds

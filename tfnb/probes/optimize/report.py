@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from typing import Any
 
 from tfnb.base.html import block, folded, paragraphs
-from tfnb.base.table import Table, count, listing
+from tfnb.base.table import Table
+from tfnb.base.text import count, listing
 from tfnb.core.cones import as_it_runs, on_target
 from tfnb.core.core import Core
 from tfnb.errors import NotFoundError

@@ -7,13 +7,13 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.base.html import block, folded, paragraphs
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import bytes_text, count
 from tfnb.core.cones import as_it_runs, on_target
 from tfnb.core.core import Core
 from tfnb.core.requests import Feeds
 from tfnb.graph.cone import Cone
 from tfnb.graph.record import Query, Record
-from tfnb.graph.shapes import bytes_text
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.probes.placement.place import Placed, place
 from tfnb.probes.placement.transfers import Transfer

@@ -12,12 +12,12 @@ import tensorflow as tf
 from tfnb._tf.draft_ops import unversioned
 from tfnb.base import atomic
 from tfnb.base.html import block, folded, image, paragraphs
-from tfnb.base.table import Table, count
+from tfnb.base.table import Table
+from tfnb.base.text import bytes_text, count
 from tfnb.core.cones import as_it_runs
 from tfnb.core.core import Core
 from tfnb.core.requests import Feeds
 from tfnb.errors import FileError
-from tfnb.graph.shapes import bytes_text
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.probes.charts import time_text, timeline
 from tfnb.probes.runtime_names import owner, short_device
