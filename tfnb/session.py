@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from tfnb.ask import questions, tables
+from tfnb.ask.node_info import NodeInfo
 from tfnb.base.table import Table
 from tfnb.base.text import count
 from tfnb.build.buffer import Buffer
@@ -23,7 +24,6 @@ from tfnb.view.tensors.value import Value
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tfnb.ask.node_info import NodeInfo
     from tfnb.base.written import Written
     from tfnb.loading.loaded import Loaded
     from tfnb.probes.nan.report import NanReport
@@ -76,8 +76,7 @@ class Session:
         outcomes: list[Outcome] = []
         with core.cell(name, outcomes):
             yield report
-        with core.lock:
-            report._fill(core, outcomes[0])
+        report._fill(core, outcomes[0])
         for warning in outcomes[0].warnings:  # nothing displays this report unasked
             warn(warning)
 
@@ -87,15 +86,15 @@ class Session:
         The nodes that the run needs are flushed first, and new variables get their initial values.
         """
         core = self._core
-        flushed = len(core.runtime.sent)
+        flushed = core.flushed
         result = core.run(fetches, feed_dict, timeout=timeout)
-        if len(core.runtime.sent) != flushed:
+        if core.flushed != flushed:
             self._notify("flush")
         return result
 
     def fetch(self, tensor: Any, feed_dict: Feeds = None) -> Value:
         """One value that displays itself, with dtype, shape and statistics. NumPy takes it."""
-        fetches, name = self._core.for_display(tensor)
+        fetches, name = self._core.lookup.for_display(tensor)
         return Value(name, self.run(fetches, feed_dict))
 
     def assign(self, variable: Any, value: Any) -> None:
@@ -118,12 +117,12 @@ class Session:
     @property
     def flushes(self) -> list[Flush]:
         """The last 50 imports into the live graph, oldest first, those that runs made included."""
-        return list(self._core.runtime.flushes)
+        return self._core.flushes
 
     @property
     def graph(self) -> tf.Graph:
         """The `tf.Graph` that cells build in, for looking up tensors and collections."""
-        return self._core.draft.graph
+        return self._core.graph
 
     def as_graph_def(self) -> Any:
         """Today's graph as a GraphDef: buffered nodes included, retired ones not."""
@@ -132,13 +131,12 @@ class Session:
     @property
     def cells(self) -> list[str]:
         """The names of today's cells, each after those that it uses."""
-        return list(self._core.ledger.cells)
+        return list(self._core.cells)
 
     @property
     def stale(self) -> list[str]:
         """The names of cells that are built on retired nodes, in the order to re-run them."""
-        with self._core.lock:
-            return list(self._core.ledger.stale)
+        return self._core.stale
 
     def undo(self) -> None:
         """Take back the last cell, edit, deletion or rewiring, up to 10 deep."""
@@ -159,7 +157,8 @@ class Session:
     def placement(self, fetches: Any, feed_dict: Feeds = None) -> "Placement":
         """Where TensorFlow would run each node, and what would cross between devices.
 
-        No state changes. Feeds are optional: they give the sizes of transfers.
+        No op of yours runs, but as for a run, new variables are flushed and get their initial
+        values. Feeds are optional: they give the sizes of transfers.
         """
         from tfnb.probes.placement.report import placement
 
@@ -186,8 +185,9 @@ class Session:
         return find_nan(self._core, fetches, feed_dict)
 
     def optimize(self, fetches: Any, *, passes: Sequence[str] | None = None) -> "Optimization":
-        """What Grappler makes of the graph, pass by pass, as diffs. The session is unchanged.
+        """What Grappler makes of the graph, pass by pass, as diffs.
 
+        It works on a copy. As for a run, new variables are flushed and get their initial values.
         `passes` are names such as ``"constfold"`` and ``"remap"``; by default, those of a run.
         """
         from tfnb.probes.optimize.report import optimize
@@ -213,8 +213,7 @@ class Session:
         The graph stays, and so do the variables that can still be read. A notice names the others,
         which start again from their initializers.
         """
-        with self._core.lock:
-            self._core.runtime.store.reconnect()
+        self._core.reconnect()
 
     def reset(self) -> None:
         """Start again with an empty graph. Variables and the history go: this cannot be undone."""
@@ -367,9 +366,9 @@ class Session:
             current(session)
         return session
 
-    def describe(self, node: Any) -> "NodeInfo":
+    def describe(self, node: Any) -> NodeInfo:
         """A node's inputs, outputs and attributes, with its op's OpDef and documentation."""
-        return questions.describe(self._core, node)
+        return NodeInfo(self._core, self._core.lookup.node(node)[0])
 
     def shape(self, tensor: Any) -> tf.TensorShape:
         """A tensor's static shape."""
@@ -389,15 +388,15 @@ class Session:
 
     def ancestors(self, node: Any) -> list[str]:
         """The names of all the nodes that this one needs, in topological order."""
-        return questions.ancestors(self._core, node)
+        return self._core.lookup.ancestors(node)
 
     def consumers(self, node: Any, *, indirect: bool = False) -> list[str]:
         """The names of the nodes that use a tensor or a node; with `indirect`, at any distance."""
-        return questions.consumers(self._core, node, indirect)
+        return self._core.lookup.consumers(node, indirect=indirect)
 
     def topological_order(self) -> list[str]:
         """Every node's name, each after its inputs. The back edges of v1 loops do not count."""
-        return questions.topological_order(self._core)
+        return self._core.lookup.topological_order()
 
     def nodes(self) -> Table:
         """A table of the nodes, with their inputs, outputs, cells and states."""
@@ -428,7 +427,7 @@ class Session:
         return unsubscribe
 
     def _notify(self, kind: str) -> None:
-        if self._open_core and not self._open_core.draft.open_cell:
+        if self._open_core and not self._open_core.is_building:
             for callback in self._subscribers:
                 callback(kind)
 

@@ -61,7 +61,7 @@ def test_damaged_models(s, sound, tmp_path, part):
 
 
 def test_a_damaged_session_never_gives_other_weights(tmp_path):
-    data = (Path(__file__).parent / "session_v1.tfnb").read_bytes()
+    data = (Path(__file__).parents[1] / "saving" / "session_v1.tfnb").read_bytes()
     for seed in range(150):
         (tmp_path / "file").write_bytes(damaged(data, seed))
         try:

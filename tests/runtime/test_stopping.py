@@ -182,6 +182,6 @@ def test_an_assignment_apart_does_what_plain_tensorflow_does(s, cell, monkeypatc
             got = cell.run("y", x=[step + 2])
             np.testing.assert_equal(got, plain.run(names["y"], {names["x"]: [step + 2]}))
             if step == 0:
-                (plan,) = s._core.runner._plans.values()
+                (plan,) = s._core.runner._resolved.values()
                 assert (plan.prepared.credit is not None) == apart
             np.testing.assert_equal(cell.run("v"), plain.run(names["v"]))

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tfnb
 from tests.cells import namespace
-from tfnb.probes.peek import obstacles, peek
+from tfnb.probes.peek import peek
 
 pytestmark = pytest.mark.filterwarnings("error::tfnb.Notice")
 X = np.random.default_rng(0).normal(2, 3, (6, 4)).astype("f4")
@@ -186,13 +186,13 @@ def test_the_function_recipe_and_a_models_own_train_step(cell):
 def test_a_look_moves_no_seed_or_statistic_and_a_step_asks_first(cell, s):
     cell("train", TRAINING)
     before = state(cell["model"])
-    found = obstacles(s._core, "Mean:0")
+    found = s._core.needs("Mean:0")
     assert not found.effects
     seen = peek(s._core, "Mean:0", {"x:0": X}, found)
     for old, new in zip(before, state(cell["model"]), strict=True):
         assert_array_equal(old, new)
     assert_allclose(seen, cell.run("loss", x=X), rtol=1e-6)
-    assert obstacles(s._core, cell["step"].name).effects
+    assert s._core.needs(cell["step"].name).effects
 
 
 def test_updates_survive_in_a_plain_session_and_a_saved_one(cell, s, tmp_path):

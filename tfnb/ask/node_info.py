@@ -28,7 +28,7 @@ class NodeInfo:
     """
 
     def __init__(self, core: Core, record: Record) -> None:
-        draft, proto, functions = core.draft, record.proto, core.draft.library.functions
+        lookup, proto, functions = core.lookup, record.proto, core.lookup.functions
         self.name, self.op, self.device = record.name, record.op, proto.device
         self.cell, self.line = record.cell, record.line
         self.op_def = signature_of(record.op, functions)
@@ -40,12 +40,12 @@ class NodeInfo:
 
         def table(title: str, slots: list[Slot], ports: Sequence[Port]) -> Table:
             rows = (
-                (slot.label, f"{source.name}:{port}", *draft.current_outputs(source)[port])
+                (slot.label, f"{source.name}:{port}", *lookup.outputs(source)[port])
                 for slot, (source, port) in zip(slots, ports, strict=False)
             )
             return Table(title, ("argument", "tensor", "dtype", "shape"), rows)
 
-        own = [(record, port) for port in range(len(draft.outputs(record)))]
+        own = [(record, port) for port in range(len(lookup.outputs(record)))]
         self.inputs = table("Inputs", input_slots(proto, functions), record.inputs)
         self.outputs = table("Outputs", output_slots(proto, functions), own)
 

@@ -8,9 +8,8 @@ import tensorflow as tf
 from tfnb.ask.questions import constant_value
 from tfnb.base.table import Table
 from tfnb.base.text import count, listing
-from tfnb.core.cones import trainable_names
+from tfnb.core.accounts import standings
 from tfnb.core.core import Core
-from tfnb.core.requests import locate
 from tfnb.graph import kinds, order
 from tfnb.graph.protos import variable_type
 
@@ -34,7 +33,7 @@ def nodes(core: Core) -> Table:
 
 
 def variables(core: Core) -> Table:
-    trainable = set(trainable_names(core))
+    trainable = set(core.lookup.trainable_names())
     found = [(node, variable_type(node)) for node in core.snapshot() if node.op in kinds.VARIABLES]
     rows = [(n.name, *held, held.size, n.name in trainable, n.cell, n.line) for n, held in found]
     total = count(sum(held.size or 0 for _, held in found), "value")
@@ -64,30 +63,23 @@ def scopes(core: Core) -> Table:
 
 def summaries(core: Core) -> Table:
     rows = []
-    with core.lock:
-        for tensor in core.draft.graph.get_collection(tf.compat.v1.GraphKeys.SUMMARIES):
-            record = locate(core.draft, tensor)[0]
-            ports = [f"{source.name}:{port}" for source, port in record.inputs]
-            tag: Any = constant_value(core, ports[0]) if len(ports) > 1 else None
-            tag = tag.item() if hasattr(tag, "item") and tag.size == 1 else tag
-            text = tag.decode(errors="replace") if isinstance(tag, bytes) else None
-            source = ports[1] if len(ports) > 1 else ", ".join(ports)
-            rows.append((tensor.name, record.op, text, source, record.cell, record.line))
+    for tensor in core.lookup.collection(tf.compat.v1.GraphKeys.SUMMARIES):
+        record = core.lookup.node(tensor)[0]
+        ports = [f"{source.name}:{port}" for source, port in record.inputs]
+        tag: Any = constant_value(core, ports[0]) if len(ports) > 1 else None
+        tag = tag.item() if hasattr(tag, "item") and tag.size == 1 else tag
+        text = tag.decode(errors="replace") if isinstance(tag, bytes) else None
+        source = ports[1] if len(ports) > 1 else ", ".join(ports)
+        rows.append((tensor.name, record.op, text, source, record.cell, record.line))
     title = count(len(rows), "summary", "summaries")
     return Table(title, ("name", "op", "tag", "tensor", "cell", "line"), rows)
 
 
 def status(core: Core) -> Table:
-    with core.lock:
-        ledger, sent = core.ledger, core.runtime.sent
-        nodes = [record for record in ledger.records() if ledger.twins(record)[0] is record]
-        sizes = Counter(record.cell for record in nodes)
-        waiting = Counter(record.cell for record in nodes if record.key not in sent)
-        stale = ledger.stale
-        rows = [
-            (name, sizes[name], waiting[name], "stale" if name in stale else "current")
-            for name in ledger.cells
-        ]
-    title = f"{count(len(rows), 'cell')}, {count(len(nodes), 'node')}, {waiting.total():,} buffered"
+    cells = standings(core)
+    rows = [(c.cell, c.nodes, c.buffered, "stale" if c.stale else "current") for c in cells]
+    stale = [cell.cell for cell in cells if cell.stale]
+    nodes, waiting = sum(cell.nodes for cell in cells), sum(cell.buffered for cell in cells)
+    title = f"{count(len(rows), 'cell')}, {count(nodes, 'node')}, {waiting:,} buffered"
     title += f"; stale: {listing(stale)}" if stale else ""
     return Table(title, ("cell", "nodes", "buffered", "state"), rows)

@@ -22,7 +22,7 @@ from tfnb.build.matching import match, same_variable
 from tfnb.build.names import Claims, numbered
 from tfnb.build.presets import Presets
 from tfnb.build.updates import Updates
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.fingerprint import content_of
 from tfnb.graph.record import Definition, Record, Resource
 
@@ -200,7 +200,7 @@ class OpenCell:
         reading.colocate(ChainMap(new, self.by_name, self.draft.ledger.by_name).get)
 
     def _allow_merging(self, new: list[Record], groups: Mapping[Record, Any]) -> None:
-        mergeable = {r.name: r for r in new if kinds.is_mergeable(r.op) and r not in groups}
+        mergeable = {r.name: r for r in new if effects.is_mergeable(r.op) and r not in groups}
         # Parents first: the constant add_1/y was asked for as add/y, since add_1 was as add.
         for name in sorted(mergeable, key=len):
             requested = self._requested.get(name, name)

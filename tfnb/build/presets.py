@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfnb._tf import draft_ops as private
 from tfnb.build.resources import InitializerPrints
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.fingerprint import array_digest
 from tfnb.graph.record import Query, Record, Resource, closure
 
@@ -101,12 +101,10 @@ class Presets:
         """A cell that sets variables and then trains starts from those values each time."""
         if not any(given.applied < len(given.values) for given in self._given.values()):
             return
-        cone, library = query.needed(), self._cell.draft.library
-        effects = [
-            r for r in cone if any(kinds.has_effect(n.op) for n in library.with_bodies(r.proto))
-        ]
-        trains = not all(kinds.is_by_the_way(record.proto) for record in effects)
-        touched = cone if trains else [source for r in effects for source, _ in r.inputs]
+        cone, functions = query.needed(), self._cell.draft.library.functions.get
+        acting = [record for record in cone if effects.changes_state(record.proto, functions)]
+        trains = not all(effects.is_by_the_way(record.proto, functions) for record in acting)
+        touched = cone if trains else [source for r in acting for source, _ in r.inputs]
         self.apply(regardless={record.resource for record in touched})
 
     def _set(self, arrays: Mapping[Resource, Any]) -> None:

@@ -13,7 +13,7 @@ from tfnb.graph.record import Port, Record, Resource
 def shared_name(record: Record) -> str:
     attrs = record.proto.attr
     name: str = attrs["shared_name"].s.decode() if "shared_name" in attrs else ""
-    return name or (record.name if record.op in kinds.VARIABLES else "")
+    return name or (record.name if record.op in kinds.SELF_NAMED else "")
 
 
 def sharing_key(record: Record) -> tuple[bytes, str] | None:

@@ -15,8 +15,7 @@ from tfnb._tf import draft_ops as private
 from tfnb.base import callers
 from tfnb.base.text import listing
 from tfnb.build.draft import Draft
-from tfnb.graph import kinds
-from tfnb.graph.library import called_by
+from tfnb.graph import effects, kinds
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record, downstream
 
@@ -81,7 +80,7 @@ class _OutermostCall:
     def __init__(self, graph: Any, has_effect: Callable[[Any], bool]) -> None:
         self.ops: list[Any] = []
         self.waits = _Waits()
-        self.mark = kinds.BY_THE_WAY  # for the effects that are being built
+        self.mark = effects.BY_THE_WAY  # for the effects that are being built
         self._flow = private.current_flow_context(graph)
         self._has_effect = has_effect
         self._ordered = 0
@@ -91,12 +90,12 @@ class _OutermostCall:
     def order_new_ops(self) -> None:
         for op in self.ops[self._ordered :]:
             # An edge out of a v1 branch or loop would stop whatever it led to.
-            acts = not kinds.is_pure(op.type) and private.own_flow_context(op) is self._flow
+            acts = not effects.is_pure(op.type) and private.own_flow_context(op) is self._flow
             is_effect = acts and self._has_effect(op)
             if acts:
                 self._order(op, is_effect)
             if is_effect:
-                private.set_label(op, kinds.UPDATE_MARK, self.mark)
+                private.set_label(op, effects.UPDATE_MARK, self.mark)
             if op not in self.waits:
                 self.waits.add(op, is_effect)
         self._ordered = len(self.ops)
@@ -123,7 +122,6 @@ class Updates:
         self._as_tf1 = as_tf1
         self._call: _OutermostCall | None = None
         self._dropped: list[Any] = []
-        self._effects_in: dict[str, bool] = {}
 
     @property
     def in_call(self) -> bool:
@@ -150,7 +148,10 @@ class Updates:
 
         The effects of a step, unlike a layer's, are too great to apply on a copy for a mere look.
         """
-        mark, graph = kinds.STEP if is_step else kinds.BY_THE_WAY, tf.compat.v1.get_default_graph()
+        mark, graph = (
+            effects.STEP if is_step else effects.BY_THE_WAY,
+            tf.compat.v1.get_default_graph(),
+        )
         if graph is not self._draft.graph:
             return _marked(graph, work, mark)  # a function orders its own effects
         if self._call is not None:
@@ -245,17 +246,8 @@ class Updates:
     def _has_effect(self, op: Any) -> bool:
         if not kinds.calls_functions(op.type):
             return _may_have_effect(op.type)
-        return self._proto_has_effect(private.raw_node_def(op))
-
-    def _proto_has_effect(self, proto: Any) -> bool:
-        if not kinds.calls_functions(proto.op):
-            return _may_have_effect(proto.op)
-        for name in called_by(proto):
-            if name not in self._effects_in:
-                function = self._draft.graph.function_def(name)
-                nodes = function.node_def if function else ()
-                self._effects_in[name] = any(map(self._proto_has_effect, nodes))
-        return any(map(self._effects_in.get, called_by(proto)))
+        inside = effects.within(private.raw_node_def(op), self._draft.graph.function_def)
+        return any(effect.changes or node.op == "Assert" for node, effect in inside)
 
 
 # Savers, v1 optimizers and imports put their ops where they can be found again.
@@ -263,12 +255,12 @@ _KEEPS_ITS_OPS = ("tensorflow.python.training", "tensorflow.python.framework.imp
 
 
 def _may_have_effect(op: str) -> bool:
-    return op == "Assert" or kinds.has_effect(op) or kinds.calls_functions(op)
+    return op == "Assert" or effects.of_op(op).changes or kinds.calls_functions(op)
 
 
 def _is_update(op: Any) -> bool:
-    top_level = not kinds.is_pure(op.type) and private.own_flow_context(op) is None
-    return top_level and kinds.UPDATE_MARK in private.raw_node_def(op).attr
+    top_level = not effects.is_pure(op.type) and private.own_flow_context(op) is None
+    return top_level and effects.UPDATE_MARK in private.raw_node_def(op).attr
 
 
 def _read_if_variable(thing: Any) -> Any:
@@ -279,6 +271,6 @@ def _marked(graph: Any, work: Callable[[], Any], mark: bytes) -> Any:
     start = graph.num_operations()
     outputs = work()
     for op in graph.get_operations()[start:]:
-        if kinds.has_effect(op.type) and kinds.UPDATE_MARK not in op.node_def.attr:
-            private.set_label(op, kinds.UPDATE_MARK, mark)
+        if effects.of_op(op.type).changes and effects.UPDATE_MARK not in op.node_def.attr:
+            private.set_label(op, effects.UPDATE_MARK, mark)
     return outputs

@@ -1,16 +1,14 @@
 """What some fetches need, for those who look at a run without making it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfnb._tf.draft_ops import handle_op
 from tfnb.build.to_snapshot import display_names, snapshot_named
 from tfnb.core.requests import Feeds
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Query, Record, closure
@@ -21,15 +19,17 @@ from tfnb.runtime.initializers import unfed_placeholders
 if TYPE_CHECKING:
     from tfnb.core.core import Core
 
+_COPIED = kinds.VARIABLES | kinds.STATIC_TABLES
+
 
 @dataclass(frozen=True)
 class Needs:
     """What a fetch would take and do."""
 
-    placeholders: dict[str, Output]  # by tensor name
-    effects: list[str]  # a description of each node that would change state
-    updates: list[str]  # the same, for what layers and metrics change by the way
-    no_value: str | None  # why the tensor cannot be fetched
+    feeds: Mapping[str, Output] = field(default_factory=dict)  # the placeholders, by tensor name
+    effects: Sequence[str] = ()  # a description of each node that would change state
+    no_value: str = ""  # why the tensor cannot be fetched
+    on_copy: bool = False  # it moves only seeds and statistics, which a copy leaves as they are
 
 
 def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
@@ -45,20 +45,18 @@ def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
     ]
     records = list(dict.fromkeys([*cone, *before]))
 
-    effects: dict[Record, str] = {}
-    updates: dict[Record, str] = {}
-    for record in records:
-        for node in draft.library.with_bodies(record.proto):
-            if node.op not in draft.library.functions and kinds.has_effect(node.op):
-                marked = kinds.is_by_the_way(node) or kinds.is_by_the_way(record.proto)
-                quiet = marked and kinds.stays_in_a_copy(node.op)
-                (updates if quiet else effects)[record] = record.describe()
+    functions = draft.library.functions.get
+    acting = [record for record in records if effects.changes_state(record.proto, functions)]
+    moved = [*acting, *(r for r in cone if effects.draws_seeded(r.proto, functions))]
+    copyable = all(effects.is_by_the_way(record.proto, functions) for record in acting) and not any(
+        kinds.holds_state(record.op) and record.op not in _COPIED for record in cone
+    )
     reasons = (_why_no_value(core, port) for port in request.fetches)
     return Needs(
         {f"{r.name}:0": draft.current_outputs(r)[0] for r in unfed_placeholders(records)},
-        list(effects.values()),
-        list(updates.values()),
-        next(filter(None, reasons), None),
+        [] if copyable else [record.describe() for record in dict.fromkeys(moved)],
+        next(filter(None, reasons), ""),
+        copyable and bool(moved),
     )
 
 
@@ -223,19 +221,12 @@ def with_state(core: "Core", fetches: Any, feed_dict: Feeds) -> Cone:
     )
 
 
-def on_target(core: "Core", probe: Callable[..., Any]) -> Any:
-    """Call a probe that asks the session's own devices, which may be those of a cluster."""
-    work = partial(probe, config=core.settings.proto(), target=core.settings.target)
-    cluster = core.runtime.live.cluster
-    return cluster.call(work) if cluster else work()
-
-
 def _makers(iterator: Record) -> list[Record]:
     found = [user for user in iterator.consumers if user.op == "MakeIterator" and user.active]
     return [] if unfed_placeholders(closure(found)) else found
 
 
-def current_state(core: "Core", holders: Iterable[Record]) -> dict[Record, Any]:
+def _current_state(core: "Core", holders: Iterable[Record]) -> dict[Record, Any]:
     """The contents of those variables and tables, after any initializers that are due."""
     by_record = {record: record.resource for record in holders if record.resource}
     if any(map(core.runtime.initializers.is_pending, by_record.values())):
@@ -246,6 +237,15 @@ def current_state(core: "Core", holders: Iterable[Record]) -> dict[Record, Any]:
     }
 
 
-def trainable_names(core: "Core") -> list[str]:
-    variables = core.draft.graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
-    return [op.name for variable in variables if (op := handle_op(variable)) is not None]
+def all_state(core: "Core") -> dict[Record, Any]:
+    with core.lock:
+        return _current_state(core, core.ledger.records())
+
+
+def tables_needed(core: "Core", fetches: Any, fed: Sequence[Any]) -> dict[str, Any]:
+    """The entries of each table that the fetches use, by its name in their cone."""
+    with core.lock:
+        records = core.runner.request(fetches, fed).query.needed()
+        tables = [record for record in records if record.op in carriers.TABLES]
+        names = display_names(core.draft, tables, merge=False)
+        return {names[record]: one for record, one in _current_state(core, tables).items()}

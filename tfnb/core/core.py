@@ -3,13 +3,12 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfnb._tf import build_state
-from tfnb._tf.tf2.twins import existing_twin
 from tfnb.base.text import listing
 from tfnb.build import buffer, rewiring, to_snapshot
 from tfnb.build.cell import Cell
@@ -20,12 +19,13 @@ from tfnb.build.open_cell import LineFinder, OpenCell
 from tfnb.build.publishing import Outcome, publish
 from tfnb.build.source_lines import innermost_user_line
 from tfnb.core import cones
+from tfnb.core.lookup import Lookup
 from tfnb.core.requests import locate, locate_tensor, value_of_variable
 from tfnb.core.running import Runner
 from tfnb.core.variables import Variables
 from tfnb.errors import GraphError, StaleWarning, warn
 from tfnb.graph.cone import Cone
-from tfnb.graph.record import Record, downstream
+from tfnb.graph.record import Port, Query, Record, downstream
 from tfnb.graph.snapshot import Snapshot, State
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
@@ -33,7 +33,10 @@ from tfnb.runtime.runtime import Runtime
 
 
 class Core:
-    """`lock` guards every structure and is never held during an ordinary run. `_building` admits
+    """Features use its methods, `lookup`, `variables`, and the functions of this package. The
+    draft, the ledger, the runtime, the runner and the lock are for this package alone.
+
+    `lock` guards every structure and is never held during an ordinary run. `_building` admits
     one change of the graph at a time, and is taken first.
     """
 
@@ -47,12 +50,46 @@ class Core:
             settings, self.draft.library, self.lock, self._node_name, self.draft.in_program_order
         )
         self.runner = Runner(self.draft, self.runtime)
+        self.lookup = Lookup(self)
         self.run = self.runner.run
         self.last_feeds = self.runner.last_feeds
         self.notify = notify
         self._building = threading.RLock()
         self._snapshot: tuple[tuple[int, int], Snapshot] | None = None
         self._runs: dict[str, int] = {}  # the order in which cells last ran
+
+    @property
+    def graph(self) -> tf.Graph:
+        return self.draft.graph
+
+    @property
+    def cells(self) -> dict[str, Cell]:
+        """Today's, each after those that it uses."""
+        return dict(self.ledger.cells)
+
+    @property
+    def stale(self) -> list[str]:
+        with self.lock:
+            return list(self.ledger.stale)
+
+    @property
+    def version(self) -> int:
+        """Changes when the graph is edited, but not when it is only flushed."""
+        return self.ledger.version
+
+    @property
+    def flushes(self) -> list[Flush]:
+        return list(self.runtime.flushes)
+
+    @property
+    def flushed(self) -> int:
+        """How many nodes have been sent to the live graph."""
+        return len(self.runtime.sent)
+
+    @property
+    def is_building(self) -> bool:
+        """Whether this thread is inside a cell."""
+        return self.draft.open_cell is not None
 
     def _retired(self, records: list[Record]) -> None:
         self.runtime.store.retire(records)
@@ -284,19 +321,43 @@ class Core:
         with self.lock:
             return cones.needs(self, fetches, fed)
 
-    def for_display(self, thing: Any) -> tuple[Any, str]:
-        """What to fetch for `thing`, and its title. A node's bare name means its value."""
-        if isinstance(thing, str):
-            with self.lock:
-                record, port = locate(self.draft, thing)
-                if port is None and self.draft.outputs(record):
-                    thing += ":0"
-            return thing, thing
-        if isinstance(thing, keras.KerasTensor):
-            thing = existing_twin(self.draft.graph, thing)
-        return thing, str(
-            getattr(thing, "path", None) or getattr(thing, "name", type(thing).__name__)
-        )
+    def set_shape(self, port: Port, shape: tf.TensorShape) -> None:
+        record, index = port
+        with self.lock:
+            self.draft.op(record).outputs[index].set_shape(shape)
+            record.note_outputs(self.draft.current_outputs(record))
+            self.ledger.version += 1  # pictures and feed checks are cached by it
+        self.notify("cell")
+
+    def devices_of(self, variables: Sequence[Record]) -> list[str]:
+        """Where each lives. It stays where it was initialized, whatever later ops ask."""
+        runtime, metadata = self.runtime, tf.compat.v1.RunMetadata()
+        options = tf.compat.v1.RunOptions(output_partition_graphs=True)
+        with self.lock:  # running a variable's own op yields its handle and no more
+            prepared = runtime.prepare(Query(targets=variables), (), options=options)
+            runtime.execute(prepared, (), run_metadata=metadata)
+            real = {n.name: n.device for part in metadata.partition_graphs for n in part.node}
+            return [real[prepared.live.name_of(record)] for record in variables]
+
+    def runtime_names(self, records: Mapping[str, Record]) -> dict[str, str]:
+        """From each name that TensorFlow may report for one of the records, to its key."""
+        with self.lock:
+            live, variants = self.runtime.live, self.runtime.variants
+            return {
+                live.name_of(node): name
+                for name, record in records.items()
+                for node in (record, *variants.copies_of(record))
+            }
+
+    def on_target(self, probe: Callable[..., Any]) -> Any:
+        """Call a probe that asks the session's own devices, which may be those of a cluster."""
+        work = partial(probe, config=self.settings.proto(), target=self.settings.target)
+        cluster = self.runtime.live.cluster
+        return cluster.call(work) if cluster else work()
+
+    def reconnect(self) -> None:
+        with self.lock:
+            self.runtime.store.reconnect()
 
     def warn_if_stale(self, records: Sequence[Record]) -> None:
         if message := self.runner.stale_warning(records):

@@ -10,8 +10,7 @@ import tensorflow as tf
 from tfnb.base.atomic import StrPath
 from tfnb.base.text import count, listing
 from tfnb.base.written import Written
-from tfnb.build.to_snapshot import display_names
-from tfnb.core.cones import current_state, trainable_names
+from tfnb.core.cones import tables_needed
 from tfnb.core.core import Core
 from tfnb.core.requests import as_list
 from tfnb.errors import FileError, GraphError
@@ -19,7 +18,6 @@ from tfnb.exporting import frozen, saved_model
 from tfnb.formats import events
 from tfnb.graph import kinds, rewrite
 from tfnb.graph.snapshot import Snapshot
-from tfnb.runtime.carriers import TABLES
 
 _FROZEN = {".pb": "a frozen GraphDef", ".pbtxt": "a frozen text GraphDef"}
 _OTHER_FORMATS = (".h5", ".keras", ".onnx", ".tflite", ".meta", ".ckpt", ".txt", ".json", ".tfnb")
@@ -46,7 +44,7 @@ def _keyed(core: Core, things: Any, role: str) -> dict[str, Any]:
     """Key to tensor. Tensors given without keys are keyed by their names."""
     if not isinstance(things, Mapping):
         listed = as_list(things)
-        titles = [core.for_display(thing)[1].removesuffix(":0") for thing in listed]
+        titles = [core.lookup.for_display(thing)[1].removesuffix(":0") for thing in listed]
         things = {
             re.sub(r"\W", "_", title): thing for title, thing in zip(titles, listed, strict=True)
         }
@@ -55,7 +53,7 @@ def _keyed(core: Core, things: Any, role: str) -> dict[str, Any]:
             raise GraphError(f"The keys of {role} must be names, not {key!r}.")
         if isinstance(thing, list | tuple | dict | tf.SparseTensor | tf.RaggedTensor):
             raise GraphError(f"{role}[{key!r}] must be one dense tensor. Give each part a key.")
-    return {key: core.for_display(thing)[0] for key, thing in things.items()}
+    return {key: core.lookup.for_display(thing)[0] for key, thing in things.items()}
 
 
 def _served(core: Core, inputs: Any, outputs: Any) -> frozen.Served:
@@ -63,22 +61,15 @@ def _served(core: Core, inputs: Any, outputs: Any) -> frozen.Served:
     if not results:
         raise GraphError("outputs is empty. Give the tensors to export, by key.")
     fetches = list(results.values())
-    with core.lock:
-        if inputs is None:
-            inputs = list(core.needs(fetches).placeholders)
-        fed = _keyed(core, inputs, "inputs")
-        needs = core.needs(fetches, list(fed.values()))
-        if needs.no_value:
-            raise GraphError(f"Cannot export: {needs.no_value}")
-        cone = core.cone(fetches, inputs=list(fed.values()))
-        if cone.targets:
-            raise GraphError(
-                f"Cannot export {cone.targets[0]!r}: it is an operation with no value."
-            )
-        records = core.runner.request(fetches, list(fed.values())).query.needed()
-        tables = [record for record in records if record.op in TABLES]
-        names = display_names(core.draft, tables, merge=False)
-        contents = {names[record]: one for record, one in current_state(core, tables).items()}
+    if inputs is None:
+        inputs = list(core.needs(fetches).feeds)
+    fed = _keyed(core, inputs, "inputs")
+    if no_value := core.needs(fetches, list(fed.values())).no_value:
+        raise GraphError(f"Cannot export: {no_value}")
+    cone = core.cone(fetches, inputs=list(fed.values()))
+    if cone.targets:
+        raise GraphError(f"Cannot export {cone.targets[0]!r}: it is an operation with no value.")
+    contents = tables_needed(core, fetches, list(fed.values()))
     roots = [ref.node for ref in (*cone.fetches, *cone.fed)]
     snapshot = rewrite.prune(cone.snapshot, roots, {})
     served = frozen.Served(
@@ -87,7 +78,7 @@ def _served(core: Core, inputs: Any, outputs: Any) -> frozen.Served:
         dict(zip(results, cone.fetches, strict=True)),
         {name: value for name, value in cone.values.items() if name in snapshot.nodes},
         {name: one for name, one in contents.items() if name in snapshot.nodes},
-        frozenset(trainable_names(core)),
+        frozenset(core.lookup.trainable_names()),
     )
     _check_complete(snapshot, served)
     return served
@@ -113,13 +104,14 @@ def _check_complete(snapshot: Snapshot, served: frozen.Served) -> None:
 def write_events(core: Core, logdir: StrPath, summaries: Any, feed_dict: Any, step: int) -> Written:
     folder = Path(logdir).expanduser()
     if summaries is None:
-        collected = core.draft.graph.get_collection(tf.compat.v1.GraphKeys.SUMMARIES)
+        collected = core.lookup.collection(tf.compat.v1.GraphKeys.SUMMARIES)
         fed = list(feed_dict or ())
         # With no feeds at all, the call is for the graph, and for what it can tell unfed.
-        quiet = (s for s in collected if not ((n := core.needs(s, fed)).placeholders or n.effects))
+        needs = ((one, core.needs(one, fed)) for one in collected)
+        quiet = (one for one, n in needs if not (n.feeds or n.effects or n.on_copy))
         summaries = collected if fed else list(quiet)
     listed = as_list(summaries)
-    pending = [core.for_display(one)[0] for one in listed if not isinstance(one, bytes)]
+    pending = [core.lookup.for_display(one)[0] for one in listed if not isinstance(one, bytes)]
     values = [one for one in listed if isinstance(one, bytes)]
     values += core.run(pending, feed_dict) if pending else []
     if not all(isinstance(value, bytes) for value in values):

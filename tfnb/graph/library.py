@@ -1,11 +1,11 @@
 """A session's functions, interned by content: generated names differ from run to run."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from tfnb.graph.fingerprint import content, digest
-from tfnb.graph.kinds import RANDOM, calls_functions
+from tfnb.graph.kinds import calls_functions
 from tfnb.graph.order import postorder
 from tfnb.graph.protos import copied, function_attrs
 
@@ -74,19 +74,6 @@ class Library:
         roots = held(name for proto in protos for name in called_by(proto))
         return postorder(
             roots, lambda name: held([*_called_in(self.functions[name]), self.gradients.get(name)])
-        )
-
-    def with_bodies(self, proto: Any) -> Iterator[Any]:
-        """A NodeDef, then those of every function that it calls."""
-        yield proto
-        for name in self.used_by([proto]):
-            yield from self.functions[name].node_def
-
-    def draws_seeded(self, proto: Any) -> bool:
-        """Whether running the NodeDef moves a seeded random stream on."""
-        return any(
-            node.op in RANDOM and any(k in node.attr and node.attr[k].i for k in ("seed", "seed2"))
-            for node in self.with_bodies(proto)
         )
 
 

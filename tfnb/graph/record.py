@@ -77,6 +77,20 @@ class Record:
         self.op = self.proto.op
         self.link()
 
+    def note_outputs(self, outputs: tuple[Output, ...]) -> None:
+        self.outputs = outputs
+
+    def restore(
+        self,
+        definition: Definition,
+        requested: str | None,
+        colocated: Iterable["Record"],
+        resource: Resource | None,
+    ) -> None:
+        """Complete a record from a saved session, once those that it refers to exist."""
+        self.redefine(definition)
+        self.requested, self.colocated, self.resource = requested, tuple(colocated), resource
+
     def sources(self) -> list["Record"]:
         return [*map(_record_of, self.inputs), *self.controls]
 

@@ -7,9 +7,8 @@ import tensorflow as tf
 
 from tfnb._tf import inference
 from tfnb._tf.capi import graph_element
-from tfnb.build.open_cell import OpenCell
 from tfnb.core.core import Core
-from tfnb.core.requests import locate_node, value_of_variable
+from tfnb.core.importing import Import
 from tfnb.errors import GraphError, NotFoundError
 from tfnb.formats.model import Model
 from tfnb.graph import edit, order, rewrite
@@ -138,7 +137,7 @@ def name_in_model(key: Any) -> str:
 
 
 class Outside:
-    def __init__(self, core: Core, cell: OpenCell, model: Model) -> None:
+    def __init__(self, core: Core, cell: Import, model: Model) -> None:
         self.ports: dict[str, Port] = {}
         self._core, self._cell, self._model = core, cell, model
 
@@ -150,16 +149,16 @@ class Outside:
         element = graph_element(value)
         if not (isinstance(element, str | tf.Operation) or tf.is_symbolic_tensor(element)):
             return value
-        draft, entry = self._core.draft, f"input_map[{name_in_model(key)!r}]"
+        lookup, entry = self._core.lookup, f"input_map[{name_in_model(key)!r}]"
         record, port = self._locate(value, entry)
         if record.op == "VarHandleOp" and not self._wants_handle(name_in_model(key)):
-            record, port = value_of_variable((record, 0), self._core.runtime.store.helpers)
+            record, port = lookup.value((record, 0))
             if record.cell is None:
                 raise GraphError(f"{entry}: map a read of this variable, not its handle.")
-        outputs, port = draft.current_outputs(record), port or 0
+        outputs, port = lookup.outputs(record), port or 0
         if not outputs:
             return Target(self._alias(record, 0))
-        held = inference.held_by(draft.op(record).outputs[0]) if record.op == "VarHandleOp" else ()
+        held = inference.held_by(lookup.op(record).outputs[0]) if record.op == "VarHandleOp" else ()
         shown = f"{record.name}:{port}"
         return Target(
             self._alias(record, port),
@@ -177,10 +176,10 @@ class Outside:
 
     def _locate(self, thing: Any, entry: str) -> tuple[Record, int | None]:
         try:
-            record, port = locate_node(self._core.draft, thing)
+            record, port = self._core.lookup.node(thing)
         except NotFoundError as error:
             raise NotFoundError(f"{entry}: {error}") from None
-        if record.cell == self._cell.replaces and record not in self._cell.lines:
+        if self._cell.retires(record):
             raise GraphError(
                 f"{entry}: {record.describe()} belongs to the cell that this load replaces. "
                 "For a second copy, give another prefix."

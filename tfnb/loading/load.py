@@ -3,8 +3,7 @@
 import hashlib
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,15 @@ from typing import Any
 import tensorflow as tf
 from IPython import get_ipython
 
-from tfnb._tf import loaded
+from tfnb._tf import loaded, messages
 from tfnb._tf.protobufs import MetaGraphDef
-from tfnb._tf.tf2.twins import Joined
 from tfnb.base.gc import paused_collector
 from tfnb.base.ipython import progress
 from tfnb.base.text import listing
-from tfnb.build import from_snapshot
-from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
-from tfnb.core.cones import current_state, trainable_names
+from tfnb.core.cones import all_state
 from tfnb.core.core import Core, core_of
+from tfnb.core.importing import Import, importing
 from tfnb.core.requests import as_list
 from tfnb.errors import FileError, GraphError, cause_of, warn
 from tfnb.formats import meta_graph, read
@@ -89,11 +86,11 @@ def _load(
     names = (start + node.name for node in model.graph_def.node)
     name, replaces = choose(core, wanted, names, another_copy=another_copy)
     outcomes: list[Outcome] = []
-    with _cell(core, name, replaces, outcomes) as cell, core.lock:
+    with importing(core, name, replaces, outcomes) as cell:
         stage("checking")
-        copies = len(cell.lines) if another_copy else 0
+        copies = len(cell) if another_copy else 0
         scope = short_digest(f"{cell.name} {name} {copies}") + "/"
-        outside, taken = Outside(core, cell, model), _names_in_use(cell)
+        outside, taken = Outside(core, cell, model), cell.names_in_use()
         options = Options(
             prefix=request.prefix,
             input_map={
@@ -117,12 +114,11 @@ def _load(
         stage(f"importing {len(planned.snapshot):,} nodes")
         records = _add(cell, planned, outside.ports, model)
         stage("setting up")
-        _give_values(core, cell, planned, records, model)
+        _set_up(cell, [records[step] for step in planned.setup], model)
         variables = _fill_collections(cell, planned, records)
         for node, original in model.originals.items():
             if (copy := variables.get(planned.renamed.get(node, node))) is not None:
-                key = id(original), options.state_scope  # unlike a twin, later calls do not use it
-                core.draft.graph.joined[key] = Joined(original, copy)
+                cell.note_copy(original, copy, options.state_scope)
         reachable = {alias: record for alias, (record, _) in outside.ports.items()} | records
         handle = Loaded(core, cell.name, planned, reachable, variables, options.state_scope)
         handle.elements = [handle[text] for text in as_list(request.return_elements)]
@@ -132,27 +128,6 @@ def _load(
     return handle
 
 
-@contextmanager
-def _cell(
-    core: Core, name: str, replaces: str | None, outcomes: list[Outcome]
-) -> Iterator[OpenCell]:
-    """A cell of its own; but in a graph cell, as with ``%tfnb auto``, the model joins that one."""
-    cell = core.draft.open_cell
-    if cell is None:
-        with core.cell(name, outcomes, replaces=replaces) as cell:
-            yield cell
-        return
-    cell.settle()
-    before = dict(cell.lines), dict(cell.by_name), dict(cell.initializers)
-    try:
-        yield cell
-    except BaseException:
-        with core.lock:
-            core.ledger.discard(r for r in cell.lines if r not in before[0] and not r.active)
-            cell.lines, cell.by_name, cell.initializers = before
-        raise
-
-
 def _devices(core: Core) -> list[str]:
     target = core.settings.target
     try:
@@ -160,11 +135,6 @@ def _devices(core: Core) -> list[str]:
             return [device.name for device in session.list_devices()]
     except tf.errors.OpError as error:
         raise GraphError(f"Cannot list the devices of {target!r}: {error.message}") from None
-
-
-def _names_in_use(cell: OpenCell) -> dict[str, Record]:
-    others = cell.draft.ledger.by_name.items()
-    return {name: r for name, r in others if r.cell != cell.replaces} | cell.by_name
 
 
 def _check_names(planned: LoadPlan, taken: Mapping[str, Record], model: Model) -> None:
@@ -177,53 +147,29 @@ def _check_names(planned: LoadPlan, taken: Mapping[str, Record], model: Model) -
 
 
 def _add(
-    cell: OpenCell, planned: LoadPlan, ports: Mapping[str, Port], model: Model
+    cell: Import, planned: LoadPlan, ports: Mapping[str, Port], model: Model
 ) -> dict[str, Record]:
     try:
-        return from_snapshot.add_snapshot(
-            cell, planned.snapshot, ports, planned.values, planned.initializers
-        )
+        return cell.add(planned.snapshot, ports, planned.values, planned.initializers)
     except GraphError as error:
-        kind = _ShapesRefusedError if "_output_shapes attribute" in str(error) else FileError
+        kind = (
+            _ShapesRefusedError if messages.contradicts_recorded_shapes(str(error)) else FileError
+        )
         raise kind(f"{model.label} cannot be loaded. {error}\n{LOAD_LESS}") from None
 
 
-def _give_values(
-    core: Core, cell: OpenCell, planned: LoadPlan, records: Mapping[str, Record], model: Model
-) -> None:
-    """Set what is new. State that an earlier version or another cell holds is left as it is."""
-
-    def is_new(record: Record) -> bool:
-        return (
-            not record.active and record.resource is not None and record.resource.handle is record
-        )
-
-    saved = ((records[name], value) for name, value in planned.values.items())
-    core.runtime.store.set_values(
-        {r.resource: value for r, value in saved if r.resource and is_new(r)}
-    )
-    pending = []
-    for step in (records[name] for name in planned.setup):
-        state = [source for source, _ in step.inputs if source.resource]
-        tables = [r.resource for r in state if r.op in kinds.STATIC_TABLES and r.resource]
-        if tables and (step.op in kinds.TABLE_INITIALIZERS or kinds.calls_functions(step.op)):
-            # As an initializer, it also runs wherever a copy of the table is needed.
-            for table in (table for table in tables if table.handle in cell.lines):
-                table.initializer = cell.initializers.setdefault(table, step)
-        elif any(map(is_new, state)) or not (state or step.active):
-            pending.append(step.name)
+def _set_up(cell: Import, steps: Iterable[Record], model: Model) -> None:
     try:
-        if pending:
-            core.run(pending)
+        cell.set_up(steps)
     except (tf.errors.OpError, GraphError) as error:
         cause = cause_of(error)
         raise FileError(f"The init op of {model.label} failed: {cause} {LOAD_LESS}") from None
 
 
 def _fill_collections(
-    cell: OpenCell, planned: LoadPlan, records: Mapping[str, Record]
+    cell: Import, planned: LoadPlan, records: Mapping[str, Record]
 ) -> dict[str, Any]:
-    graph = cell.draft.graph
+    graph = cell.graph
     trainable = set(planned.variable_collections.get(TRAINABLE, ()))
     variables = {
         name: loaded.variable(
@@ -239,10 +185,7 @@ def _fill_collections(
         for name in names:
             if name.partition(":")[0] in records:
                 graph.add_to_collection(key, graph.as_graph_element(name))
-    for key, context in loaded.adopt_contexts(graph, planned.contexts):
-        graph.add_to_collection(key, context)
-        for op in loaded.pivots(context):
-            cell.draft.flow_contexts.note(op)
+    cell.adopt_contexts(planned.contexts)
     return variables
 
 
@@ -274,7 +217,7 @@ def choose(
     A notebook cell that runs again replaces an earlier load of its own that has any of `names`.
     Its other loads stay, since it may be about to repeat them.
     """
-    cells, here = core.ledger.cells, _notebook_cell()
+    cells, here = core.cells, _notebook_cell()
     earlier = [
         name
         for name, (cell_id, execution) in _ORIGINS.get(core, {}).items()
@@ -285,7 +228,7 @@ def choose(
         return next(own, None) or free_name(wanted, cells), None
     if wanted in cells or not earlier:
         return wanted, None
-    holders = (record.cell for name in names if (record := core.ledger.by_name.get(name)))
+    holders = (record.cell for name in names if (record := core.lookup.named(name)))
     return wanted, next((holder for holder in holders if holder in earlier), None)
 
 
@@ -306,11 +249,12 @@ def model_of(source: Any, tags: read.Tags) -> Model:
     if core is None:
         return read.model(source, tags=tags)
     described = MetaGraphDef()
-    described.collection_def[meta_graph.TRAINABLE].node_list.value.extend(trainable_names(core))
-    with core.lock:
-        holders = [record for record in core.ledger.records() if record.resource]
-        state = {record.name: value for record, value in current_state(core, holders).items()}
-        variables = {record.name for record in holders if record.op in kinds.VARIABLES}
+    described.collection_def[meta_graph.TRAINABLE].node_list.value.extend(
+        core.lookup.trainable_names()
+    )
+    held = all_state(core)
+    state = {record.name: value for record, value in held.items()}
+    variables = {record.name for record in held if record.op in kinds.VARIABLES}
     weights = Weights(
         {name: value for name, value in state.items() if name in variables},
         {name: value for name, value in state.items() if name not in variables},

@@ -86,8 +86,7 @@ class Loaded:
             near = " or ".join(map(repr, difflib.get_close_matches(ref.node, own)))
             hint = f" Did you mean {near}?" if near else ""
             raise NotFoundError(f"The cell {self.name!r} loaded no node {ref.node!r}.{hint}")
-        with self._core.lock:
-            op = self._core.draft.op(self._records[ref.node])
+        op = self._core.lookup.op(self._records[ref.node])
         if ref.node == final:
             return op
         if ref.port >= len(op.outputs):
@@ -117,7 +116,7 @@ class Loaded:
         def tensor(entry: Any) -> Any:
             if isinstance(entry, str):
                 return self._element(entry)
-            with self._core.draft.graph.as_default():
+            with self._core.graph.as_default():
                 return _COMPOSITES[entry[0]]([self._element(name) for name in entry[1:]])
 
         return {
@@ -142,7 +141,7 @@ class Loaded:
             if not isinstance(entry, str):
                 return key, side, name, ", ".join(entry[1:]), entry[0]
             ref = Ref.parse(entry)
-            outputs = self._core.draft.outputs(self._records[ref.node])
+            outputs = self._core.lookup.outputs(self._records[ref.node])
             tensor = f"{self._records[ref.node].name}:{ref.port}"
             return key, side, name, tensor, "".join(map(str, outputs[ref.port : ref.port + 1]))
 
@@ -156,8 +155,7 @@ class Loaded:
 
     def _repr_html_(self) -> str:
         report = CellReport(self.name)
-        with self._core.lock:
-            table = self._signature_table()._repr_html_() if self._signatures else ""
-            if self._outcome:
-                report._fill(self._core, self._outcome)
+        table = self._signature_table()._repr_html_() if self._signatures else ""
+        if self._outcome:
+            report._fill(self._core, self._outcome)
         return report._html(f"{self._summary()}, as the cell {self.name!r}", self.notices) + table

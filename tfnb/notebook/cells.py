@@ -25,13 +25,13 @@ class Notebook:
         self._namespace = namespace
         self._ids: dict[str, str] = {}  # each cell's latest id in the front end
         self._unnamed: dict[str, str] = {}  # cell id to the name that tfnb chose
-        self._shown = dict(core.ledger.cells)
+        self._shown = core.cells
 
     def _identify(self, source: str, cell_id: str | None) -> str:
         if cell_id in self._unnamed:
             return self._unnamed[cell_id or ""]
         # By source also after Session.open, where the saved cells have met no id yet.
-        free = (c for c in self.core.ledger.cells.values() if not (cell_id and c.name in self._ids))
+        free = (c for c in self.core.cells.values() if not (cell_id and c.name in self._ids))
         same = (cell.name for cell in free if cell.name.startswith("#") and cell.source == source)
         name = next(same, None) or self.core.unused_name()
         if cell_id:
@@ -54,7 +54,7 @@ class Notebook:
         replaces = self._unnamed.get(cell_id or "") if name else None  # it has been given a name
         name = name or self._identify(source, cell_id)
         report, at_start = CellReport(name), dict(namespace)
-        rewound = self._earlier_bindings(name if name in core.ledger.cells else replaces, replay)
+        rewound = self._earlier_bindings(name if name in core.cells else replaces, replay)
         namespace.update(rewound)
         before = dict(namespace)
         outcomes: list[Outcome] = []
@@ -81,11 +81,10 @@ class Notebook:
         }
         outcomes[0].cell.bindings.update(bound)
         namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
-        self._shown = dict(core.ledger.cells)
+        self._shown = core.cells
         if cell_id:
             self._ids[name] = cell_id
-        with core.lock:
-            report._fill(core, outcomes[0])
+        report._fill(core, outcomes[0])
 
     def _earlier_bindings(self, name: str | None, every: bool) -> dict[str, Any]:
         """The names to put back as the cells before this one left them.
@@ -93,7 +92,7 @@ class Notebook:
         By default just those that it rebinds, so that ``loss = loss + penalty`` starts from the
         earlier `loss` again. A value that a plain cell has since bound is left alone.
         """
-        cells = self.core.ledger.cells
+        cells = self.core.cells
         if name not in cells:
             return {}
         earlier: dict[str, Any] = {}
@@ -111,20 +110,20 @@ class Notebook:
     def follow_history(self, kind: str) -> None:
         """After an undo or redo, point the notebook's names at the versions that are back."""
         if kind in ("undo", "redo"):
-            cells = self.core.ledger.cells
+            cells = self.core.cells
             gone = [cell for name, cell in self._shown.items() if cells.get(name) is not cell]
             back = [cell for name, cell in cells.items() if self._shown.get(name) is not cell]
             keys = {key for cell in (*gone, *back) for key in cell.bindings}
             for cell in cells.values():
                 self._namespace.update({k: v for k, v in cell.bindings.items() if k in keys})
-        self._shown = dict(self.core.ledger.cells)
+        self._shown = self.core.cells
 
     def delete(self, cell_ids: Iterable[str]) -> None:
         deleted = set(cell_ids)
         self.core.remove([name for name, cell_id in self._ids.items() if cell_id in deleted])
 
     def has_nodes(self, report: CellReport) -> bool:
-        cell = self.core.ledger.cells.get(report.name or "")
+        cell = self.core.cells.get(report.name or "")
         return bool(cell and cell.lines)
 
     def is_name(self, text: str) -> bool:
@@ -133,7 +132,7 @@ class Notebook:
 
     def _is_node(self, text: str) -> bool:
         return bool(_NODE_NAME.fullmatch(text)) and (
-            ":" in text or text in self.core.ledger.by_name
+            ":" in text or self.core.lookup.named(text) is not None
         )
 
     def tensor(self, text: str) -> Any:
@@ -156,7 +155,7 @@ class Notebook:
     def completions(self, line: str, symbol: str) -> list[str]:
         """IPython replaces only `symbol`, which stops at a slash."""
         typed = re.split(r"[\s=\"']", line)[-1]
-        names = [name for name in self.core.ledger.by_name if name.startswith(typed)]
+        names = [name for name in self.core.lookup.names() if name.startswith(typed)]
         return [name[len(typed) - len(symbol) :] for name in names[:_MOST_COMPLETIONS]]
 
 

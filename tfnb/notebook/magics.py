@@ -131,14 +131,14 @@ class GraphMagics(Magics):
         return None
 
     def _refresh(self) -> None:
-        ledger, tried = self._notebook.core.ledger, set()
-        while name := next((n for n in ledger.stale if n not in tried), None):
+        core, tried = self._notebook.core, set()
+        while name := next((n for n in core.stale if n not in tried), None):
             tried.add(name)
-            if (source := ledger.cells[name].source) is not None:
+            if (source := core.cells[name].source) is not None:
                 print(self._run(name, source, None, replay=True)[0])
-        if ledger.stale:
+        if core.stale:
             print(
-                f"Still stale: {listing(ledger.stale)}. Such a cell uses what no cell makes "
+                f"Still stale: {listing(core.stale)}. Such a cell uses what no cell makes "
                 "now, or was made by s.cell or s.load and must be run again by hand."
             )
         elif not tried:

@@ -1,45 +1,25 @@
 """Making a copy of a graph safe to run: it must write nothing, and must not miss hidden state."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from tfnb.errors import GraphError
-from tfnb.graph import kinds
+from tfnb.graph import effects
 from tfnb.graph.cone import Cone
+from tfnb.graph.effects import State
 from tfnb.graph.library import callees
 from tfnb.graph.order import ancestors, postorder
-from tfnb.graph.signatures import output_slots, signature_of
+from tfnb.graph.signatures import output_slots
 from tfnb.graph.snapshot import Node
 from tfnb.runtime.scratch import needed_part
 
-# Stateful ops whose state is copied, or lasts for one run.
-_CONTAINED = re.compile(
-    r"Var(HandleOp|IsInitializedOp)|(Temporary)?Variable.*|(Read|Assign(Add|Sub)?)VariableOp"
-    r"|Resource(Apply|SparseApply|Scatter|Gather|StridedSlice|CountUpTo).*|Stateful.*|Rng.*"
-    r"|.*UnigramCandidateSampler"
-    r"|DisableCopyOnRead|DestroyResourceOp|TensorArray.*|Stack.*|If|While|Case|Assert|Print"
-    r"|CheckNumerics.*|DeepCopy|Empty|GuaranteeConst|Timestamp|DeviceIndex|CudnnRNN.*|Restore.*"
-    r"|HashTable.*|LookupTable.*|InitializeTable.*|Mutex.*|ConsumeMutexLock"
-    # These only make a handle: the ops that use it are judged by themselves.
-    r"|SummaryWriter|.*Queue(V2)?|Iterator(V2)?|OneShotIterator|.*Reader(V2)?|Barrier"
-    r"|.*ConditionalAccumulator|IteratorFromStringHandle.*"
-    # Datasets that only read.
-    r"|MakeIterator|Dummy.*|Anonymous(Random)?SeedGenerator"
-    r"|(Tensor(Slice)?|Range|Shuffle(AndRepeat)?|Random|TFRecord|TextLine|CSV|FixedLengthRecord)"
-    r"Dataset(V\d)?"
-)
-# These have state or write files, although they are not marked stateful.
-_UNMARKED = re.compile(
-    r"(Queue|Reader|Barrier|(Sparse)?Accumulator)[A-Z].*|(Cache|Snapshot|Save)Dataset.*"
-)
-_OBSTACLES = (
-    (re.compile(r".*Iterator.*|.*Dataset.*"), "reads an input pipeline that cannot be copied"),
-    (re.compile(r"Queue.*|.*Unstage.*"), "depends on what a queue holds"),
-    (re.compile(r".*PyFunc"), "calls Python code, which may change anything"),
-    (re.compile(r".*Mutable.*Table.*"), "is a table whose entries are not copied"),
-    (re.compile(r".*"), "has state that cannot be copied"),
-)
+_BEYOND_A_COPY = {
+    State.ITERATOR: "reads an input pipeline that cannot be copied",
+    State.QUEUE: "depends on what a queue holds",
+    State.PYTHON: "calls Python code, which may change anything",
+    State.FILES: "writes files",
+    State.UNKNOWN: "has state that cannot be copied",
+}
 
 
 def harmless_copy(cone: Cone) -> Any:
@@ -84,13 +64,21 @@ def harmless_copy(cone: Cone) -> Any:
     return graph_def
 
 
+def _obstacle(op: str) -> str | None:
+    """Why a copy cannot run the op as the session would, and harmlessly."""
+    state, changes = effects.of_op(op)
+    if "Mutable" in op and state is State.HANDLE:
+        return "is a table whose entries are not copied"
+    if op == "MakeIterator" or (state is State.FILES and not changes):
+        return None
+    if op == "PrintV2":
+        return "prints"
+    return _BEYOND_A_COPY.get(State.ITERATOR if changes and "Dataset" in op else state)
+
+
 def _disarm(node: Any, functions: Mapping[str, Any], *, in_function: bool) -> bool:
     """Whether the node is safe to run, after turning a pure writer into a NoOp."""
-    definition = signature_of(node.op, functions)
-    stateful = definition.is_stateful or _UNMARKED.fullmatch(node.op)
-    if node.op in functions or not stateful:
-        return True
-    if _CONTAINED.fullmatch(node.op) or node.op in kinds.RANDOM:
+    if node.op in functions or _obstacle(node.op) is None:
         return True
     if output_slots(node, functions):
         return False
@@ -104,7 +92,7 @@ def _disarm(node: Any, functions: Mapping[str, Any], *, in_function: bool) -> bo
 
 
 def _refusal(cone: Cone, node: Node, obstacle: Any) -> GraphError:
-    why = next(text for pattern, text in _OBSTACLES if pattern.fullmatch(obstacle.op))
+    why = _obstacle(obstacle.op)
     inside = (
         "" if obstacle.op == node.op else f" depends on {obstacle.name!r} ({obstacle.op}), which"
     )

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from tfnb._tf.draft_ops import unversioned
 from tfnb.base.html import block, image
 from tfnb.core.core import Core
-from tfnb.core.requests import as_list, locate_tensor, value_of_variable
+from tfnb.core.requests import as_list
 from tfnb.errors import FeedError, GraphError, warn
 from tfnb.probes.charts import curves
 
@@ -67,16 +67,13 @@ def _watched(core: Core, watch: Any) -> dict[str, Any]:
     else:
         pairs = [(None, thing) for thing in as_list(watch) if thing is not None]
     watched = {}
-    with core.lock:
-        for label, thing in pairs:
-            fetch, title = core.for_display(thing)
-            record, port = value_of_variable(
-                locate_tensor(core.draft, fetch), core.runtime.store.helpers
-            )
-            shape = core.draft.outputs(record)[port].shape if record.cell else None
-            if any(size not in (None, 1) for size in shape or ()):
-                raise _not_scalar(record.describe(), shape)
-            watched[unversioned(title).removesuffix(":0") if label is None else str(label)] = fetch
+    for label, thing in pairs:
+        fetch, title = core.lookup.for_display(thing)
+        record, port = core.lookup.value(core.lookup.port(fetch))
+        shape = core.lookup.outputs(record)[port].shape if record.cell else None
+        if any(size not in (None, 1) for size in shape or ()):
+            raise _not_scalar(record.describe(), shape)
+        watched[unversioned(title).removesuffix(":0") if label is None else str(label)] = fetch
     return watched
 
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tfnb.base import html
 from tfnb.base.text import count, listing
 from tfnb.build.publishing import Outcome
-from tfnb.build.to_snapshot import display_names, snapshot_named
-from tfnb.graph.snapshot import Snapshot
+from tfnb.core import accounts
 
 if TYPE_CHECKING:
     from tfnb.core.core import Core
@@ -31,10 +30,9 @@ class CellReport:
         self._made: tuple[Core, Outcome] | None = None
 
     def _fill(self, core: "Core", outcome: Outcome) -> None:
-        ledger = core.ledger
+        self.added, lost, stale = accounts.aftermath(core, outcome)
         self._made = core, outcome
         self.name = outcome.cell.name
-        self.added = [r.name for r in outcome.added if ledger.twins(r)[0] is r]
         self.changed = [record.name for record in outcome.changed]
         self.retired = [record.name for record in outcome.retired]
         self.restarted = [record.name for record in outcome.restarted]
@@ -51,16 +49,12 @@ class CellReport:
                 f"Replaced by the values that this cell sets: {listing(names)}. "
                 "Undo brings the old values back."
             )
-        if lost := [
-            r.name for r in outcome.retired if r.resource in core.runtime.initializers.done
-        ]:
+        if lost:
             self._notes.append(f"Retired with its value: {listing(lost)}. Undo brings it back.")
-        if self.name in ledger.stale:
+        if self.name in stale:
             self._notes.append("This cell is stale: it uses tensors of a retired or stale cell.")
-        elif ledger.stale and (self.changed or self.retired or outcome.preset):
-            self._notes.append(
-                f"Stale now: {listing(ledger.stale)}. Re-run them, or %tfnb refresh."
-            )
+        elif stale and (self.changed or self.retired or outcome.preset):
+            self._notes.append(f"Stale now: {listing(stale)}. Re-run them, or %tfnb refresh.")
         self._notes += (*outcome.notices, *outcome.warnings)
 
     def _summary(self) -> str:
@@ -79,38 +73,6 @@ class CellReport:
     def __repr__(self) -> str:
         return "\n".join([self._summary(), *self._notes])
 
-    def _drawn(self) -> tuple[Snapshot, frozenset[str], dict[str, str]]:
-        assert self._made
-        core, outcome = self._made
-        own = outcome.cell.lines
-        used = dict.fromkeys(s for record in own for s in record.sources() if s not in own)
-        names = display_names(core.draft, [*used, *own, *outcome.retired], merge=True)
-        # Twins from other cells were there before, but a constant reads best inside its consumer.
-        context = frozenset(
-            names[record]
-            for record in (*used, *own)
-            if record in used or (record.op != "Const" and core.ledger.twins(record)[0] not in own)
-        )
-        loose = context | {names[record] for record in outcome.retired}
-        snapshot = snapshot_named(core.draft, names)
-        snapshot = snapshot.with_nodes(
-            node._replace(inputs=(), controls=()) if node.name in loose else node
-            for node in snapshot
-        )
-        marks = {}
-        if outcome.changed or outcome.retired or len(outcome.added) not in (0, len(own)):
-            groups = {
-                "added": outcome.added,
-                "changed": outcome.changed,
-                "retired": outcome.retired,
-            }
-            marks = {names[record]: mark for mark, group in groups.items() for record in group}
-        return (
-            snapshot,
-            context,
-            {name: mark for name, mark in marks.items() if name not in context},
-        )
-
     @cached_property
     def picture(self) -> Any:
         """The cell's nodes, with the earlier ones that it uses greyed."""
@@ -118,8 +80,7 @@ class CellReport:
 
         if self._made is None:
             return None
-        with self._made[0].lock:
-            snapshot, context, marks = self._drawn()
+        snapshot, context, marks = accounts.drawn(*self._made)
         return picture(snapshot, context=context, marks=marks or None) if len(snapshot) else None
 
     def _html(self, summary: str, notices: Iterable[str] = ()) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfnb._tf import messages
 from tfnb.graph import kinds
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Query, Record, Resource
@@ -253,7 +254,7 @@ def read_all(
             try:
                 values[handle] = CARRIERS[handle.op].read(access, handle)
             except tf.errors.OpError as error:
-                never_set = "not been initialized" in error.message
+                never_set = messages.is_uninitialized(error.message)
                 lost += [] if never_set else [resource]
         elif not is_plain_variable(handle):
             lost.append(resource)

@@ -1,22 +1,16 @@
 """TensorFlow's run errors, retold briefly and with the node's cell and line."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf import messages
 from tfnb._tf.draft_ops import unversioned
 from tfnb.base.text import listing
 from tfnb.errors import FeedError
 from tfnb.graph.record import Port, Record
 from tfnb.runtime.live import LiveGraph
-
-_NODE = re.compile(r"\{\{(?:node|colocation_node) ([^}]+)\}\}")
-_DEAD = re.compile(r"Retval\[(\d+)\] does not have value")
-_NOISE = re.compile(
-    r"\s*\[\[.*?\]\]|\{\{function_node [^}]+\}\} ?|\n?Colocation Debug Info.*", re.S
-)
 
 
 def retold(
@@ -26,9 +20,9 @@ def retold(
     cone: Sequence[Record] = (),
 ) -> tf.errors.OpError:
     """The same class of error, since training loops catch `OutOfRangeError`."""
-    if (dead := _DEAD.match(error.message)) and int(dead[1]) < len(fetches):
+    if (dead := messages.dead_fetch(error.message)) is not None and dead < len(fetches):
         why = "has no value in this run: it is in a branch that was not taken, or inside a loop."
-        return _brief(type(error)(None, None, f"{fetches[int(dead[1])][0].describe()} {why}"))
+        return _brief(type(error)(None, None, f"{fetches[dead][0].describe()} {why}"))
 
     def find(name: str) -> Record | None:
         # Grappler wraps names in its own, and reports an inlined node by its name in the function.
@@ -41,9 +35,9 @@ def retold(
 
 def retold_by(error: tf.errors.OpError, find: Callable[[str], Any]) -> tf.errors.OpError:
     """`find` gives the record or node of a name, or None."""
-    records = (_nearest(find, name) for name in _NODE.findall(error.message))
+    records = (_nearest(find, name) for name in messages.nodes_blamed(error.message))
     culprit = next(filter(None, records), None)
-    message = unversioned(_NODE.sub(r"\1", _NOISE.sub("", error.message))).strip()
+    message = unversioned(messages.without_markup(error.message))
     if culprit:
         message = f"{culprit.describe()} failed: {message}"
     return _brief(type(error)(None, None, message))

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.errors import ClusterError, Error, GraphError
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Query, Record, Resource
 from tfnb.runtime.failures import unfed
@@ -15,11 +15,12 @@ Execute = Callable[[Sequence[Record], Mapping[Port, Any]], None]
 
 
 class Initializers:
-    def __init__(self, execute: Execute) -> None:
+    def __init__(self, execute: Execute, functions: effects.Functions) -> None:
         self.done: set[Resource] = set()
         self.waiting: dict[Resource, None] = {}  # today's, in the order built
         self.problems: dict[Resource, Exception] = {}
         self._execute = execute
+        self._functions = functions
 
     def is_pending(self, resource: Resource | None) -> bool:
         return bool(resource and resource.initializer and resource not in self.done)
@@ -52,9 +53,8 @@ class Initializers:
         order = postorder(optional, reads)
         for resource in order:
             assert resource.initializer
-            if any(
-                kinds.has_effect(r.op) for r in cones[resource] if r is not resource.initializer
-            ):
+            before = (r for r in cones[resource] if r is not resource.initializer)
+            if any(effects.changes_state(r.proto, self._functions) for r in before):
                 self.problems[resource] = GraphError(
                     f"The initializer of {resource.handle.describe()} has side effects, so it "
                     "waits for the first run that needs it."

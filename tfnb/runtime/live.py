@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf import capi
+from tfnb._tf import capi, messages
 from tfnb._tf.draft_ops import unversioned, version_in, versioned
 from tfnb.errors import GraphError, cause_of
 from tfnb.graph.fragment import write_fragment
@@ -93,7 +93,9 @@ class LiveGraph:
             operations = capi.import_fragment(self._graph, fragment, input_map)
         except (tf.errors.OpError, ValueError) as error:
             reason = cause_of(error)
-            named = (r.describe() for r in records if f"'{self.name_of(r)}'" in reason)
+            named = (
+                r.describe() for r in records if messages.import_blames(reason, self.name_of(r))
+            )
             raise GraphError(
                 f"TensorFlow refused {next(named, 'the new nodes')}: {unversioned(reason)} "
                 "Nothing was sent. Edit or undo the cell."

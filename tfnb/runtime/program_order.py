@@ -7,7 +7,7 @@ prediction take a step. So the edges are worked out for each run, among the ops 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.library import Library
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Query, Record, Resource
@@ -17,11 +17,11 @@ Edges = Mapping[Record, Sequence[Record]]  # the further records that each must 
 
 def variables_used(record: Record) -> list[tuple[Resource, bool]]:
     """Each variable that the node touches, and whether it may write it."""
-    if kinds.is_pure(record.op) or record.op in kinds.V1_CONTROL_FLOW:
+    if effects.is_pure(record.op) or record.op in kinds.V1_CONTROL_FLOW:
         return []
     attrs = record.proto.attr
     only_read = attrs[kinds.ONLY_READ].list.i if kinds.ONLY_READ in attrs else ()
-    writes = kinds.has_effect(record.op) or kinds.calls_functions(record.op)
+    writes = effects.of_op(record.op).changes or kinds.calls_functions(record.op)
     return [
         (source.resource, writes and index not in only_read)
         for index, (source, _) in enumerate(record.inputs)
@@ -41,7 +41,10 @@ def missing_edges(
         for record, found in uses.items()
         for resource, writes in found
         if writes
-        and any(kinds.UPDATE_MARK in node.attr for node in library.with_bodies(record.proto))
+        and any(
+            effects.UPDATE_MARK in node.attr
+            for node, _ in effects.within(record.proto, library.functions.get)
+        )
     }
     if not updated:
         return {}

@@ -14,6 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf import messages
 from tfnb.base.text import listing
 from tfnb.base.threads import in_background
 from tfnb.errors import ClusterError
@@ -59,7 +60,7 @@ class Cluster:
         try:
             return outcome.result()
         except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
-            cause = " ".join(error.message.removeprefix("Graph execution error:").split())
+            cause = messages.on_one_line(error.message)
             raise ClusterError(
                 f"A worker of {self._settings.target} was lost or restarted. {_REMEDY} "
                 f"TensorFlow says: {cause[:200]}"

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf import messages
 from tfnb.errors import warn
 from tfnb.graph import kinds
 from tfnb.graph.library import Library
@@ -51,7 +52,7 @@ class Runtime:
         self.settings = settings
         self.sent: set[int] = set()
         self.flushes: deque[Flush] = deque(maxlen=_FLUSHES_KEPT)
-        self.initializers = Initializers(self._run_initializers)
+        self.initializers = Initializers(self._run_initializers, library.functions.get)
         self.store = Store(settings, library, self.initializers, self.send)
         self.variants = program_order.Variants()
         self._library = library
@@ -203,7 +204,7 @@ class Runtime:
         except tf.errors.OpError as error:
             raise failures.retold(error, prepared.live, prepared.fetches, prepared.cone) from None
         except (RuntimeError, SystemError) as error:
-            if "KeyboardInterrupt" in f"{error}{error.__cause__!r}":  # raised inside pybind11
+            if messages.hides_interrupt(error):
                 raise KeyboardInterrupt from None
             raise
         finally:

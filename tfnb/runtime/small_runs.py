@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.library import Library
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Query, Record, Resource
@@ -140,4 +140,6 @@ def _variable_reads(cone: Sequence[Record]) -> dict[Port, Record] | None:
 
 def _is_plain(record: Record) -> bool:
     reads_handle = any(source.op == "VarHandleOp" for source, _ in record.inputs)
-    return kinds.is_mergeable(record.op) and not (reads_handle or kinds.calls_functions(record.op))
+    return effects.is_mergeable(record.op) and not (
+        reads_handle or kinds.calls_functions(record.op)
+    )

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfnb.base.text import listing
 from tfnb.errors import ClusterError, GraphError, warn
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Record, Resource
 from tfnb.runtime import carriers
@@ -59,7 +59,9 @@ class Store:
 
     def note_streams(self, cone: Iterable[Record]) -> None:
         possible = (r for r in cone if r.op in kinds.RANDOM or kinds.calls_functions(r.op))
-        self._streams.update(r for r in possible if self._library.draws_seeded(r.proto))
+        self._streams.update(
+            r for r in possible if effects.draws_seeded(r.proto, self._library.functions.get)
+        )
 
     def rehearse_rescue(self, resources: Iterable[Resource]) -> None:
         """Send the nodes that a rescue needs: a cluster takes none while a run is blocked."""

@@ -9,21 +9,20 @@ from tfnb._tf import collections
 from tfnb._tf.outside import without_frozen
 from tfnb.build import resources
 from tfnb.build.cell import Cell, Residue
-from tfnb.build.draft import Draft
 from tfnb.build.names import Claim
-from tfnb.build.to_snapshot import with_retired
-from tfnb.graph.kinds import PY_FUNCS
-from tfnb.graph.record import Definition, Record, Resource, closure
+from tfnb.core.contents import Contents
+from tfnb.graph.kinds import PY_FUNCS, VARIABLES
+from tfnb.graph.library import Library
+from tfnb.graph.protos import as_array
+from tfnb.graph.record import Definition, Record, Resource
 from tfnb.graph.snapshot import Output
 
-
-def archived_records(draft: Draft) -> list[Record]:
-    """Today's records, and the retired ones that stale cells still use."""
-    return with_retired(draft.ledger.records())
+_ENTRIES = ("keys", "values")
 
 
-def dump(draft: Draft, records: list[Record]) -> tuple[dict[str, Any], Any]:
-    """Data for JSON, and a GraphDef of attributes and functions. Numbers refer to records."""
+def dump(contents: Contents) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+    """Data for JSON, a GraphDef of attributes and functions, and arrays. Numbers mean records."""
+    records, library = contents.records, contents.library
     number = {record: index for index, record in enumerate(records)}
     graph_def = tf.compat.v1.GraphDef()
 
@@ -57,15 +56,22 @@ def dump(draft: Draft, records: list[Record]) -> tuple[dict[str, Any], Any]:
             },
         }
         nodes.append(node | {key: value for key, value in optional.items() if value})
-    functions = draft.library.used_by(graph_def.node)
-    graph_def.library.function.extend(draft.library.functions[name] for name in functions)
-    gradients = draft.library.gradients
+    functions = library.used_by(graph_def.node)
+    graph_def.library.function.extend(library.functions[name] for name in functions)
+    gradients = library.gradients
     data = {
         "nodes": nodes,
         "gradients": {name: gradients[name] for name in functions if name in gradients},
-        "cells": [_dump_cell(cell, number) for cell in draft.ledger.cells.values()],
+        "cells": [_dump_cell(cell, number) for cell in contents.cells],
+        "buffered": sorted(number[record] for record in contents.buffered),
     }
-    return data, graph_def
+    arrays: dict[str, Any] = {}
+    for record, value in contents.values.items():
+        parts = (
+            {"value": value} if record.op in VARIABLES else dict(zip(_ENTRIES, value, strict=True))
+        )
+        arrays |= {f"{number[record]}/{part}": as_array(array) for part, array in parts.items()}
+    return data, graph_def, arrays
 
 
 def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
@@ -95,12 +101,25 @@ def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
     }
 
 
-def restore_records(draft: Draft, data: Mapping[str, Any], graph_def: Any) -> list[Record]:
+def restore(data: Mapping[str, Any], graph_def: Any, arrays: Mapping[str, Any]) -> Contents:
+    library = Library()
+    records = _restore_records(library, data, graph_def)
+    values = {}
+    for index, record in enumerate(records):
+        if f"{index}/value" in arrays:
+            values[record] = arrays[f"{index}/value"]
+        elif f"{index}/keys" in arrays:
+            values[record] = tuple(arrays[f"{index}/{part}"] for part in _ENTRIES)
+    cells = [_restore_cell(saved, records) for saved in data["cells"]]
+    return Contents(records, cells, library, {records[i] for i in data["buffered"]}, values)
+
+
+def _restore_records(library: Library, data: Mapping[str, Any], graph_def: Any) -> list[Record]:
     protos, nodes = graph_def.node, data["nodes"]
     for proto in (*protos, *(n for f in graph_def.library.function for n in f.node_def)):
         _disown_python(proto)
     for function in graph_def.library.function:
-        draft.library.restore(function, data["gradients"].get(function.signature.name))
+        library.restore(function, data["gradients"].get(function.signature.name))
     records = [
         Record(protos[n["proto"]].name, protos[n["proto"]], n.get("cell"), n.get("line"))
         for n in nodes
@@ -119,9 +138,7 @@ def restore_records(draft: Draft, data: Mapping[str, Any], graph_def: Any) -> li
 
     held: dict[int, Resource] = {}
     for record, node in zip(records, nodes, strict=True):
-        record.redefine(definition(node))
-        record.requested = node.get("requested")
-        record.colocated = tuple(records[index] for index in node.get("colocated", ()))
+        resource = None
         if saved := node.get("resource"):
             handle = records[saved["handle"]]
             resource = Resource(resources.shared_name(handle), handle)
@@ -129,11 +146,9 @@ def restore_records(draft: Draft, data: Mapping[str, Any], graph_def: Any) -> li
             initializer = saved["initializer"]
             if initializer is not None and not nodes[initializer].get("resource"):
                 resource.initializer = records[initializer]
-            record.resource = held.setdefault(saved["handle"], resource)
-            if key := resources.sharing_key(handle):
-                draft.shared_resources[key] = handle
-    for record in closure(records):
-        draft.ledger.interner.intern(record)
+            resource = held.setdefault(saved["handle"], resource)
+        colocated = (records[index] for index in node.get("colocated", ()))
+        record.restore(definition(node), node.get("requested"), colocated, resource)
     return records
 
 
@@ -147,7 +162,7 @@ def _disown_python(proto: Any) -> None:
             gradient.s = b"CustomGradient_of_an_earlier_process__re_run_its_cell"
 
 
-def restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:
+def _restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:
     """The cell without its collections, which need the other cells to be in place."""
     own = [records[index] for index in saved["records"]]
     owned = (r.resource for r in own if r.resource and r.resource.handle is r)
@@ -165,8 +180,8 @@ def restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:
     )
 
 
-def restore_residue(draft: Draft, saved: Mapping[str, Any]) -> Residue:
-    added = collections.restore(draft.graph, saved["collections"])
+def restore_residue(graph: Any, saved: Mapping[str, Any]) -> Residue:
+    added = collections.restore(graph, saved["collections"])
     variables = {
         item.name.rpartition(":")[0]: item
         for items in added.values()

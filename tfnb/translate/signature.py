@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf.capi import op_def
-from tfnb.graph import kinds
+from tfnb.graph import effects
 from tfnb.graph.protos import converted, with_defaults
 from tfnb.graph.signatures import output_slots
 from tfnb.graph.snapshot import Node
@@ -32,6 +32,4 @@ def output_types(node: Node) -> list[tf.DType]:
 
 
 def is_stateful(op_type: str) -> bool:
-    definition: Any = op_def(op_type)
-    # Assign and its kin write through a reference without being marked, and Python can do anything.
-    return bool(definition.is_stateful or kinds.ref_inputs(op_type) or op_type in kinds.PY_FUNCS)
+    return not effects.is_pure(op_type)

@@ -116,7 +116,7 @@ def _tensors(core: Core, argument: str, given: Any) -> list[Any]:
         for item in items
     ):
         raise GraphError(f"{argument}= takes a flat list of dense tensors, or of their names.")
-    return [core.for_display(item)[0] for item in items]
+    return [core.lookup.for_display(item)[0] for item in items]
 
 
 def _refused(graph: Snapshot, names: list[str]) -> Picture:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
+from tfnb.core.cones import Needs
 from tfnb.errors import Error, Notice
-from tfnb.probes.peek import Obstacles, obstacles, peek
+from tfnb.probes.peek import peek
 from tfnb.view.tensors.value import Value
 from tfnb.widgets.feed_form import Entry, FeedForm, feed_dict
 from tfnb.widgets.sources import LiveSource
@@ -19,7 +20,7 @@ _ON_COPY = "Computed on a copy, so that no seed or statistic has moved."
 @dataclass(eq=False)
 class Look:
     name: str
-    needs: Obstacles = Obstacles()
+    needs: Needs = Needs()
     value: Value | None = None
     entries: dict[str, Entry] = field(default_factory=dict)  # the feeds that were used
     notices: list[str] = field(default_factory=list)
@@ -42,7 +43,7 @@ def look(source: LiveSource, name: str, form: FeedForm, *, allowed: Sequence[str
 
 
 def _fetch(seen: Look, source: LiveSource, form: FeedForm, allowed: Sequence[str]) -> None:
-    needs = seen.needs = obstacles(source.core, seen.name)
+    needs = seen.needs = source.core.needs(seen.name)
     last = source.core.last_feeds
     if needs.no_value:
         seen.notices.append(needs.no_value)

@@ -10,7 +10,6 @@ from tfnb.core.core import Core
 from tfnb.errors import GraphError
 from tfnb.graph.protos import array_of
 from tfnb.graph.snapshot import Node, Snapshot
-from tfnb.probes.peek import full_name
 from tfnb.render import snapshot_of
 from tfnb.session import Session
 from tfnb.view.overlay import Overlay
@@ -76,7 +75,7 @@ class LiveSource(Source):
 
     @property
     def version(self) -> tuple[Any, ...]:
-        return self.core, self.core.ledger.version
+        return self.core, self.core.version
 
     @property
     def core(self) -> Core:
@@ -87,7 +86,7 @@ class LiveSource(Source):
         return self.session._open_core is None
 
     def name_of(self, thing: Any) -> str:
-        return thing if isinstance(thing, str) else full_name(self.core, thing)
+        return thing if isinstance(thing, str) else self.core.lookup.full_name(thing)
 
 
 def is_result(source: Any) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 
 from tfnb.errors import Error, GraphError
 from tfnb.graph.snapshot import Node, Ref
-from tfnb.probes.peek import full_name, obstacles
 from tfnb.view.tensors import slices
 from tfnb.view.tensors.stats import histogram, statistics
 from tfnb.view.tensors.text import dtype_name, element, plain, shape_text
@@ -213,7 +212,7 @@ class TensorsPanel(Panel):
         source = self.exploration.source
         if not isinstance(source, LiveSource):
             raise GraphError(source.no_values)
-        name = full_name(source.core, name)
+        name = source.core.lookup.full_name(name)
         if name not in self.pins:
             self._start_pin(look(source, name, self._form))
 
@@ -228,7 +227,7 @@ class TensorsPanel(Panel):
     def unpin(self, name: Any) -> None:
         source = self.exploration.source
         if isinstance(source, LiveSource) and not (isinstance(name, str) and name in self.pins):
-            name = full_name(source.core, name)
+            name = source.core.lookup.full_name(name)
         self.pins.pop(name, None)
 
     def feed_dict(self, name: str) -> dict[str, Any] | None:
@@ -236,7 +235,7 @@ class TensorsPanel(Panel):
         source = self.exploration.source
         if not isinstance(source, LiveSource):
             return None
-        wanted, last = obstacles(source.core, name).feeds, source.core.last_feeds
+        wanted, last = source.core.needs(name).feeds, source.core.last_feeds
         entries = self._form.settled(wanted, last)
         return feed_dict(entries, wanted, last) if entries else None
 

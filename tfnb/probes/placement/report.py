@@ -1,6 +1,5 @@
 """`Session.placement`."""
 
-from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,11 +8,9 @@ import tensorflow as tf
 from tfnb.base.html import block, folded, paragraphs
 from tfnb.base.table import Table
 from tfnb.base.text import bytes_text, count
-from tfnb.core.cones import as_it_runs, on_target
+from tfnb.core.cones import as_it_runs
 from tfnb.core.core import Core
 from tfnb.core.requests import Feeds
-from tfnb.graph.cone import Cone
-from tfnb.graph.record import Query, Record
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.probes.placement.place import Placed, place
 from tfnb.probes.placement.transfers import Transfer
@@ -25,23 +22,9 @@ from tfnb.view.overlay import Overlay
 
 def placement(core: Core, fetches: Any, feed_dict: Feeds) -> "Placement":
     cone, records = as_it_runs(core, fetches, feed_dict)
-    settled = _homes(core, cone, records)
-    return Placement(on_target(core, partial(place, cone, settled=settled)))
-
-
-def _homes(core: Core, cone: Cone, records: Mapping[str, Record]) -> dict[str, str]:
-    """The device of each variable. It stays where it was initialized, whatever later ops ask."""
-    if not cone.values:
-        return {}
-    runtime, metadata = core.runtime, tf.compat.v1.RunMetadata()
-    options = tf.compat.v1.RunOptions(output_partition_graphs=True)
-    with core.lock:  # running a variable's own op yields its handle and no more
-        prepared = runtime.prepare(
-            Query(targets=[records[name] for name in cone.values]), (), options=options
-        )
-        runtime.execute(prepared, (), run_metadata=metadata)
-        real = {node.name: node.device for part in metadata.partition_graphs for node in part.node}
-        return {name: real[prepared.live.name_of(records[name])] for name in cone.values}
+    homes = core.devices_of([records[name] for name in cone.values]) if cone.values else ()
+    settled = dict(zip(cone.values, homes, strict=True))
+    return Placement(core.on_target(partial(place, cone, settled=settled)))
 
 
 class Transfers(list[Transfer]):

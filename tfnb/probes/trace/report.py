@@ -33,8 +33,7 @@ _COLUMNS = ("order", "node", "op", "device", "start_us", "time_us", "runs", "byt
 def trace(core: Core, fetches: Any, feed_dict: Feeds, timeout: float | None) -> "Trace":
     cone, records = as_it_runs(core, fetches, feed_dict)
     plan = ValueCapture(cone)
-    with core.lock:
-        extras = [_tensor(core, records[ref.node], ref.port) for ref in plan.fetches]
+    extras = [_tensor(core, records[ref.node], ref.port) for ref in plan.fetches]
     # A cluster reports only at the full level, which locally starts a profiler that is not needed.
     level = "FULL_TRACE" if core.settings.target else "SOFTWARE_TRACE"
     options = tf.compat.v1.RunOptions(trace_level=level)
@@ -42,13 +41,7 @@ def trace(core: Core, fetches: Any, feed_dict: Feeds, timeout: float | None) -> 
     result, fetched = core.run(
         (fetches, extras), feed_dict, timeout=timeout, options=options, run_metadata=metadata
     )
-    with core.lock:
-        shown = {
-            core.runtime.live.name_of(node): name
-            for name, record in records.items()
-            for node in (record, *core.runtime.variants.copies_of(record))
-        }
-        whole = core.snapshot()
+    shown, whole = core.runtime_names(records), core.snapshot()
     core.notify("flush")
 
     def logical(name: str) -> str:
@@ -70,7 +63,7 @@ def trace(core: Core, fetches: Any, feed_dict: Feeds, timeout: float | None) -> 
 def _tensor(core: Core, record: Any, port: int) -> Any:
     if record.cell is None:  # tfnb's own read of a variable, for which its handle stands
         record, port = record.inputs[0]
-    return core.draft.op(record).outputs[port]
+    return core.lookup.op(record).outputs[port]
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.loops import outermost_loops
 from tfnb.graph.order import postorder, topological
@@ -122,8 +122,8 @@ def _overwritten(snapshot: Snapshot) -> set[str]:
 
 
 def _is_replayable(node: Node, values: Mapping[Ref, Any]) -> bool:
-    plain = kinds.is_mergeable(node.op) and not kinds.calls_functions(node.op)
-    return plain and node.op not in kinds.PY_FUNCS and all(ref in values for ref in node.inputs)
+    plain = effects.is_mergeable(node.op) and not kinds.calls_functions(node.op)
+    return plain and all(ref in values for ref in node.inputs)
 
 
 def _replay(node: Node, values: Mapping[Ref, Any], outputs: Mapping[Ref, Output]) -> dict[Ref, Any]:

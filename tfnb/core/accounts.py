@@ -1,0 +1,73 @@
+"""What a cell did, and how all the cells stand, as plain data for a display."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, NamedTuple
+
+from tfnb.build.publishing import Outcome
+from tfnb.build.to_snapshot import display_names, snapshot_named
+from tfnb.graph.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from tfnb.core.core import Core
+
+
+class Aftermath(NamedTuple):
+    added: list[str]  # without those that merged into an earlier node
+    retired_with_values: list[str]
+    stale: list[str]
+
+
+class Drawn(NamedTuple):
+    snapshot: Snapshot
+    context: frozenset[str]  # the nodes that were there before
+    marks: dict[str, str]
+
+
+class Standing(NamedTuple):
+    cell: str
+    nodes: int
+    buffered: int
+    stale: bool
+
+
+def aftermath(core: "Core", outcome: Outcome) -> Aftermath:
+    with core.lock:
+        ledger, valued = core.ledger, core.runtime.initializers.done
+        return Aftermath(
+            [record.name for record in outcome.added if ledger.twins(record)[0] is record],
+            [record.name for record in outcome.retired if record.resource in valued],
+            list(ledger.stale),
+        )
+
+
+def drawn(core: "Core", outcome: Outcome) -> Drawn:
+    own = outcome.cell.lines
+    with core.lock:
+        used = dict.fromkeys(s for record in own for s in record.sources() if s not in own)
+        names = display_names(core.draft, [*used, *own, *outcome.retired], merge=True)
+        # Twins from other cells were there before, but a constant reads best inside its consumer.
+        context = frozenset(
+            names[record]
+            for record in (*used, *own)
+            if record in used or (record.op != "Const" and core.ledger.twins(record)[0] not in own)
+        )
+        snapshot = snapshot_named(core.draft, names)
+    loose = context | {names[record] for record in outcome.retired}
+    snapshot = snapshot.with_nodes(
+        node._replace(inputs=(), controls=()) if node.name in loose else node for node in snapshot
+    )
+    marks = {}
+    if outcome.changed or outcome.retired or len(outcome.added) not in (0, len(own)):
+        groups = {"added": outcome.added, "changed": outcome.changed, "retired": outcome.retired}
+        marks = {names[record]: mark for mark, group in groups.items() for record in group}
+    return Drawn(snapshot, context, {n: mark for n, mark in marks.items() if n not in context})
+
+
+def standings(core: "Core") -> list[Standing]:
+    with core.lock:
+        ledger, sent = core.ledger, core.runtime.sent
+        nodes = [record for record in ledger.records() if ledger.twins(record)[0] is record]
+        sizes = Counter(record.cell for record in nodes)
+        waiting = Counter(record.cell for record in nodes if record.key not in sent)
+        stale = set(ledger.stale)
+        return [Standing(name, sizes[name], waiting[name], name in stale) for name in ledger.cells]

@@ -1,0 +1,62 @@
+"""All that a session holds, handed out for saving and taken in on opening."""
+
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tfnb.build import resources
+from tfnb.build.cell import Cell, Residue
+from tfnb.build.collections import VisibleCollections
+from tfnb.build.ledger import Change
+from tfnb.build.to_snapshot import with_retired
+from tfnb.graph.library import Library
+from tfnb.graph.record import Record, closure
+
+if TYPE_CHECKING:
+    from tfnb.core.core import Core
+
+Result = TypeVar("Result")
+
+
+class Contents(NamedTuple):
+    records: Sequence[Record]  # today's, and the retired ones that stale cells still use
+    cells: Sequence[Cell]
+    library: Library
+    buffered: Set[Record]
+    values: Mapping[Record, Any]  # of variables and tables
+
+
+def read(core: "Core", reader: Callable[[Contents], Result]) -> Result:
+    """Nothing changes while `reader` works. Nothing is flushed or initialized for it."""
+    with core.changing("save"), core.lock:
+        ledger, runtime = core.ledger, core.runtime
+        records = with_retired(ledger.records())
+        holders = {record.resource: record for record in records if record.resource}
+        contents = Contents(
+            records,
+            list(ledger.cells.values()),
+            core.draft.library,
+            {record for record in records if record.key not in runtime.sent},
+            {holders[r]: value for r, value in runtime.store.values(holders).items()},
+        )
+        with core.draft.graph.as_default():  # a variable will not describe itself in eager mode
+            return reader(contents)
+
+
+def fill(core: "Core", contents: Contents, residue_of: Callable[[Any, int], Residue]) -> None:
+    """Fill an empty session. `residue_of` makes a cell's collections, given the graph."""
+    with core.changing("open"), core.lock:
+        draft, ledger, runtime = core.draft, core.ledger, core.runtime
+        for name, function in contents.library.functions.items():
+            draft.library.restore(function, contents.library.gradients.get(name))
+        for record in closure(contents.records):
+            ledger.interner.intern(record)
+            if record.resource and (key := resources.sharing_key(record.resource.handle)):
+                draft.shared_resources[key] = record.resource.handle
+        ledger.commit(Change("open", {cell.name: cell for cell in contents.cells}), undoable=False)
+        for index, cell in enumerate(contents.cells):
+            ledger.cells[cell.name] = replace(cell, residue=residue_of(draft.graph, index))
+            runtime.initializers.waiting.update(dict.fromkeys(cell.initializers))
+        VisibleCollections(draft)
+        runtime.sent.update(r.key for r in contents.records if r not in contents.buffered)
+        runtime.store.set_values({r.resource: v for r, v in contents.values.items() if r.resource})

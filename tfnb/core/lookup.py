@@ -1,0 +1,112 @@
+"""What features may ask about today's nodes. Nothing here runs or changes one."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import keras
+import tensorflow as tf
+
+from tfnb._tf.draft_ops import handle_op
+from tfnb._tf.tf2.twins import existing_twin
+from tfnb.build.to_snapshot import display_names
+from tfnb.core.requests import locate, locate_node, locate_tensor, value_of_variable
+from tfnb.graph import kinds
+from tfnb.graph.order import postorder
+from tfnb.graph.record import Port, Record, closure
+from tfnb.graph.snapshot import Output
+
+if TYPE_CHECKING:
+    from tfnb.core.core import Core
+
+
+class Lookup:
+    def __init__(self, core: "Core") -> None:
+        self._core = core
+        self._draft = core.draft
+
+    def node(self, thing: Any) -> tuple[Record, int | None]:
+        """The record of a name, tensor, operation or variable. An operation has no port."""
+        with self._core.lock:
+            return locate_node(self._draft, thing)
+
+    def port(self, thing: Any) -> Port:
+        """A node's bare name means its first output."""
+        with self._core.lock:
+            return locate_tensor(self._draft, thing)
+
+    def value(self, port: Port) -> Port:
+        """The same port, but for a variable's handle: then that of its value."""
+        with self._core.lock:
+            return value_of_variable(port, self._core.runtime.store.helpers)
+
+    def named(self, name: str) -> Record | None:
+        return self._core.ledger.by_name.get(name)
+
+    def names(self) -> list[str]:
+        with self._core.lock:
+            return list(self._core.ledger.by_name)
+
+    def op(self, record: Record) -> tf.Operation:
+        with self._core.lock:
+            return self._draft.op(record)
+
+    def outputs(self, record: Record) -> tuple[Output, ...]:
+        with self._core.lock:
+            return self._draft.current_outputs(record)
+
+    @property
+    def functions(self) -> Mapping[str, Any]:
+        return self._draft.library.functions
+
+    def collection(self, key: str) -> list[Any]:
+        with self._core.lock:
+            return self._draft.graph.get_collection(key)
+
+    def trainable_names(self) -> list[str]:
+        variables = self.collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES)
+        return [op.name for variable in variables if (op := handle_op(variable)) is not None]
+
+    def for_display(self, thing: Any) -> tuple[Any, str]:
+        """What to fetch for `thing`, and its title. A node's bare name means its value."""
+        if isinstance(thing, str):
+            with self._core.lock:
+                record, port = locate(self._draft, thing)
+                if port is None and self._draft.outputs(record):
+                    thing += ":0"
+            return thing, thing
+        if isinstance(thing, keras.KerasTensor):
+            thing = existing_twin(self._draft.graph, thing)
+        title = getattr(thing, "path", None) or getattr(thing, "name", type(thing).__name__)
+        return thing, str(title)
+
+    def full_name(self, thing: Any) -> str:
+        """``"node:0"`` for whatever has a value, and ``"node"`` for an operation that has none."""
+        record, port = self.node(thing)
+        return f"{record.name}:{port or 0}" if self.outputs(record) else record.name
+
+    def ancestors(self, thing: Any) -> list[str]:
+        with self._core.lock:
+            record = self.node(thing)[0]
+            return self._shown([r for r in _in_order(closure([record])) if r is not record])
+
+    def consumers(self, thing: Any, *, indirect: bool) -> list[str]:
+        def users(record: Record) -> list[Record]:
+            return [user for user in dict.fromkeys(record.consumers) if user.active]
+
+        with self._core.lock:
+            record, port = self.node(thing)
+            port = None if record.op in kinds.VARIABLES else port
+            direct = [u for u in users(record) if port is None or (record, port) in u.inputs]
+            return self._shown(_in_order(postorder(direct, users)[::-1]) if indirect else direct)
+
+    def topological_order(self) -> list[str]:
+        with self._core.lock:
+            return self._shown(_in_order(list(self._core.ledger.records())))
+
+    def _shown(self, records: list[Record]) -> list[str]:
+        return list(display_names(self._draft, records, merge=False).values())
+
+
+def _in_order(records: list[Record]) -> list[Record]:
+    members = set(records)
+    return postorder(records, lambda r: [s for s in r.forward_sources() if s in members])
