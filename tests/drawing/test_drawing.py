@@ -1,15 +1,19 @@
 import io
 import random
 import struct
+from functools import partial
 from itertools import combinations
 from xml.etree import ElementTree
 
 import pygraphviz
 import pytest
+import resvg_py
 
 from tests.view.graphs import chain, sketch, tangle
 from tfnb import drawing
 from tfnb.drawing.layout import lay_out
+from tfnb.drawing.png import png
+from tfnb.drawing.scene import Group, Scene, Text
 from tfnb.view import text
 from tfnb.view.fold import fold
 from tfnb.view.open_state import Folding
@@ -116,11 +120,30 @@ def test_names_stay_text_in_dot():
     assert set(AWKWARD[:-1]) <= words
 
 
+def size_of(image):
+    return struct.unpack(">II", image[16:24])
+
+
 def test_png_is_the_same_picture_at_twice_the_size():
     drawing = awkward_drawing()
-    png = drawing.png()
-    assert struct.unpack(">II", png[16:24]) == (2 * drawing.width, 2 * drawing.height)
-    assert len(png) > 20_000  # a blank page of this size takes a tenth of that
+    image = drawing.png()
+    assert size_of(image) == (2 * drawing.width, 2 * drawing.height)
+    assert len(image) > 2 * len(png(drawing.scene._replace(groups=[])))
+
+
+def test_png_has_text_with_no_system_fonts(monkeypatch):
+    bare = partial(resvg_py.svg_to_bytes, skip_system_fonts=True)
+    monkeypatch.setattr(resvg_py, "svg_to_bytes", bare)
+    # A blank, a character that no font has, and the signs that captions use.
+    texts = [Text(letter, 5, 20, 12, "ink") for letter in " \U0010fffdaµ·×ƒ…←→≤"]
+    texts.append(Text("a", 5, 20, 12, "ink", bold=True))
+    assert len({png(Scene(30, 30, [Group("note", [each])])) for each in texts}) == len(texts)
+
+
+def test_a_huge_png_is_scaled_down(monkeypatch):
+    assert size_of(png(Scene(100, 64_000, []))) == (50, 32_000)
+    monkeypatch.setattr("tfnb.drawing.png._MOST_PIXELS", 20_000)
+    assert size_of(png(Scene(400, 200, []))) == (200, 100)
 
 
 def test_the_states_look_different():

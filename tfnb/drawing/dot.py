@@ -18,7 +18,7 @@ def dot(view: View) -> str:
     _add(graph, view, None, names)
     for edge in view.edges:
         if not edge.aside:
-            label = literal(" " + cards.label(edge).text) if edge.label else None
+            label = _literal(" " + cards.label(edge).text) if edge.label else None
             style = "dashed" if edge.control else None
             graph.edge(names[edge.source], names[edge.target], label, style=style)
     return str(graph.source)
@@ -28,11 +28,11 @@ def _add(graph: graphviz.Digraph, view: View, parent: str | None, names: dict[st
     for box in view.boxes.values():
         if box.parent == parent and box.open:
             with graph.subgraph(name=f"cluster_{names[box.id]}") as frame:
-                title = literal(cards.header(box)[0].text)
+                title = _literal(cards.header(box)[0].text)
                 frame.attr(label=title, style="rounded", color=light("faint"))
                 _add(frame, view, box.id, names)
         elif box.parent == parent:
-            label = literal(*(line.text for line in cards.lines(box)))
+            label = _literal(*(line.text for line in cards.lines(box)))
             graph.node(names[box.id], label, **_looks(box))
 
 
@@ -44,7 +44,7 @@ def _looks(box: Box) -> dict[str, str]:
     }
 
 
-def literal(*lines: str) -> str:
+def _literal(*lines: str) -> str:
     """A label in which Graphviz reads no escape, entity or markup."""
     escaped = (line.replace("\\", "\\\\").replace("&", "&amp;") for line in lines)
     label: str = graphviz.nohtml("\\n".join(escaped))

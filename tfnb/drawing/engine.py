@@ -8,15 +8,11 @@ import pygraphviz
 _LOCK = threading.Lock()  # Graphviz keeps global state, and widgets may draw from another thread
 
 
-def run(source: str, *, program: str, output: str) -> bytes:
+@lru_cache(maxsize=1024)
+def positions(source: str) -> str:
     with _LOCK:
         graph = pygraphviz.AGraph(string=source)
         try:
-            return bytes(graph.draw(format=output, prog=program))
+            return bytes(graph.draw(format="plain", prog="dot")).decode()
         finally:
             graph.close()
-
-
-@lru_cache(maxsize=1024)
-def positions(source: str) -> str:
-    return run(source, program="dot", output="plain").decode()

@@ -1,4 +1,4 @@
-"""What a picture is made of. The SVG and PNG writers both draw from this."""
+"""What a picture is made of."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
