@@ -1,19 +1,31 @@
 """The one place that imports OpenVINO, with its telemetry off."""
 
-import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tfnb.errors import Error, cause_of
 
-# `import openvino` reports itself over the network, unless this package is missing or opted out.
-sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
+@contextmanager
+def _hidden(package: str) -> Iterator[None]:
+    """Importing it fails meanwhile. `mock.patch.dict` would also forget what else is imported."""
+    before = {package: sys.modules[package]} if package in sys.modules else {}
+    sys.modules[package] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[package]
+        sys.modules.update(before)
+
 
 try:
-    import openvino as ov
-    import openvino.opset15 as opset
-    from openvino import passes as ov_passes
+    # OpenVINO looks for this package only while it is imported. Without it, it keeps a mute stub.
+    with _hidden("openvino_telemetry"):
+        import openvino as ov
+        import openvino.opset15 as opset
+        from openvino import passes as ov_passes
 except ImportError as error:
     raise Error(
         "Translation needs OpenVINO, which is an optional extra. "
