@@ -1,6 +1,7 @@
 """Python's side of nodes that came from a file: variables, v1 contexts and call gradients."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -18,6 +19,8 @@ from tensorflow.python.ops import (  # noqa: F401  (they register gradients)
     resource_variable_ops,
     while_v2,
 )
+
+from tfnb._tf.patches import Patch, patched
 
 # Ops whose usual gradient fails once loaded, and the _gradient_op_type that serves instead.
 GRADIENTS = {
@@ -70,15 +73,51 @@ def pivots(context: Any) -> list[Any]:
     return [one.pivot.op for one in found]
 
 
+class _Swap:
+    """Replaces a function of TensorFlow's during an op's own gradient, for that thread alone."""
+
+    def __init__(self, module: Any, name: str, replacement: Callable[..., Any]) -> None:
+        """`replacement` is given the usual function, then the arguments."""
+        self._active = active = ContextVar(name, default=False)
+
+        def replace(usual: Callable[..., Any]) -> Callable[..., Any]:
+            def either(*args: Any, **kwargs: Any) -> Any:
+                if active.get():
+                    return replacement(usual, *args, **kwargs)
+                return usual(*args, **kwargs)
+
+            return either
+
+        self._patch = Patch(module, name, replace)
+
+    def gradient(self, op: Any, *gradients: Any) -> Any:
+        token = self._active.set(True)
+        try:
+            with patched([self._patch]):
+                return ops.gradient_registry.lookup(op.type)(op, *gradients)
+        finally:
+            self._active.reset(token)
+
+
+def _v2_only_in_functions(usual: Callable[..., Any], graph: Any) -> bool:
+    """TensorFlow's answer when `ENABLE_CONTROL_FLOW_V2`, which all threads share, is off."""
+    return bool(graph.building_function) and not hasattr(graph, "_captured")
+
+
+def _numbered_body(usual: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    body = usual(*args, **kwargs)
+    body.name = f"{body.name}_{ops.uid()}"
+    return body
+
+
+_V1_FLOW = _Swap(control_flow_util, "EnableControlFlowV2", _v2_only_in_functions)
+_FRESH_NAMES = _Swap(control_flow_util_v2, "get_func_graph", _numbered_body)
+
+
 @tf.RegisterGradient("LoadedTensorArray")
 def _tensor_array_gradient(op: Any, *gradients: Any) -> Any:
     """The op's own gradient, which works only while v2 control flow is off."""
-    was_enabled = control_flow_util.ENABLE_CONTROL_FLOW_V2
-    control_flow_util.ENABLE_CONTROL_FLOW_V2 = False
-    try:
-        return ops.gradient_registry.lookup(op.type)(op, *gradients)
-    finally:
-        control_flow_util.ENABLE_CONTROL_FLOW_V2 = was_enabled
+    return _V1_FLOW.gradient(op, *gradients)
 
 
 @tf.RegisterGradient("LoadedFlow")
@@ -87,18 +126,7 @@ def _flow_gradient(op: Any, *gradients: Any) -> Any:
 
     Those names are process-wide, and a file's own may be differentiated again in another way.
     """
-    usual = control_flow_util_v2.get_func_graph
-
-    def numbered(*arguments: Any) -> Any:
-        body = usual(*arguments)
-        body.name = f"{body.name}_{ops.uid()}"
-        return body
-
-    control_flow_util_v2.get_func_graph = numbered
-    try:
-        return ops.gradient_registry.lookup(op.type)(op, *gradients)
-    finally:
-        control_flow_util_v2.get_func_graph = usual
+    return _FRESH_NAMES.gradient(op, *gradients)
 
 
 @tf.RegisterGradient("LoadedCall")
