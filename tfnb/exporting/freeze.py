@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfnb._tf.protobufs import AttrValue
 from tfnb.errors import GraphError
 from tfnb.formats import validate
-from tfnb.graph import edit, kinds
+from tfnb.graph import calls, edit, kinds
 from tfnb.graph.edit import with_attrs
 from tfnb.graph.functions import closed, opened
 from tfnb.graph.protos import attr, copied, functions_in, variable_type
@@ -24,19 +24,6 @@ class Frozen(NamedTuple):
     by_reference: bool  # most ops take such a variable as a plain tensor already
 
 
-class Call(NamedTuple):
-    input_types: str
-    output_types: str
-    functions: tuple[str, ...]  # attributes; the last gives the outputs
-    skipped: int = 0  # leading inputs that are not passed on
-
-
-_CALLS = {
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), Call("Tin", "Tout", ("f",))),
-    **dict.fromkeys(("If", "StatelessIf"), Call("Tin", "Tout", ("then_branch", "else_branch"), 1)),
-    **dict.fromkeys(("Case", "StatelessCase"), Call("Tin", "Tout", ("branches",), 1)),
-    **dict.fromkeys(("While", "StatelessWhile"), Call("T", "T", ("cond", "body"))),
-}
 # The outputs that carry an input onward.
 _PASSES_ON = {"Identity": 1, "Enter": 1, "Exit": 1, "Merge": 1, "NextIteration": 1, "Switch": 2}
 
@@ -95,8 +82,8 @@ class _Freezer:
             return [new], dict.fromkeys(range(_PASSES_ON[plain]), variable)
         if node.op == "IdentityN":
             return [_retyped(node, T=_types(node, "T", given))], given
-        if node.op in _CALLS:
-            return self._call(node, _CALLS[node.op], given)
+        if node.op in calls.CALLERS and calls.is_ordinary(node.op):
+            return self._call(node, given)
         if node.op in self.functions:
             name, passed = self._specialized(node.op, given)
             return [_retyped(node, op=name)], passed
@@ -107,10 +94,9 @@ class _Freezer:
             "update does. Export outputs that only read it, or a SavedModel."
         )
 
-    def _call(
-        self, node: Node, call: Call, given: dict[int, Frozen]
-    ) -> tuple[list[Node], dict[int, Frozen]]:
-        arguments = {index - call.skipped: frozen for index, frozen in given.items()}
+    def _call(self, node: Node, given: dict[int, Frozen]) -> tuple[list[Node], dict[int, Frozen]]:
+        call = calls.CALLERS[node.op]
+        arguments = {calls.argument_index(node.op, i): frozen for i, frozen in given.items()}
         attrs = {name: copied(attr(node, name)) for name in call.functions}
         passed: dict[int, Frozen] = {}
         for value in attrs.values():

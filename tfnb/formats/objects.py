@@ -17,6 +17,7 @@ from tfnb._tf.tf2.twins import node_name, tf_variable
 from tfnb.errors import GraphError
 from tfnb.formats.meta_graph import TRAINABLE
 from tfnb.formats.model import Model, Weights
+from tfnb.graph import calls
 from tfnb.graph.edit import free_name
 from tfnb.graph.library import callees
 from tfnb.graph.protos import copied
@@ -185,8 +186,7 @@ def _table_types(handle: Any, graph_def: Any) -> tuple[Any, Any] | None:
         for node in (node for node in nodes if name in node.input):
             if node.op in ("LookupTableFindV2", "LookupTableInsertV2"):
                 return tf.as_dtype(node.attr["Tin"].type), tf.as_dtype(node.attr["Tout"].type)
-            # A conditional's first input chooses the branch, and is not passed on.
-            position = list(node.input).index(name) - node.op.endswith(("If", "Case"))
+            position = calls.argument_index(node.op, list(node.input).index(name))
             for called in (functions[name] for name in callees(node, functions)):
                 pending.append((called.node_def, called.signature.input_arg[position].name))
     return None

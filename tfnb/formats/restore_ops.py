@@ -10,7 +10,7 @@ from tfnb.base.text import listing
 from tfnb.errors import FileError
 from tfnb.formats import checkpoint
 from tfnb.formats.model import Model, Weights
-from tfnb.graph import edit, kinds, limits, order
+from tfnb.graph import calls, edit, kinds, limits, order
 from tfnb.graph.protos import attr, variable_type
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
@@ -137,10 +137,10 @@ def _restorations(snapshot: Snapshot) -> Iterator[tuple[str, str, tuple[Saved, .
                 continue
             entered.add((by, name))
             function = snapshot.functions[name]
-            given = zip(function.signature.input_arg, proto.input, strict=False)
+            given = calls.arguments(function, proto.op, proto.input, strict=False)
             inner = _Body(
                 {node.name: node for node in function.node_def},
-                {arg.name: (body, text) for arg, text in given},
+                {argument: (body, text) for argument, text in given.items()},
                 body.depth + 1,
             )
             pending.extend((inner, node, by) for node in function.node_def)

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.errors import GraphError
-from tfnb.graph import kinds
+from tfnb.graph import calls
 from tfnb.graph.functions import opened
 from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Node, Ref, Snapshot
@@ -21,11 +21,13 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
     pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in list(snapshot)[::-1]]
     while pending:
         node, callers = pending.pop()
-        name = _callee(node, snapshot)
-        if name is None or name in callers:  # a recursive call stays, and is refused
+        name, bound = calls.target(node)
+        if (
+            name not in snapshot.functions or name in callers
+        ):  # a recursive call stays, and is refused
             flat.append(node)
             continue
-        body = list(_expand(node, snapshot, snapshot.functions[name], taken))
+        body = list(_expand(node, snapshot, _bind(snapshot.functions[name], bound), taken))
         pending.extend((inner, (*callers, name)) for inner in reversed(body))
         if len(taken) > _MOST_NODES:
             raise GraphError(
@@ -34,17 +36,10 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
     return snapshot.with_nodes(flat)
 
 
-def _callee(node: Node, snapshot: Snapshot) -> str | None:
-    name = node.attrs["f"].func.name if node.op in kinds.CALLS else node.op
-    return name if name in snapshot.functions else None
-
-
 def _expand(call: Node, snapshot: Snapshot, function: Any, taken: set[str]) -> Iterator[Node]:
-    bound = call.attrs["f"].func.attr if call.op in kinds.CALLS else call.attrs
-    nodes, results = opened(_bind(function, bound), snapshot.functions)
+    nodes, results = opened(function, snapshot.functions)
     names = {name: _claim(f"{call.name}/{name}", taken) for name in nodes}
-    parameters = (argument.name for argument in function.signature.input_arg)
-    arguments = dict(zip(parameters, call.inputs, strict=True))
+    arguments = calls.arguments(function, call.op, call.inputs)
 
     def resolve(ref: Ref) -> Ref:
         return Ref(names[ref.node], ref.port) if ref.node in names else arguments[ref.node]

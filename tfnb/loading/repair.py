@@ -10,9 +10,8 @@ from tfnb._tf.capi import op_def
 from tfnb._tf.loaded import GRADIENTS
 from tfnb.base.text import count, listing
 from tfnb.errors import FileError
-from tfnb.graph import edit, kinds
+from tfnb.graph import calls, edit, kinds
 from tfnb.graph.edit import OUTSIDE, updated, with_attrs
-from tfnb.graph.library import called_by
 from tfnb.graph.protos import attr, copied, functions_in
 from tfnb.graph.snapshot import Node, Snapshot
 
@@ -174,10 +173,6 @@ def without_recorded_shapes(snapshot: Snapshot, names: Iterable[str]) -> Snapsho
     return updated(snapshot, (with_attrs(node, _output_shapes=None) for node in recorded))
 
 
-_CHOOSERS = ("If", "Case")  # their first input picks a branch, and is not passed on
-_CALLERS = (*_CHOOSERS, "While", "PartitionedCall")
-
-
 def with_handle_data(snapshot: Snapshot) -> Snapshot:
     """The snapshot, whose functions must come after those that they call."""
     if not snapshot.functions:
@@ -185,15 +180,14 @@ def with_handle_data(snapshot: Snapshot) -> Snapshot:
     given: dict[str, dict[int, list[Any]]] = {}  # function to argument to VarHandleOps
 
     def note(proto: Any, variables: list[list[Any]]) -> None:
-        if proto.op.endswith(_CALLERS):
-            for name in called_by(proto)[1:]:
-                for index, found in enumerate(variables[proto.op.endswith(_CHOOSERS) :]):
-                    known = given.setdefault(name, {}).setdefault(index, [])
-                    known[:] = (known + [one for one in found if one not in known])[:2]
+        for name in calls.functions_of(proto):
+            for index, found in enumerate(calls.passed_on(proto.op, variables)):
+                known = given.setdefault(name, {}).setdefault(index, [])
+                known[:] = (known + [one for one in found if one not in known])[:2]
 
     held = {n.name: [_held(n.proto)] for n in snapshot.nodes.values() if n.op == "VarHandleOp"}
     for node in snapshot.nodes.values():
-        if kinds.calls_functions(node.op):
+        if node.op in calls.CALLERS:
             note(node.proto, [held.get(ref.node, []) for ref in node.inputs])
     functions = dict(snapshot.functions)
     for name, function in reversed(list(snapshot.functions.items())):

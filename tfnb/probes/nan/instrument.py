@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfnb.graph import kinds
+from tfnb.graph import calls
 from tfnb.graph.library import callees
 from tfnb.graph.protos import function_attrs
 from tfnb.graph.signatures import input_slots, output_slots
@@ -74,7 +74,7 @@ class Watched:
         for node in chosen:
             if "parallel_iterations" in node.attr:  # so that iterations are seen in order
                 node.attr["parallel_iterations"].i = 1
-            if node.op in self._functions or node.op in kinds.CALLS | kinds.V2_CONTROL_FLOW:
+            if node.op in self._functions or calls.is_ordinary(node.op):
                 self._enter(node, path, stack)
             elif watcher := self._add_watcher(nodes, node, path, stack, checked):
                 watchers[node.name] = watcher

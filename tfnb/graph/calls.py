@@ -1,0 +1,76 @@
+"""Which inputs of a call, `If`, `Case` or `While` reach which argument of which function."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tfnb.graph import kinds
+from tfnb.graph.protos import attr, functions_in
+from tfnb.graph.snapshot import Node
+
+_Input = TypeVar("_Input")
+
+
+class Call(NamedTuple):
+    """An op that hands its inputs, in order, to each of its functions. Names are attributes."""
+
+    input_types: str
+    output_types: str
+    functions: tuple[str, ...]  # the last gives the outputs
+    skipped: int = 0  # leading inputs that choose a branch, and are not passed on
+
+
+_CALL = Call("Tin", "Tout", ("f",))
+_IF = Call("Tin", "Tout", ("then_branch", "else_branch"), 1)
+_CASE = Call("Tin", "Tout", ("branches",), 1)
+_WHILE = Call("T", "T", ("cond", "body"))
+CALLERS = {
+    **dict.fromkeys((*kinds.CALLS, "TPUPartitionedCall"), _CALL),
+    **dict.fromkeys(("If", "StatelessIf", "XlaIf", "_If"), _IF),
+    **dict.fromkeys(("Case", "StatelessCase"), _CASE),
+    **dict.fromkeys(("While", "StatelessWhile", "XlaWhile", "_While"), _WHILE),
+}
+_ORDINARY = kinds.CALLS | kinds.V2_CONTROL_FLOW
+
+
+def is_ordinary(op: str) -> bool:
+    """Whether it is a call, branch or loop whose bodies may be rewritten, unlike XLA's or TPUs'."""
+    return op in _ORDINARY
+
+
+def functions_of(proto: Any) -> list[str]:
+    """The functions that one of the `CALLERS` hands its inputs to. For other ops, none."""
+    names = CALLERS[proto.op].functions if proto.op in CALLERS else ()
+    return [function.name for name in names for function in functions_in(attr(proto, name))]
+
+
+def target(node: Node) -> tuple[str, Mapping[str, Any]]:
+    """The function that a node runs exactly once, and the attributes that it gives to it.
+
+    An old graph calls a function by using its name as the op, so any other node gives its op.
+    """
+    if node.op not in kinds.CALLS:
+        return node.op, node.attrs
+    function = attr(node, "f").func
+    return function.name, function.attr
+
+
+def argument_index(op: str, input_index: int) -> int:
+    """Which argument an input becomes. Negative for one that only chooses a branch."""
+    return input_index - _skipped(op)
+
+
+def passed_on(op: str, inputs: Sequence[_Input]) -> Sequence[_Input]:
+    """One input for each argument."""
+    return inputs[_skipped(op) :]
+
+
+def arguments(
+    function: Any, op: str, inputs: Sequence[_Input], *, strict: bool = True
+) -> dict[str, _Input]:
+    """The input that reaches each argument of a FunctionDef, by the argument's name."""
+    names = (argument.name for argument in function.signature.input_arg)
+    return dict(zip(names, passed_on(op, inputs), strict=strict))
+
+
+def _skipped(op: str) -> int:
+    return CALLERS[op].skipped if op in CALLERS else 0
