@@ -13,7 +13,6 @@ from tfnb._tf.loaded import GRADIENTS
 from tfnb.base import atomic
 from tfnb.errors import GraphError
 from tfnb.exporting.freeze import freeze
-from tfnb.formats import restore_ops
 from tfnb.graph import edit, kinds, limits, rewrite
 from tfnb.graph.shapes import declared
 from tfnb.graph.snapshot import Output, Ref, Snapshot
@@ -67,7 +66,7 @@ def _with_filled_tables(snapshot: Snapshot, tables: Mapping[str, tuple[Any, Any]
         if table.op == "MutableHashTableV2" and not _is_changed(snapshot):
             table = edit.with_attrs(table, op="HashTableV2")  # filling it again costs nothing
         if table.op in kinds.STATIC_TABLES or not _is_changed(snapshot):
-            filler = restore_ops.table_filler(table, *entries, snapshot.nodes)
+            filler = edit.table_filler(table, *entries, snapshot.nodes)
             users = (snapshot.nodes[user] for user in snapshot.consumers.get(name, ()))
             waiting = [user._replace(controls=(*user.controls, filler[-1].name)) for user in users]
             snapshot = edit.updated(snapshot, [table, *filler, *waiting])

@@ -6,22 +6,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf.protobufs import AttrValue, SavedModel, SaverDef, VariableDef
+from tfnb._tf.protobufs import SavedModel, SaverDef, VariableDef
 from tfnb.base import atomic
 from tfnb.errors import FileError
 from tfnb.exporting.frozen import Served, output_of, portable
-from tfnb.formats import locate, restore_ops
+from tfnb.formats import locate
 from tfnb.formats import meta_graph as meta_graph
 from tfnb.graph import edit, kinds, limits
 from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Node, Ref, Snapshot
+from tfnb.runtime.scratch import plain_session
 
 _OWN_FILES = {"variables", "assets", "assets.extra", "fingerprint.pb", "keras_metadata.pb"}
 _OWN_FILES |= {"saved_model.pb", "saved_model.pbtxt", "debug"}
 
 
-def write(path: Path, served: Served) -> int:
-    """Returns the number of nodes written."""
+def write(path: Path, served: Served, config: Any = None) -> int:
+    """Returns the number of nodes written. `config` is for the session that writes the weights."""
     _check_replaceable(path)
     saved = SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add()
@@ -44,7 +45,7 @@ def write(path: Path, served: Served) -> int:
         (folder / "saved_model.pb").write_bytes(saved.SerializeToString(deterministic=True))
         variables = {node.name: served.values[node.name] for node in _variables(snapshot)}
         if variables:
-            _write_checkpoint(folder / "variables" / "variables", variables, snapshot, path)
+            _write_checkpoint(folder / "variables" / "variables", variables, snapshot, path, config)
     return len(snapshot)
 
 
@@ -69,7 +70,7 @@ def _with_tables(snapshot: Snapshot, served: Served, meta: Any) -> Snapshot:
     if not served.tables:
         return snapshot
     fillers = [
-        restore_ops.table_filler(snapshot.nodes[name], *entries, snapshot.nodes)
+        edit.table_filler(snapshot.nodes[name], *entries, snapshot.nodes)
         for name, entries in served.tables.items()
     ]
     name = edit.free_name("init_all_tables", snapshot.nodes)
@@ -84,8 +85,7 @@ def _with_saver(snapshot: Snapshot, served: Served, meta: Any) -> Snapshot:
         return snapshot
     scope = edit.free_name("save", {name.partition("/")[0] for name in snapshot.nodes})
     names = [node.name for node in variables]
-    dtypes = [attr(node, "dtype") for node in variables]
-    types = AttrValue(list=AttrValue.ListValue(type=[dtype.type for dtype in dtypes]))
+    types = {"list": {"type": [attr(node, "dtype").type for node in variables]}}
     added = [
         edit.constant(f"{scope}/Const", "model", tf.string),
         edit.constant(f"{scope}/tensor_names", names, tf.string),
@@ -94,26 +94,18 @@ def _with_saver(snapshot: Snapshot, served: Served, meta: Any) -> Snapshot:
     files = [Ref(node.name) for node in added]
     added.append(edit.new_node(f"{scope}/RestoreV2", "RestoreV2", files, dtypes=types))
     reads, assigns = [], []
-    for port, (node, dtype) in enumerate(zip(variables, dtypes, strict=True)):
-        is_resource = node.op == "VarHandleOp"
-        read_op, assign_op, key = (
-            ("ReadVariableOp", "AssignVariableOp", "dtype")
-            if is_resource
-            else ("Identity", "Assign", "T")
-        )
-        attrs = {key: dtype}
-        read = edit.new_node(f"{scope}/read_{port}", read_op, [Ref(node.name)], **attrs)
+    for port, node in enumerate(variables):
+        read = edit.read_node(f"{scope}/read_{port}", node.name, node)
+        op, attrs = edit.write_op(node)
         inputs = [Ref(node.name), Ref(f"{scope}/RestoreV2", port)]
-        assign = edit.new_node(
-            f"{scope}/assign_{port}", assign_op, inputs, validate_shape=False, **attrs
-        )
+        assign = edit.new_node(f"{scope}/assign_{port}", op, inputs, **attrs)
         reads.append(read)
         assigns.append(assign)
         described = VariableDef(
             variable_name=f"{node.name}:0",
             snapshot_name=f"{read.name}:0",
             initializer_name=assign.name,
-            is_resource=is_resource,
+            is_resource=node.op == "VarHandleOp",
             trainable=node.name in served.trainable,
         )
         for key in (meta_graph.GLOBAL, meta_graph.TRAINABLE)[: 1 + described.trainable]:
@@ -137,7 +129,7 @@ def _with_saver(snapshot: Snapshot, served: Served, meta: Any) -> Snapshot:
 
 
 def _write_checkpoint(
-    prefix: Path, values: Mapping[str, Any], snapshot: Snapshot, path: Path
+    prefix: Path, values: Mapping[str, Any], snapshot: Snapshot, path: Path, config: Any
 ) -> None:
     with tf.Graph().as_default() as graph:
         types = [attr(snapshot.nodes[name], "dtype").type for name in values]
@@ -149,7 +141,7 @@ def _write_checkpoint(
             tensors=fed,
         )
     try:
-        with tf.compat.v1.Session(graph=graph) as session:
+        with plain_session(graph, config) as session:
             session.run(save, dict(zip(fed, values.values(), strict=True)))
     except tf.errors.OpError as error:
         raise FileError(f"Cannot write {path}: {error.message.splitlines()[0]}") from error

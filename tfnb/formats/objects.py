@@ -17,7 +17,7 @@ from tfnb._tf.tf2.twins import node_name, tf_variable
 from tfnb.errors import GraphError
 from tfnb.formats.meta_graph import TRAINABLE
 from tfnb.formats.model import Model, Weights
-from tfnb.graph import calls
+from tfnb.graph import calls, edit
 from tfnb.graph.edit import free_name
 from tfnb.graph.library import callees
 from tfnb.graph.protos import copied
@@ -169,11 +169,9 @@ def _from_concrete(
 
 
 def _make_variable(node: Any, variable: Any) -> None:
-    node.op = "VarHandleOp"
-    node.ClearField("attr")
-    node.attr["dtype"].type = variable.dtype.as_datatype_enum
-    node.attr["shape"].shape.CopyFrom(variable.shape.as_proto())
-    node.attr["shared_name"].s = node.name.encode()
+    edit.become(
+        node, "VarHandleOp", dtype=variable.dtype, shape=variable.shape, shared_name=node.name
+    )
 
 
 def _table_types(handle: Any, graph_def: Any) -> tuple[Any, Any] | None:
@@ -193,11 +191,8 @@ def _table_types(handle: Any, graph_def: Any) -> tuple[Any, Any] | None:
 
 
 def _make_table(node: Any, key_type: Any, value_type: Any) -> None:
-    node.op = "MutableHashTableV2"
-    node.ClearField("attr")
-    node.attr["key_dtype"].type = key_type.as_datatype_enum
-    node.attr["value_dtype"].type = value_type.as_datatype_enum
-    node.attr["shared_name"].s = node.name.encode()
+    types = {"key_dtype": key_type, "value_dtype": value_type}
+    edit.become(node, "MutableHashTableV2", shared_name=node.name, **types)
 
 
 def _entries(handle: Any, key_type: Any, value_type: Any) -> tuple[Any, Any]:

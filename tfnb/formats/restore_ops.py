@@ -10,7 +10,7 @@ from tfnb.base.text import listing
 from tfnb.errors import FileError
 from tfnb.formats import checkpoint
 from tfnb.formats.model import Model, Weights
-from tfnb.graph import calls, edit, kinds, limits, order
+from tfnb.graph import calls, kinds, limits, order
 from tfnb.graph.protos import attr, variable_type
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
@@ -93,19 +93,6 @@ def _fitted(node: Node, value: Any, prefix: Path) -> Any:
             "It belongs to another version of the model."
         )
     return value
-
-
-def table_filler(table: Node, keys: Any, values: Any, taken: Mapping[str, Any]) -> list[Node]:
-    """Nodes that put those entries in a table. The last is the one to run."""
-    name = edit.free_name(f"{table.name}/entries", taken)
-    key_type, value_type = (tf.as_dtype(attr(table, a).type) for a in ("key_dtype", "value_dtype"))
-    parts = [
-        edit.constant(edit.free_name(f"{name}/keys", taken), keys, key_type),
-        edit.constant(edit.free_name(f"{name}/values", taken), values, value_type),
-    ]
-    op = "LookupTableImportV2" if table.op.endswith("V2") else "LookupTableImport"
-    inputs = [Ref(node.name) for node in (table, *parts)]
-    return [*parts, edit.new_node(name, op, inputs, Tin=key_type, Tout=value_type)]
 
 
 class _Body(NamedTuple):

@@ -1,22 +1,33 @@
-"""Small changes to nodes and snapshots. Each makes a copy, since protos are shared."""
+"""Making nodes, and small changes. A change to a Node copies its proto, since protos are shared."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfnb._tf.protobufs import AttrValue, NodeDef
-from tfnb.graph.protos import copied
+from tfnb.graph import kinds
+from tfnb.graph.protos import attr, copied, variable_type
 from tfnb.graph.shapes import declared
-from tfnb.graph.snapshot import Node, Ref, Snapshot
+from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
 OUTSIDE = "\0"  # starts the name of a session's node, which no name in a model can then hide
 
 
+class OpSpec(NamedTuple):
+    """An op type with its AttrValues: a node but for its name and edges."""
+
+    op: str
+    attrs: dict[str, Any]
+
+
 def attr_value(value: Any) -> Any:
+    """A dict stands for the fields of the AttrValue."""
     if isinstance(value, AttrValue):
         return value
+    if isinstance(value, dict):
+        return AttrValue(**value)
     if isinstance(value, tf.DType):
         return AttrValue(type=value.as_datatype_enum)
     if isinstance(value, tf.TensorShape):
@@ -35,6 +46,13 @@ def set_attrs(proto: Any, attrs: Mapping[str, Any]) -> None:
             del proto.attr[name]
 
 
+def become(proto: Any, op: str, **attrs: Any) -> None:
+    """Turn a NodeDef, in place, into another op with only these attributes."""
+    proto.op = op
+    proto.ClearField("attr")
+    set_attrs(proto, attrs)
+
+
 def with_attrs(node: Node, *, op: str | None = None, **attrs: Any) -> Node:
     proto = copied(node.proto)
     proto.op = op or node.op
@@ -51,8 +69,81 @@ def new_node(
 
 
 def constant(name: str, value: Any, dtype: Any, controls: Iterable[str] = ()) -> Node:
-    tensor = AttrValue(tensor=tf.make_tensor_proto(value, dtype))
-    return new_node(name, "Const", (), controls, value=tensor, dtype=dtype)
+    return new_node(name, "Const", (), controls, **_constant_attrs(value, dtype))
+
+
+def add_node(nodes: Any, name: str, op: str, inputs: Iterable[str] = (), **attrs: Any) -> Any:
+    """Append a NodeDef to those of a GraphDef or a function."""
+    proto = nodes.add(name=name, op=op, input=inputs)
+    set_attrs(proto, attrs)
+    return proto
+
+
+def add_constant(nodes: Any, name: str, value: Any, inputs: Iterable[str] = ()) -> Any:
+    return add_node(nodes, name, "Const", inputs, **_constant_attrs(value))
+
+
+def _constant_attrs(value: Any, dtype: Any = None) -> dict[str, Any]:
+    tensor = tf.make_tensor_proto(value, dtype)
+    return {"value": {"tensor": tensor}, "dtype": {"type": tensor.dtype}}
+
+
+def as_placeholder(node: Node, output: Output) -> Node:
+    """A placeholder in the node's place: with its name, device, cell and line."""
+    proto = NodeDef()
+    become(
+        proto, "Placeholder", dtype=tf.as_dtype(output.dtype), shape=tf.TensorShape(output.shape)
+    )
+    return node._replace(op=proto.op, inputs=(), controls=(), proto=proto, outputs=(output,))
+
+
+def read_op(variable: Any) -> OpSpec:
+    """The op that reads a variable, given as a Node or a NodeDef."""
+    if variable.op in kinds.REF_VARIABLES:
+        return OpSpec("Identity", {"T": attr(variable, "dtype")})
+    return OpSpec("ReadVariableOp", {"dtype": attr(variable, "dtype")})
+
+
+def usual_read_name(name: str, op: str) -> str:
+    """What `tf.Variable` calls the node that reads the variable of this name and op."""
+    return f"{name}/read" if op in kinds.REF_VARIABLES else f"{name}/Read/ReadVariableOp"
+
+
+def read_node(name: str, variable_name: str, variable: Any) -> Node:
+    op, attrs = read_op(variable)
+    read = new_node(name, op, [Ref(variable_name)], **attrs)
+    return read._replace(outputs=(variable_type(variable),))
+
+
+def write_op(variable: Any) -> OpSpec:
+    """The op that takes a variable and a value of any shape."""
+    op, key = (
+        ("Assign", "T") if variable.op in kinds.REF_VARIABLES else ("AssignVariableOp", "dtype")
+    )
+    return OpSpec(op, {key: attr(variable, "dtype"), "validate_shape": AttrValue(b=False)})
+
+
+def table_types(table: Any) -> tuple[Any, Any]:
+    """The AttrValues of the dtypes of its keys and its values."""
+    return attr(table, "key_dtype"), attr(table, "value_dtype")
+
+
+def import_op(table: Any) -> OpSpec:
+    """The op that takes a table, keys and values, and replaces its entries."""
+    op = "LookupTableImportV2" if table.op.endswith("V2") else "LookupTableImport"
+    return OpSpec(op, dict(zip(("Tin", "Tout"), table_types(table), strict=True)))
+
+
+def table_filler(table: Node, keys: Any, values: Any, taken: Container[str]) -> list[Node]:
+    """Nodes that put those entries in a table. The last is the one to run."""
+    name = free_name(f"{table.name}/entries", taken)
+    key_type, value_type = (tf.as_dtype(dtype.type) for dtype in table_types(table))
+    parts = [
+        constant(free_name(f"{name}/keys", taken), keys, key_type),
+        constant(free_name(f"{name}/values", taken), values, value_type),
+    ]
+    op, attrs = import_op(table)
+    return [*parts, new_node(name, op, [Ref(node.name) for node in (table, *parts)], **attrs)]
 
 
 def free_name(wanted: str, *taken: Container[str]) -> str:

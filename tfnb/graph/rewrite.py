@@ -1,4 +1,4 @@
-"""The import options, each a function from a snapshot to a snapshot."""
+"""Changes to a whole graph: its edges, its names, and which nodes it keeps."""
 
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
@@ -11,7 +11,7 @@ from tfnb.base.text import listing
 from tfnb.graph import edit, kinds, order
 from tfnb.graph.edit import OUTSIDE, updated
 from tfnb.graph.protos import attr, copied
-from tfnb.graph.snapshot import Node, Ref, Snapshot
+from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
 _VERSION_MARK = re.compile(r"__v(?=\d)")  # the draft tells versions of one name apart by it
@@ -41,8 +41,21 @@ def redirect(
     return snapshot.with_nodes(changed(node) for node in snapshot if node.name not in dropped)
 
 
-def prune(
-    snapshot: Snapshot, roots: Iterable[str], companions: Mapping[str, Iterable[str]]
+def cut(snapshot: Snapshot, outputs: Mapping[Ref, Output]) -> tuple[Snapshot, dict[Ref, Ref]]:
+    """Put a placeholder in the place of each tensor. Also gives those whose names change by it."""
+    moved = {ref: Ref(f"{ref.node}/output_{ref.port}") for ref in outputs if ref.port}
+    placeholders = (
+        edit.as_placeholder(snapshot.nodes[ref.node], output)._replace(
+            name=moved.get(ref, ref).node
+        )
+        for ref, output in outputs.items()
+    )
+    snapshot = updated(snapshot, placeholders)
+    return redirect(snapshot, moved, {}, ()) if moved else snapshot, moved
+
+
+def upstream(
+    snapshot: Snapshot, roots: Iterable[str], companions: Mapping[str, Iterable[str]] = {}
 ) -> Snapshot:
     """Only the roots and what they need. A node's companions, such as its initializer, stay too."""
     nodes = snapshot.nodes
@@ -50,16 +63,23 @@ def prune(
     def needs(name: str) -> list[str]:
         return [n for n in (*nodes[name].sources, *companions.get(name, ())) if n in nodes]
 
-    kept = set(order.postorder((name for name in roots if name in nodes), needs))
+    kept = set(order.postorder(roots, needs))
+    return snapshot.with_nodes(node for node in snapshot if node.name in kept)
+
+
+def prune(
+    snapshot: Snapshot, roots: Iterable[str], companions: Mapping[str, Iterable[str]]
+) -> Snapshot:
+    """As `upstream`, without colocation with the nodes that go. Unknown roots are passed over."""
+    nodes = snapshot.nodes
+    part = upstream(snapshot, (name for name in roots if name in nodes), companions)
 
     def detached(node: Node) -> Node:
-        if not node.colocated:
-            return node
         return node._replace(
-            colocated=tuple(n for n in node.colocated if n in kept or n not in nodes)
+            colocated=tuple(n for n in node.colocated if n in part.nodes or n not in nodes)
         )
 
-    return snapshot.with_nodes(detached(node) for node in snapshot if node.name in kept)
+    return updated(part, (detached(node) for node in part if node.colocated))
 
 
 def run_after(snapshot: Snapshot, controls: Collection[str], exempt: Container[str]) -> Snapshot:
@@ -114,6 +134,19 @@ def rename(snapshot: Snapshot, names: Mapping[str, str]) -> Snapshot:
     return replace(snapshot, nodes=nodes)
 
 
+def merge(snapshot: Snapshot, names: Mapping[str, str]) -> Snapshot:
+    """As `rename`, where nodes may share a name. The first stays, and lists them as `merged`."""
+    first: dict[str, Node] = {}
+    others: dict[str, list[str]] = {}
+    for node in snapshot:
+        name = names.get(node.name, node.name)
+        first.setdefault(name, node)
+        if name != node.name:
+            others.setdefault(name, []).append(node.name)
+    kept = (node._replace(merged=tuple(others.get(name, ()))) for name, node in first.items())
+    return rename(snapshot.with_nodes(kept), names)
+
+
 def outside_names(names: Iterable[str]) -> dict[str, str]:
     """The renaming that turns marked names of a session's nodes into their real ones."""
     return {OUTSIDE + name: name for name in names}
@@ -137,6 +170,32 @@ def isolate_frames(snapshot: Snapshot, rename_frame: Callable[[str], str]) -> Sn
         return {"frame_name": rename_frame(attr(proto, "frame_name").s.decode(errors="replace"))}
 
     return edit.with_attrs_everywhere(snapshot, kinds.ENTERS.__contains__, renamed)
+
+
+def disowning(proto: Any, *, foreign: bool) -> dict[str, Any]:
+    """The attributes that cut a NodeDef off from the Python code of the process that made it.
+
+    In this process, the same token could name some other function. A `foreign` node comes from a
+    model's file, and any other from a saved session. The strings are part of the saved format.
+    """
+    if proto.op in kinds.PY_FUNCS:
+        if foreign:
+            return {"token": b"lost_" + attr(proto, "token").s}
+        return {"token": b"a_python_function_of_an_earlier_process__re_run_its_cell"}
+    prefix, sentinel = (
+        (b"CustomGradient-", b"CustomGradientLeftInPython")
+        if foreign
+        else (b"CustomGradient", b"CustomGradient_of_an_earlier_process__re_run_its_cell")
+    )
+    named = "_gradient_op_type" in proto.attr and proto.attr["_gradient_op_type"].s.startswith(
+        prefix
+    )
+    return {"_gradient_op_type": sentinel} if named else {}
+
+
+def disown_python(proto: Any) -> None:
+    """Apply `disowning`, in place, to a NodeDef of a saved session."""
+    edit.set_attrs(proto, disowning(proto, foreign=False))
 
 
 def without_devices(

@@ -12,7 +12,6 @@ from tfnb.formats import meta_graph, read, restore_ops, validate
 from tfnb.formats.model import Model, Weights
 from tfnb.graph import edit, faults, kinds, order, rewrite
 from tfnb.graph.edit import OUTSIDE
-from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.loading import input_map as mapping
 from tfnb.loading import repair, v1_contexts
@@ -207,7 +206,7 @@ def _restored(
     added = []
     for name, entries in (held.tables | saved.tables).items():
         if name in snapshot.nodes:
-            added += restore_ops.table_filler(snapshot.nodes[name], *entries, snapshot.nodes)
+            added += edit.table_filler(snapshot.nodes[name], *entries, snapshot.nodes)
             setup.append(added[-1].name)
     return edit.updated(snapshot, added), saved.objects
 
@@ -216,13 +215,11 @@ def _with_reads(snapshot: Snapshot) -> tuple[Snapshot, dict[str, str]]:
     """A tf.Variable needs an op that reads it. Find each one's, or add it."""
     nodes, reads, added = snapshot.nodes, {}, []
     for node in [node for node in nodes.values() if node.op in kinds.VARIABLES]:
-        is_resource = node.op == "VarHandleOp"
-        usual = f"{node.name}/Read/ReadVariableOp" if is_resource else f"{node.name}/read"
-        op = "ReadVariableOp" if is_resource else "Identity"
+        usual = edit.usual_read_name(node.name, node.op)
+        op, attrs = edit.read_op(node)
         read = nodes.get(usual)
         if read is None or (read.op, read.inputs, read.controls) != (op, (Ref(node.name),), ()):
-            dtype = {"dtype" if is_resource else "T": attr(node, "dtype")}
-            read = edit.new_node(edit.free_name(usual, nodes), op, [Ref(node.name)], **dtype)
+            read = edit.new_node(edit.free_name(usual, nodes), op, [Ref(node.name)], **attrs)
             added.append(read)
         reads[node.name] = read.name
     return edit.updated(snapshot, added), reads

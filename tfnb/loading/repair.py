@@ -10,7 +10,7 @@ from tfnb._tf.capi import op_def
 from tfnb._tf.loaded import GRADIENTS
 from tfnb.base.text import count, listing
 from tfnb.errors import FileError
-from tfnb.graph import calls, edit, kinds
+from tfnb.graph import calls, edit, kinds, rewrite
 from tfnb.graph.edit import OUTSIDE, updated, with_attrs
 from tfnb.graph.protos import attr, copied, functions_in
 from tfnb.graph.snapshot import Node, Snapshot
@@ -120,13 +120,9 @@ def without_python(snapshot: Snapshot, notices: list[str]) -> Snapshot:
     lost: set[str] = set()
 
     def orphaned(proto: Any) -> dict[str, Any]:
-        if proto.op in kinds.PY_FUNCS:
+        if attrs := rewrite.disowning(proto, foreign=True):
             lost.add(proto.name)
-            return {"token": b"lost_" + attr(proto, "token").s}
-        if attr(proto, "_gradient_op_type").s.startswith(b"CustomGradient-"):
-            lost.add(proto.name)
-            return {"_gradient_op_type": "CustomGradientLeftInPython"}
-        return {}
+        return attrs
 
     ops = kinds.PY_FUNCS | {"IdentityN"}
     snapshot = edit.with_attrs_everywhere(snapshot, ops.__contains__, orphaned)

@@ -1,16 +1,16 @@
-"""A throwaway session on a copy of a graph."""
+"""Throwaway sessions, each on a graph of its own."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 import tensorflow as tf
 
 from tfnb._tf.grappler import import_verbatim
 from tfnb.base.threads import in_background
-from tfnb.graph import kinds
+from tfnb.graph import edit, kinds, rewrite
 from tfnb.graph.cone import Cone
-from tfnb.graph.order import ancestors
+from tfnb.graph.edit import add_node as add_node
 from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Snapshot
 
@@ -33,6 +33,11 @@ class Scratch:
 
     def __exit__(self, *exception: object) -> None:
         self.session.close()  # cancels an interrupted run
+
+
+def plain_session(graph: tf.Graph, config: Any = None) -> closing[Any]:
+    """A local session that optimizes as any other does, and never becomes the default one."""
+    return closing(tf.compat.v1.Session(graph=graph, config=config))
 
 
 def unoptimized(config: Any) -> Any:
@@ -67,6 +72,13 @@ def replica(cone: Cone, graph_def: Any, config: Any) -> Iterator[Scratch]:
 
 
 def _fill(scratch: Scratch, values: Mapping[str, Any]) -> None:
+    writes, feeds = add_writes(scratch.graph, values)
+    if writes:
+        scratch.run(writes, feeds)
+
+
+def add_writes(graph: tf.Graph, values: Mapping[str, Any]) -> tuple[list[Any], dict[Any, Any]]:
+    """Ops that put contents into the named variables, tables and iterators; and their feeds."""
     feeds = {}
 
     def fed(value: Any, dtype: Any) -> Any:
@@ -75,46 +87,27 @@ def _fill(scratch: Scratch, values: Mapping[str, Any]) -> None:
         return source
 
     def write(holder: Any, value: Any) -> Any:
-        handle, raw = holder.outputs[0], tf.raw_ops
+        handle, proto = holder.outputs[0], holder.node_def
         if "Iterator" in holder.type:
-            position = raw.ParseTensor(serialized=fed(value, tf.string), out_type=tf.variant)
-            return raw.DeserializeIterator(resource_handle=handle, serialized=position)
+            position = tf.raw_ops.ParseTensor(serialized=fed(value, tf.string), out_type=tf.variant)
+            return tf.raw_ops.DeserializeIterator(resource_handle=handle, serialized=position)
         if "Table" in holder.type:
-            keys, entries = map(fed, value, map(holder.get_attr, ("key_dtype", "value_dtype")))
-            fill = raw.LookupTableImportV2 if handle.dtype == tf.resource else raw.LookupTableImport
-            return fill(table_handle=handle, keys=keys, values=entries)
-        source = fed(value, holder.get_attr("dtype"))
-        if handle.dtype == tf.resource:
-            return raw.AssignVariableOp(resource=handle, value=source)
-        return raw.Assign(ref=handle, value=source, validate_shape=False).op
+            op, attrs = edit.import_op(proto)
+            sources = list(map(fed, value, (dtype.type for dtype in edit.table_types(proto))))
+        else:
+            op, attrs = edit.write_op(proto)
+            sources = [fed(value, holder.get_attr("dtype"))]
+        return graph.create_op(op, [handle, *sources], attrs=attrs)
 
-    graph = scratch.graph
     with graph.as_default(), tf.name_scope(f"{RESERVED}/fill"):
         writes = [write(graph.get_operation_by_name(name), value) for name, value in values.items()]
-    if writes:
-        scratch.run(writes, feeds)
+    return writes, feeds
 
 
 def needed_part(cone: Cone) -> Snapshot:
     """The cone without what only initializes its tables."""
-    needed = set(ancestors(cone.snapshot, [*(ref.node for ref in cone.fetches), *cone.targets]))
-    return cone.snapshot.with_nodes(node for node in cone.snapshot if node.name in needed)
+    return rewrite.upstream(cone.snapshot, [*(ref.node for ref in cone.fetches), *cone.targets])
 
 
 def named_feeds(cone: Cone) -> dict[str, Any]:
     return {str(ref): value for ref, value in cone.feeds.items()}
-
-
-def add_node(nodes: Any, name: str, op: str, inputs: Iterable[str] = (), **attrs: Any) -> Any:
-    """Append a NodeDef. An attribute is a dict of AttrValue's fields."""
-    node = nodes.add(name=name, op=op, input=inputs)
-    for key, fields in attrs.items():
-        node.attr[key].CopyFrom(tf.compat.v1.AttrValue(**fields))
-    return node
-
-
-def add_constant(nodes: Any, name: str, value: Any, inputs: Iterable[str] = ()) -> Any:
-    tensor = tf.make_tensor_proto(value)
-    return add_node(
-        nodes, name, "Const", inputs, value={"tensor": tensor}, dtype={"type": tensor.dtype}
-    )

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfnb.base.table import Table
 from tfnb.base.text import count
 from tfnb.graph.cone import Cone
+from tfnb.runtime.scratch import add_writes, plain_session
 
 Function = Callable[..., list[Any]]
 
@@ -47,9 +48,11 @@ class Check(Table):
         return Table(self.title, self.columns, rounded)._repr_html_()
 
 
-def compare(cone: Cone, translated: Function, arrays: Sequence[Any], repeats: int) -> Check:
+def compare(
+    cone: Cone, translated: Function, arrays: Sequence[Any], repeats: int, config: Any = None
+) -> Check:
     got = translated(*arrays)
-    with reference(cone) as original:
+    with reference(cone, config) as original:
         expected = original(*arrays)
         rows = [
             (str(ref), list(np.shape(wanted)), *errors(actual, wanted))
@@ -86,23 +89,14 @@ def median_seconds(
 
 
 @contextlib.contextmanager
-def reference(cone: Cone) -> Iterator[Function]:
+def reference(cone: Cone, config: Any = None) -> Iterator[Function]:
     """The untouched cone in a session of its own, with the variables at their frozen values."""
     graph = tf.Graph()
     with graph.as_default():
         nodes = (node._replace(device="", colocated=()) for node in cone.snapshot)
         tf.import_graph_def(cone.snapshot.with_nodes(nodes).to_graph_def(), name="")
-        assignments, feeds = [], {}
-        for name, array in cone.values.items():
-            variable = graph.get_tensor_by_name(f"{name}:0")
-            value = tf.compat.v1.placeholder(tf.as_dtype(array.dtype))
-            feeds[value] = array
-            assignments.append(
-                tf.raw_ops.AssignVariableOp(resource=variable, value=value)
-                if variable.dtype == tf.resource
-                else tf.raw_ops.Assign(ref=variable, value=value, validate_shape=False).op
-            )
-    with contextlib.closing(tf.compat.v1.Session(graph=graph)) as session:
-        session.run(assignments, feeds)
+    writes, feeds = add_writes(graph, cone.values)
+    with plain_session(graph, config) as session:
+        session.run(writes, feeds)
         fetches = [graph.get_tensor_by_name(str(ref)) for ref in cone.fetches]
         yield session.make_callable(fetches, [str(ref) for ref in cone.fed])

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfnb.graph import calls
+from tfnb.graph.edit import add_constant, add_node
 from tfnb.graph.library import callees
 from tfnb.graph.protos import function_attrs
 from tfnb.graph.signatures import input_slots, output_slots
-from tfnb.runtime.scratch import RESERVED, add_constant, add_node, unoptimized
+from tfnb.runtime.scratch import RESERVED, unoptimized
 
 _FLOATS = {
     dtype.as_datatype_enum

@@ -10,12 +10,13 @@ import tensorflow as tf
 from tfnb.errors import GraphError
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
+from tfnb.graph.edit import add_constant, add_node
 from tfnb.graph.library import callees
 from tfnb.graph.shapes import outputs_given_feeds
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot, set_colocation
 from tfnb.probes.placement.transfers import Transfer, measured, transfers_in
 from tfnb.probes.runtime_names import RECEIVES, SENDS, owner, short_device
-from tfnb.runtime.scratch import RESERVED, Scratch, add_constant, add_node, needed_part
+from tfnb.runtime.scratch import RESERVED, Scratch, needed_part
 
 _GATE = f"{RESERVED}/gate"
 _BESIDE = f"{RESERVED}/beside/"
@@ -165,10 +166,9 @@ def _gated(snapshot: Snapshot) -> Any:
         if node.op.endswith("PartitionedCall") or node.op in snapshot.functions:
             compiled = "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
             node.attr["_lower_as_multi_device_function"].b = not compiled  # as Grappler would
-    boolean = {"type": tf.bool.as_datatype_enum}
     add_constant(graph_def.node, f"{_GATE}/no", False)
-    add_node(graph_def.node, f"{_GATE}/switch", "Switch", [f"{_GATE}/no"] * 2, T=boolean)
-    add_node(graph_def.node, _GATE, "Identity", [f"{_GATE}/switch:1"], T=boolean)
+    add_node(graph_def.node, f"{_GATE}/switch", "Switch", [f"{_GATE}/no"] * 2, T=tf.bool)
+    add_node(graph_def.node, _GATE, "Identity", [f"{_GATE}/switch:1"], T=tf.bool)
     return graph_def
 
 

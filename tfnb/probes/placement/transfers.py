@@ -9,10 +9,9 @@ import tensorflow as tf
 
 from tfnb._tf.inference import infer_outputs
 from tfnb.errors import GraphError
-from tfnb.graph import kinds
+from tfnb.graph import kinds, rewrite
 from tfnb.graph.cone import Cone
 from tfnb.graph.loops import outermost_loops
-from tfnb.graph.order import ancestors
 from tfnb.graph.shapes import array_bytes, fix_feed_shapes, size_in_bytes
 from tfnb.graph.snapshot import Node, Output, Ref
 from tfnb.probes.runtime_names import RECEIVES, SENDS, owner
@@ -85,8 +84,7 @@ def _inlined_outputs(
         return node._replace(inputs=tuple(inputs), controls=(), colocated=())
 
     whole = cone.snapshot.with_nodes(map(joined, nodes.values()))
-    needed = ancestors(whole, (ref.node for ref in wanted))
-    graph_def = whole.with_nodes(whole.nodes[name] for name in needed).to_graph_def()
+    graph_def = rewrite.upstream(whole, (ref.node for ref in wanted)).to_graph_def()
     fix_feed_shapes(graph_def, cone)
     for proto in graph_def.node:
         if proto.op == "Enter":  # any other Enter forgets the shape
