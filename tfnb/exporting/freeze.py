@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfnb._tf.protobufs import AttrValue
+from tfnb.base.text import free_name
 from tfnb.errors import GraphError
 from tfnb.formats import validate
 from tfnb.graph import calls, edit, kinds
@@ -131,7 +132,7 @@ class _Freezer:
                 new.resource_arg_unique_id.pop(index, None)
             if "_input_shapes" in new.attr:
                 new.attr["_input_shapes"].CopyFrom(_any_shapes(new.attr["_input_shapes"], given))
-            signature.name = edit.free_name(f"{name}_frozen", self.functions)
+            signature.name = free_name(f"{name}_frozen", self.functions)
             self.functions[signature.name] = new
             self._made[key] = signature.name, passed
         return self._made[key]
@@ -166,7 +167,7 @@ def _like(node: Node, op: str, inputs: Any = None, **attrs: Any) -> Node:
 
 def _gather(node: Node, dtype: Any, nodes: Mapping[str, Node]) -> list[Node]:
     batch_dims = attr(node, "batch_dims").i
-    name = edit.free_name(f"{node.name}/axis", nodes)
+    name = free_name(f"{node.name}/axis", nodes)
     # In a v1 loop, the control edge puts the constant in the loop's frame.
     axis = edit.constant(name, batch_dims, tf.int32, [s for s in node.sources[:1] if s in nodes])
     types = {"Tparams": dtype, "Tindices": attr(node, "Tindices"), "Taxis": tf.int32}

@@ -11,6 +11,7 @@ from google.protobuf import text_format
 
 from tfnb._tf.loaded import GRADIENTS
 from tfnb.base import atomic
+from tfnb.base.text import free_name
 from tfnb.errors import GraphError
 from tfnb.exporting.freeze import freeze
 from tfnb.graph import edit, kinds, limits, rewrite
@@ -98,7 +99,7 @@ def _with_keys_as_names(snapshot: Snapshot, served: Served) -> Snapshot:
     keys = {key: ref for key, ref in wanted.items() if Ref.parse(key) != ref}
     moved: dict[str, str] = {}
     for key in (key for key in keys if key in snapshot.nodes):
-        moved[key] = edit.free_name(key, snapshot.nodes, wanted, set(moved.values()))
+        moved[key] = free_name(key, snapshot.nodes, wanted, set(moved.values()))
     dtypes = {key: _dtype(served.snapshot, ref) for key, ref in keys.items()}
     snapshot = rewrite.rename(snapshot, moved)
     added = []

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfnb._tf.protobufs import SavedModel, SaverDef, VariableDef
 from tfnb.base import atomic
+from tfnb.base.text import free_name
 from tfnb.errors import FileError
 from tfnb.exporting.frozen import Served, output_of, portable
 from tfnb.formats import locate
@@ -73,7 +74,7 @@ def _with_tables(snapshot: Snapshot, served: Served, meta: Any) -> Snapshot:
         edit.table_filler(snapshot.nodes[name], *entries, snapshot.nodes)
         for name, entries in served.tables.items()
     ]
-    name = edit.free_name("init_all_tables", snapshot.nodes)
+    name = free_name("init_all_tables", snapshot.nodes)
     init = edit.new_node(name, "NoOp", controls=[nodes[-1].name for nodes in fillers])
     meta.collection_def["saved_model_main_op"].node_list.value.append(name)
     return edit.updated(snapshot, [*(node for nodes in fillers for node in nodes), init])
@@ -83,7 +84,7 @@ def _with_saver(snapshot: Snapshot, served: Served, meta: Any) -> Snapshot:
     variables = _variables(snapshot)
     if not variables:
         return snapshot
-    scope = edit.free_name("save", {name.partition("/")[0] for name in snapshot.nodes})
+    scope = free_name("save", {name.partition("/")[0] for name in snapshot.nodes})
     names = [node.name for node in variables]
     types = {"list": {"type": [attr(node, "dtype").type for node in variables]}}
     added = [

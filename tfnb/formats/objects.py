@@ -14,11 +14,11 @@ from tfnb._tf.tf2 import legacy_keras
 from tfnb._tf.tf2.building import eagerly
 from tfnb._tf.tf2.keras_weights import require_tensorflow_backend
 from tfnb._tf.tf2.twins import node_name, tf_variable
+from tfnb.base.text import free_name
 from tfnb.errors import GraphError
 from tfnb.formats.meta_graph import TRAINABLE
 from tfnb.formats.model import Model, Weights
 from tfnb.graph import calls, edit
-from tfnb.graph.edit import free_name
 from tfnb.graph.library import callees
 from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import colocation_of, set_colocation

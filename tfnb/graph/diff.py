@@ -8,9 +8,17 @@ from typing import Any
 from tfnb._tf.capi import op_def
 from tfnb.base.text import listing
 from tfnb.graph import functions
-from tfnb.graph.fingerprint import UUID, array_digest
+from tfnb.graph.fingerprint import array_digest
 from tfnb.graph.order import postorder, topological
-from tfnb.graph.protos import array_of, dtype_name, functions_in, shape_of, with_defaults
+from tfnb.graph.protos import (
+    array_of,
+    dtype_name,
+    functions_in,
+    is_counter,
+    shape_of,
+    stable_shared_name,
+    with_defaults,
+)
 from tfnb.graph.snapshot import Node, Snapshot
 
 # Colocation is compared as a field. The others are notes on the node, not part of what it does.
@@ -120,13 +128,15 @@ class _Content:
 
     def attrs(self, node: Node) -> dict[str, Any]:
         values = with_defaults(node.proto, op_def(node.op))
-        if "Dataset" in node.op:
-            values.pop("metadata", None)  # holds a process-wide counter
-        return {name: self._value(name, v) for name, v in values.items() if name not in _IGNORED}
+        return {
+            name: self._value(name, value)
+            for name, value in values.items()
+            if name not in _IGNORED and not is_counter(node.op, name)
+        }
 
     def _value(self, name: str, value: Any) -> Any:
         if name == "shared_name":
-            return UUID.sub(b"", value.s)
+            return stable_shared_name(value)
         if name == "_gradient_op_type":
             return value.s.rstrip(b"0123456789")
         if calls := functions_in(value):

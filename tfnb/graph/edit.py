@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfnb._tf.protobufs import AttrValue, NodeDef
+from tfnb.base.text import free_name as free_name
 from tfnb.graph import kinds
 from tfnb.graph.protos import attr, copied, variable_type
 from tfnb.graph.shapes import declared
@@ -144,14 +145,6 @@ def table_filler(table: Node, keys: Any, values: Any, taken: Container[str]) -> 
     ]
     op, attrs = import_op(table)
     return [*parts, new_node(name, op, [Ref(node.name) for node in (table, *parts)], **attrs)]
-
-
-def free_name(wanted: str, *taken: Container[str]) -> str:
-    name, number = wanted, 0
-    while any(name in names for names in taken):
-        number += 1
-        name = f"{wanted}_{number}"
-    return name
 
 
 def updated(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from tfnb._tf.protobufs import NodeDef
-from tfnb.base.text import listing
+from tfnb.base.text import claim_name, listing
 from tfnb.errors import NotFoundError
 from tfnb.graph.protos import copied, dtype_name, shape_of
 from tfnb.graph.signatures import output_slots
@@ -87,10 +87,7 @@ def body(snapshot: Snapshot, function_name: str) -> Snapshot:
     nodes += inner.values()
     taken = {node.name for node in nodes}
     for argument, result in zip(function.signature.output_arg, results, strict=True):
-        name = argument.name
-        while name in taken:
-            name += "_result"
-        taken.add(name)
+        name = claim_name(argument.name, taken, "_result")
         inputs = (result,) if result.node else ()
         nodes.append(Node(name, "_Retval", inputs, (), "", NodeDef(), outputs=()))
     return snapshot.with_nodes(nodes)

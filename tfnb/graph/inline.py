@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb.base.text import claim_name
 from tfnb.errors import GraphError
 from tfnb.graph import calls
 from tfnb.graph.functions import opened
@@ -38,7 +39,7 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
 
 def _expand(call: Node, snapshot: Snapshot, function: Any, taken: set[str]) -> Iterator[Node]:
     nodes, results = opened(function, snapshot.functions)
-    names = {name: _claim(f"{call.name}/{name}", taken) for name in nodes}
+    names = {name: claim_name(f"{call.name}/{name}", taken, "_") for name in nodes}
     arguments = calls.arguments(function, call.op, call.inputs)
 
     def resolve(ref: Ref) -> Ref:
@@ -68,10 +69,3 @@ def _bind(function: Any, bound: Any) -> Any:
         if value.placeholder in bound:
             value.CopyFrom(bound[value.placeholder])
     return function
-
-
-def _claim(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_"
-    taken.add(name)
-    return name

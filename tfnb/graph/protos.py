@@ -1,5 +1,6 @@
 """Reading NodeDefs and their attributes. Those of a file may be damaged."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,8 @@ import tensorflow as tf
 
 from tfnb._tf.protobufs import AttrValue
 from tfnb.graph.snapshot import Node, Output, Shape
+
+_UUID = re.compile(rb"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 
 def copied(proto: Any) -> Any:
@@ -35,6 +38,44 @@ def converted(value: Any, convert: Callable[[str, Any], Any]) -> Any:
     if field == "list":
         return [convert(f.name, item) for f, items in value.list.ListFields() for item in items]
     return convert(field, getattr(value, field)) if field else None
+
+
+def as_python(value: Any, *, decoded: bool = False) -> Any:
+    """An AttrValue as `tf.Operation.get_attr` gives it: a tensor stays a TensorProto.
+
+    With `decoded`, bytes become text, and a reference dtype becomes its base.
+    """
+
+    def plain(field: str, item: Any) -> Any:
+        if field == "type":
+            return tf.as_dtype(item).base_dtype if decoded else tf.as_dtype(item)
+        if field == "shape":
+            return tf.TensorShape(item)
+        if field == "func":
+            return item.name
+        return item.decode(errors="replace") if field == "s" and decoded else item
+
+    return converted(value, plain)
+
+
+def is_counter(op: str, name: str) -> bool:
+    """Whether the attribute holds a process-wide counter, and so tells no two nodes apart."""
+    return name == "metadata" and "Dataset" in op
+
+
+def stable_shared_name(value: Any) -> bytes:
+    """A `shared_name` without the UUID that each run of the same code draws afresh."""
+    return _UUID.sub(b"", value.s)
+
+
+def meets_request(device: str, request: str) -> bool:
+    """Whether a device is one that a node asks for. None meets a malformed request."""
+    real = tf.DeviceSpec.from_string(device)
+    try:
+        asked = tf.DeviceSpec.from_string(request)
+    except ValueError:
+        return False
+    return bool(real.make_merged_spec(asked) == real)
 
 
 def functions_in(value: Any) -> list[Any]:

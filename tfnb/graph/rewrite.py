@@ -5,12 +5,10 @@ from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import tensorflow as tf
-
-from tfnb.base.text import listing
+from tfnb.base.text import free_name, listing
 from tfnb.graph import edit, kinds, order
 from tfnb.graph.edit import OUTSIDE, updated
-from tfnb.graph.protos import attr, copied
+from tfnb.graph.protos import attr, copied, meets_request
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
@@ -114,7 +112,7 @@ def new_names(names: Collection[str], prefix: str, taken: Container[str]) -> dic
     }
     used = set(wanted) if odd else set()
     for name, new in odd.items():
-        changed[name] = edit.free_name(valid_name(new), used, taken)
+        changed[name] = free_name(valid_name(new), used, taken)
         used.add(changed[name])
     return changed
 
@@ -205,8 +203,8 @@ def without_devices(
     bodies = [proto for function in snapshot.functions.values() for proto in function.node_def]
     asked = {node.device for node in snapshot.nodes.values()} | {node.device for node in bodies}
     asked.discard("")
-    specs = [tf.DeviceSpec.from_string(name) for name in present()] if present and asked else []
-    cleared = {device for device in asked if not _is_met(device, specs)}
+    devices = list(present()) if present and asked else []
+    cleared = {wish for wish in asked if not any(meets_request(one, wish) for one in devices)}
     if not cleared:
         return snapshot
     if present is not None:
@@ -228,11 +226,3 @@ def without_devices(
                 proto.device = "" if proto.device in cleared else proto.device
     snapshot = updated(snapshot, (freed(node) for node in snapshot if node.device in cleared))
     return replace(snapshot, functions=functions)
-
-
-def _is_met(device: str, present: list[Any]) -> bool:
-    try:
-        asked = tf.DeviceSpec.from_string(device)
-    except ValueError:
-        return False
-    return any(spec.make_merged_spec(asked) == spec for spec in present)

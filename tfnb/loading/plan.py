@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.base.text import count, listing
+from tfnb.base.text import count, free_name, listing
 from tfnb.errors import FileError, GraphError, NotFoundError
 from tfnb.formats import meta_graph, read, restore_ops, validate
 from tfnb.formats.model import Model, Weights
@@ -219,7 +219,7 @@ def _with_reads(snapshot: Snapshot) -> tuple[Snapshot, dict[str, str]]:
         op, attrs = edit.read_op(node)
         read = nodes.get(usual)
         if read is None or (read.op, read.inputs, read.controls) != (op, (Ref(node.name),), ()):
-            read = edit.new_node(edit.free_name(usual, nodes), op, [Ref(node.name)], **attrs)
+            read = edit.new_node(free_name(usual, nodes), op, [Ref(node.name)], **attrs)
             added.append(read)
         reads[node.name] = read.name
     return edit.updated(snapshot, added), reads

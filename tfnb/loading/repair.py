@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfnb._tf.capi import op_def
 from tfnb._tf.loaded import GRADIENTS
-from tfnb.base.text import count, listing
+from tfnb.base.text import count, free_name, listing
 from tfnb.errors import FileError
 from tfnb.graph import calls, edit, kinds, rewrite
 from tfnb.graph.edit import OUTSIDE, updated, with_attrs
@@ -92,7 +92,7 @@ def without_markers(snapshot: Snapshot, notices: list[str]) -> Snapshot:
 def without_clashing_functions(snapshot: Snapshot, notices: list[str]) -> Snapshot:
     """Rename each function that has the name of a registered op."""
     names = {
-        name: edit.free_name(f"{name}_function", snapshot.functions)
+        name: free_name(f"{name}_function", snapshot.functions)
         for name in snapshot.functions
         if op_def(name) is not None
     }

@@ -6,11 +6,11 @@ from dataclasses import replace
 import tensorflow as tf
 
 from tfnb._tf.capi import op_def
-from tfnb.base.text import listing
+from tfnb.base.text import free_name, listing
 from tfnb.errors import FileError
 from tfnb.formats.validate import LOAD_LESS
 from tfnb.graph import kinds
-from tfnb.graph.edit import constant, free_name, new_node, op_types, updated, with_attrs
+from tfnb.graph.edit import constant, new_node, op_types, updated, with_attrs
 from tfnb.graph.protos import attr
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 

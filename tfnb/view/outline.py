@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence, Set
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tfnb.base.gc import paused_collector
+from tfnb.base.text import did_you_mean
 from tfnb.errors import NotFoundError
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.view import grouping, nesting
@@ -99,8 +99,7 @@ class Outline:
     def _suggest(self, wrong: str) -> str:
         depth = wrong.count("/") + 1
         names = {"/".join(name.split("/")[:depth]) for name in self.wiring.names[:20_000]}
-        near = get_close_matches(wrong, names, 3)
-        return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+        return did_you_mean(wrong, names)
 
     def path_to(self, name: str) -> list[Part]:
         """The parts that hold a node, outermost first; the last is the node's box."""

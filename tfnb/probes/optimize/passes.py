@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import tensorflow as tf
 
 from tfnb._tf.grappler import grappler_pass, import_verbatim
 from tfnb._tf.inference import infer_outputs
+from tfnb.base.text import did_you_mean
 from tfnb.errors import GraphError, NotFoundError
 from tfnb.graph.cone import Cone
 from tfnb.graph.fingerprint import array_digest
@@ -54,8 +54,7 @@ def checked_passes(passes: Iterable[str] | str | None) -> list[str]:
     names = [passes] if isinstance(passes, str) else list(passes)
     for name in names:
         if name not in PASSES:
-            close = get_close_matches(str(name), PASSES, 1, 0.5)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
+            hint = did_you_mean(str(name), PASSES, most=1, cutoff=0.5)
             raise NotFoundError(
                 f"Grappler has no pass {name!r}.{hint} The passes are {', '.join(PASSES)}."
             )

@@ -12,6 +12,7 @@ from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.edit import add_constant, add_node
 from tfnb.graph.library import callees
+from tfnb.graph.protos import meets_request
 from tfnb.graph.shapes import outputs_given_feeds
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot, set_colocation
 from tfnb.probes.placement.transfers import Transfer, measured, transfers_in
@@ -105,15 +106,15 @@ def explain(
     for name, device in devices.items():
         node = snapshot.nodes[name]
         beside = [other for other in partners.get(name, ()) if devices.get(other) == device]
-        if _satisfies(device, node.device):
+        if meets_request(device, node.device):
             continue
         if node.op == "Placeholder":
             reasons[name] = "feed: values enter on the client's device"
-        elif not any(_satisfies(other, node.device) for other in available):
+        elif not any(meets_request(other, node.device) for other in available):
             reasons[name] = f"soft placement: there is no {short_device(node.device)}"
         elif beside:
             reasons[name] = f"colocation with {beside[0]}"
-        elif not _satisfies(device, f"/device:{_kind(node.device) or _kind(device)}:*"):
+        elif not meets_request(device, f"/device:{_kind(node.device) or _kind(device)}:*"):
             reasons[name] = f"no kernel for {node.op} on {_kind(node.device)}"
         else:
             reasons[name] = "colocation with a node outside this run"
@@ -123,13 +124,6 @@ def explain(
 def _kind(device: str) -> str | None:
     kind: str | None = tf.DeviceSpec.from_string(device).device_type
     return kind
-
-
-def _satisfies(device: str, request: str) -> bool:
-    if not request:
-        return True
-    real = tf.DeviceSpec.from_string(device)
-    return bool(real.make_merged_spec(tf.DeviceSpec.from_string(request)) == real)
 
 
 def _is_handle(ref: Ref, snapshot: Snapshot, outputs: Mapping[Ref, Output]) -> bool:
