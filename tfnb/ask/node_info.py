@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import Any
-
-import tensorflow as tf
 
 from tfnb.base import html
 from tfnb.base.table import Table
 from tfnb.core.core import Core
-from tfnb.graph.protos import converted, with_defaults
+from tfnb.graph.protos import as_python, with_defaults
 from tfnb.graph.record import Port, Record
 from tfnb.graph.signatures import Slot, input_slots, output_slots, signature_of
 from tfnb.view.attributes import attribute_text, documentation
@@ -35,7 +32,7 @@ class NodeInfo:
         self.doc = documentation(record.op)
         self.controls = [source.name for source in record.controls]
         self._attrs = dict(sorted(with_defaults(proto, self.op_def).items()))
-        self.attrs = {name: converted(value, _plain) for name, value in self._attrs.items()}
+        self.attrs = {name: as_python(value) for name, value in self._attrs.items()}
         self._title = record.describe()
 
         def table(title: str, slots: list[Slot], ports: Sequence[Port]) -> Table:
@@ -67,10 +64,3 @@ class NodeInfo:
             summary = self.doc.partition("\n")[0] or "Documentation"
             parts.append(html.folded(summary, f"<pre>{escape(self.doc)}</pre>"))
         return html.block(*parts)
-
-
-def _plain(field: str, item: Any) -> Any:
-    """As `tf.Operation.get_attr` gives it: a tensor stays a TensorProto."""
-    if field == "func":
-        return item.name
-    return {"type": tf.as_dtype, "shape": tf.TensorShape}.get(field, lambda same: same)(item)

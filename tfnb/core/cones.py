@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from tfnb.build.to_snapshot import display_names, snapshot_named
 from tfnb.core.requests import Feeds
-from tfnb.graph import effects, kinds
+from tfnb.graph import edit, effects, kinds, rewrite
 from tfnb.graph.cone import Cone
-from tfnb.graph.protos import variable_type
+from tfnb.graph.loops import is_inside_loop
 from tfnb.graph.record import Port, Query, Record, closure
-from tfnb.graph.snapshot import Node, Output, Ref
+from tfnb.graph.snapshot import Output, Ref
 from tfnb.runtime import carriers, failures
 from tfnb.runtime.initializers import unfed_placeholders
 
@@ -67,11 +67,7 @@ def _why_no_value(core: "Core", port: Port) -> str | None:
     dtype = core.draft.outputs(record)[index].dtype
     if dtype in kinds.OPAQUE_DTYPES:
         return f"{record.describe()} is a {dtype} handle, which has no value outside TensorFlow."
-    depth: dict[Record, int] = {}
-    for item in closure([record]):
-        inherited = max((depth.get(source, 0) for source in item.sources()), default=0)
-        depth[item] = inherited + (item.op in kinds.ENTERS) - item.op.endswith("Exit")
-    if depth[record] > 0:
+    if is_inside_loop(record):
         return f"{record.describe()} is inside a loop: it has a value in each turn, but none after."
     return None
 
@@ -108,18 +104,18 @@ def named_cone(
     for read in (record for record in members if record.cell is None):
         handle = read.inputs[0][0]
         names[read] = f"{names.get(handle, handle.name)}/value"
-        nodes[names[read]] = _read_node(names[read], read, names.get(handle, handle.name))
+        nodes[names[read]] = edit.read_node(
+            names[read], names.get(handle, handle.name), handle.proto
+        )
     for record, others in runtime.order_within(request.query, records).items():
         node = nodes[names[record]]
         nodes[node.name] = node._replace(controls=(*node.controls, *map(names.__getitem__, others)))
     refs = {port: Ref(names[port[0]], port[1]) for port in (*fed, *request.fetches)}
-    for feed in request.feeds:
-        if feed.port[0] not in executed:
-            _cut(nodes, refs, feed.port, feed.output)
+    cuts = {refs[feed.port]: feed.output for feed in request.feeds if feed.port[0] not in executed}
+    snapshot, moved = rewrite.cut(snapshot.with_nodes(nodes.values()), cuts)
+    refs = {port: moved.get(ref, ref) for port, ref in refs.items()}
     made = Cone(
-        snapshot.with_nodes(
-            node for node in nodes.values() if all(s in nodes for s in node.sources)
-        ),
+        snapshot.with_nodes(n for n in snapshot if all(s in snapshot.nodes for s in n.sources)),
         tuple(refs[port] for port in request.fetches),
         tuple(names[record] for record in request.targets),
         tuple(refs[port] for port in fed),
@@ -130,30 +126,6 @@ def named_cone(
     return made, names
 
 
-def _read_node(name: str, read: Record, handle: str) -> Node:
-    output = variable_type(read.inputs[0][0].proto)
-    return Node(name, read.op, (Ref(handle),), (), "", read.proto, outputs=(output,))
-
-
-def _cut(nodes: dict[str, Node], refs: dict[Port, Ref], port: Port, output: Output) -> None:
-    """Put a placeholder in the place of a fed tensor whose node does not run."""
-    ref = refs[port]
-    node = nodes[ref.node]
-    name = ref.node if ref.port == 0 else f"{ref.node}/output_{ref.port}"
-    proto = tf.compat.v1.NodeDef(op="Placeholder")
-    proto.attr["dtype"].type = tf.as_dtype(output.dtype).as_datatype_enum
-    proto.attr["shape"].shape.CopyFrom(tf.TensorShape(output.shape).as_proto())
-    nodes[name] = node._replace(
-        name=name, op="Placeholder", inputs=(), controls=(), proto=proto, outputs=(output,)
-    )
-    if ref.port:
-        refs[port] = Ref(name)
-        for user in list(nodes.values()):
-            if ref in user.inputs:
-                inputs = tuple(Ref(name) if given == ref else given for given in user.inputs)
-                nodes[user.name] = user._replace(inputs=inputs)
-
-
 def as_it_runs(core: "Core", fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict[str, Record]]:
     """A cone in which equal nodes are one, as in the live graph; and the record of each name."""
     with core.lock:
@@ -161,31 +133,11 @@ def as_it_runs(core: "Core", fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict
         own = [record for record in names if record.cell is not None]
         shared = {**names, **display_names(core.draft, own, merge=True)}
     renamed = {names[record]: name for record, name in shared.items()}
-
-    def new(name: str) -> str:
-        return renamed.get(name, name)
-
-    def moved(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
-        return tuple(Ref(new(ref.node), ref.port) for ref in refs)
-
-    nodes: dict[str, Node] = {}
-    for node in cone.snapshot:
-        name = new(node.name)
-        if name not in nodes:
-            nodes[name] = node._replace(
-                name=name,
-                inputs=moved(node.inputs),
-                controls=tuple(map(new, node.controls)),
-                colocated=tuple(map(new, node.colocated)),
-                merged=(),
-            )
-        if name != node.name:
-            nodes[name] = nodes[name]._replace(merged=(*nodes[name].merged, node.name))
     cone = replace(
         cone,
-        snapshot=cone.snapshot.with_nodes(nodes.values()),
-        fetches=moved(cone.fetches),
-        targets=tuple(map(new, cone.targets)),
+        snapshot=rewrite.merge(cone.snapshot, renamed),
+        fetches=tuple(Ref(renamed.get(name, name), port) for name, port in cone.fetches),
+        targets=tuple(renamed.get(name, name) for name in cone.targets),
     )
     return cone, {name: record for record, name in shared.items()}
 

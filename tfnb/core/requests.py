@@ -12,6 +12,7 @@ from tfnb._tf.tf2.twins import existing_twin
 from tfnb.build.draft import Draft
 from tfnb.errors import FeedError, GraphError, NotFoundError
 from tfnb.graph import kinds
+from tfnb.graph.edit import usual_read_name
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Query, Record
 from tfnb.graph.snapshot import Output, Ref
@@ -101,7 +102,7 @@ def value_of_variable(port: Port, helpers: dict[Any, Record]) -> Port:
     handle = port[0]
     if handle.op != "VarHandleOp":
         return port
-    own = (r for r in handle.consumers if r.name == f"{handle.name}/Read/ReadVariableOp")
+    own = (r for r in handle.consumers if r.name == usual_read_name(handle.name, handle.op))
     read = next((record for record in own if record.active or not handle.active), None)
     return (read, 0) if read and not read.controls else read_of(helpers, handle)
 

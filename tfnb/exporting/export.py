@@ -35,7 +35,7 @@ def export_model(core: Core, path: StrPath, inputs: Any, outputs: Any) -> Writte
     if suffix in _FROZEN:
         size = frozen.write_frozen(target, served, text=suffix == ".pbtxt")
     else:
-        size = saved_model.write(target, served)
+        size = saved_model.write(target, served, core.settings.proto())
     what = f"{_FROZEN.get(suffix, 'a SavedModel')} of {count(size, 'node')}"
     return Written(target, f"{what}, with {count(len(served.values), 'variable')}")
 

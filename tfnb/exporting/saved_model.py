@@ -22,7 +22,7 @@ _OWN_FILES = {"variables", "assets", "assets.extra", "fingerprint.pb", "keras_me
 _OWN_FILES |= {"saved_model.pb", "saved_model.pbtxt", "debug"}
 
 
-def write(path: Path, served: Served, config: Any = None) -> int:
+def write(path: Path, served: Served, config: Any) -> int:
     """Returns the number of nodes written. `config` is for the session that writes the weights."""
     _check_replaceable(path)
     saved = SavedModel(saved_model_schema_version=1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfnb._tf.protobufs import AttrValue, NodeDef
-from tfnb.base.text import free_name as free_name
+from tfnb.base.text import free_name
 from tfnb.graph import kinds
 from tfnb.graph.protos import attr, copied, variable_type
 from tfnb.graph.shapes import declared

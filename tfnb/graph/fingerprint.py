@@ -1,7 +1,6 @@
 """Digests of what a node computes, blind to what differs between two runs of the same code."""
 
 import hashlib
-import re
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +9,9 @@ import tensorflow as tf
 
 from tfnb._tf import callbacks
 from tfnb.graph.kinds import PY_FUNCS
+from tfnb.graph.protos import is_counter, stable_shared_name
 from tfnb.graph.record import Record
 
-UUID = re.compile(rb"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 # Colocation names other nodes, and is compared as an edge. The others are only labels.
 _IGNORED = frozenset({"_class", "_has_manual_control_dependencies", "_user_specified_name"})
 _DEEPEST_CLOSURE = 8
@@ -49,8 +48,8 @@ def content(proto: Any, without: tuple[str, ...] = ()) -> bytes:
 
 def _attribute(op: str, name: str, value: Any) -> bytes:
     if name == "shared_name":
-        return UUID.sub(b"", value.s)
-    if name == "metadata" and "Dataset" in op:  # holds a process-wide counter
+        return stable_shared_name(value)
+    if is_counter(op, name):
         return b""
     if name == "token" and op in PY_FUNCS:
         return _python(callbacks.py_func(value.s.decode()) or value.s)

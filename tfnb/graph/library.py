@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Container, Iterable
 from typing import Any
 
+from tfnb.base.text import free_name
 from tfnb.graph.fingerprint import content, digest
 from tfnb.graph.kinds import calls_functions
 from tfnb.graph.order import postorder
@@ -54,11 +55,7 @@ class Library:
     def _intern(self, function: Any, gradient: str | None) -> str:
         key = _key(function, gradient)
         if key not in self._by_content:
-            name = wanted = function.signature.name
-            number = 0
-            while name in self.functions:
-                number += 1
-                name = f"{wanted}_{number}"
+            name = free_name(function.signature.name, self.functions)
             function.signature.name = self._by_content[key] = name
             self.restore(function, gradient)
         return self._by_content[key]

@@ -155,7 +155,7 @@ def isolate_state(snapshot: Snapshot, scope: str) -> Snapshot:
 
     def scoped(proto: Any) -> dict[str, Any]:
         shared = attr(proto, "shared_name").s
-        by_node = proto.op in kinds.VARIABLES or attr(proto, "use_node_name_sharing").b
+        by_node = proto.op in kinds.SELF_NAMED or attr(proto, "use_node_name_sharing").b
         if shared == kinds.ANONYMOUS.encode() or not shared:
             shared = proto.name.encode() if by_node else b""
         return {"shared_name": scope + shared.decode(errors="backslashreplace")} if shared else {}

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfnb._tf import inference
 from tfnb._tf.capi import graph_element
+from tfnb.base.text import free_name
 from tfnb.core.core import Core
 from tfnb.core.importing import Import
 from tfnb.errors import GraphError, NotFoundError
@@ -55,7 +56,7 @@ def apply(snapshot: Snapshot, input_map: Mapping[str, Any], label: str) -> Mappe
             _check_types(key, snapshot.nodes.get(ref.node), wanted, value)
             tensors[ref] = Ref(OUTSIDE + value.node, value.port)
         else:
-            name = edit.free_name(f"{ref.node}/mapped", snapshot.nodes, constants)
+            name = free_name(f"{ref.node}/mapped", snapshot.nodes, constants)
             constants[name] = _constant(key, name, value, wanted)
             tensors[ref] = Ref(name)
 

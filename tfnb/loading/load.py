@@ -15,7 +15,7 @@ from tfnb._tf import loaded, messages
 from tfnb._tf.protobufs import MetaGraphDef
 from tfnb.base.gc import paused_collector
 from tfnb.base.ipython import progress
-from tfnb.base.text import listing
+from tfnb.base.text import free_name, listing
 from tfnb.build.publishing import Outcome
 from tfnb.core.cones import all_state
 from tfnb.core.core import Core, core_of
@@ -27,7 +27,6 @@ from tfnb.formats.meta_graph import TRAINABLE
 from tfnb.formats.model import Model, Weights
 from tfnb.formats.validate import LOAD_LESS
 from tfnb.graph import kinds
-from tfnb.graph.edit import free_name
 from tfnb.graph.record import Port, Record
 from tfnb.loading.input_map import Outside, name_in_model
 from tfnb.loading.loaded import Loaded

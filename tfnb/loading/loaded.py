@@ -1,6 +1,5 @@
 """What `Session.load` returns."""
 
-import difflib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfnb.base.table import Table
-from tfnb.base.text import count, listing
+from tfnb.base.text import count, did_you_mean, listing
 from tfnb.build.publishing import Outcome
 from tfnb.core.core import Core
 from tfnb.errors import NotFoundError
@@ -83,8 +82,7 @@ class Loaded:
         ref = Ref.parse(final)
         if ref.node not in self._records:
             own = list(self._renamed or self._records)[-2000:]
-            near = " or ".join(map(repr, difflib.get_close_matches(ref.node, own)))
-            hint = f" Did you mean {near}?" if near else ""
+            hint = did_you_mean(ref.node, own)
             raise NotFoundError(f"The cell {self.name!r} loaded no node {ref.node!r}.{hint}")
         op = self._core.lookup.op(self._records[ref.node])
         if ref.node == final:

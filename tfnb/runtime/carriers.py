@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb._tf import messages
-from tfnb.graph import kinds
+from tfnb.graph import edit, kinds
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Query, Record, Resource
 from tfnb.runtime.live import LiveGraph
@@ -93,7 +93,8 @@ def read_of(nodes: dict[Any, Record], handle: Record) -> Port:
     """The tensor that holds a variable's value."""
     if handle.op in kinds.REF_VARIABLES:
         return handle, 0
-    return helper(nodes, "ReadVariableOp", (handle, 0), dtype=handle.proto.attr["dtype"]), 0
+    op, attrs = edit.read_op(handle.proto)
+    return helper(nodes, op, (handle, 0), **attrs), 0
 
 
 def read_variables(access: Access, handles: Sequence[Record]) -> dict[Record, Any]:
@@ -113,10 +114,8 @@ def read_variables(access: Access, handles: Sequence[Record]) -> dict[Record, An
 def _assignment(access: Access, handle: Record) -> tuple[Port, Record]:
     """A placeholder, and the op that assigns it to the variable."""
     slot = access.slot(handle, 0, _dtype(handle))
-    if handle.op in kinds.REF_VARIABLES:
-        attrs = {"T": _dtype(handle), "validate_shape": Attr(b=False)}
-        return slot, access.node("Assign", (handle, 0), slot, **attrs)
-    return slot, access.node("AssignVariableOp", (handle, 0), slot, dtype=_dtype(handle))
+    op, attrs = edit.write_op(handle.proto)
+    return slot, access.node(op, (handle, 0), slot, **attrs)
 
 
 def write_variables(access: Access, values: Mapping[Record, Any]) -> None:
@@ -153,10 +152,10 @@ def _read_table(access: Access, handle: Record) -> Any:
 
 
 def _write_table(access: Access, handle: Record, contents: Any) -> None:
-    types = (handle.proto.attr["key_dtype"], handle.proto.attr["value_dtype"])
+    types = edit.table_types(handle.proto)
     slots = [access.slot(handle, index, dtype) for index, dtype in enumerate(types)]
-    op = "LookupTableImport" + _suffix(handle)
-    insert = access.node(op, (handle, 0), *slots, Tin=types[0], Tout=types[1])
+    op, attrs = edit.import_op(handle.proto)
+    insert = access.node(op, (handle, 0), *slots, **attrs)
     arrays = (to_array(part, dtype.type) for part, dtype in zip(contents, types, strict=True))
     access.run(targets=[insert], feeds=dict(zip(slots, arrays, strict=True)))
 

@@ -10,7 +10,6 @@ from tfnb._tf.grappler import import_verbatim
 from tfnb.base.threads import in_background
 from tfnb.graph import edit, kinds, rewrite
 from tfnb.graph.cone import Cone
-from tfnb.graph.edit import add_node as add_node
 from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Snapshot
 

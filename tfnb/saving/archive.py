@@ -11,10 +11,11 @@ from tfnb.build import resources
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.names import Claim
 from tfnb.core.contents import Contents
-from tfnb.graph.kinds import PY_FUNCS, VARIABLES
+from tfnb.graph.kinds import VARIABLES
 from tfnb.graph.library import Library
 from tfnb.graph.protos import as_array
 from tfnb.graph.record import Definition, Record, Resource
+from tfnb.graph.rewrite import disown_python
 from tfnb.graph.snapshot import Output
 
 _ENTRIES = ("keys", "values")
@@ -117,7 +118,7 @@ def restore(data: Mapping[str, Any], graph_def: Any, arrays: Mapping[str, Any]) 
 def _restore_records(library: Library, data: Mapping[str, Any], graph_def: Any) -> list[Record]:
     protos, nodes = graph_def.node, data["nodes"]
     for proto in (*protos, *(n for f in graph_def.library.function for n in f.node_def)):
-        _disown_python(proto)
+        disown_python(proto)
     for function in graph_def.library.function:
         library.restore(function, data["gradients"].get(function.signature.name))
     records = [
@@ -150,16 +151,6 @@ def _restore_records(library: Library, data: Mapping[str, Any], graph_def: Any) 
         colocated = (records[index] for index in node.get("colocated", ()))
         record.restore(definition(node), node.get("requested"), colocated, resource)
     return records
-
-
-def _disown_python(proto: Any) -> None:
-    # In this process, the same token could name some other Python function.
-    if proto.op in PY_FUNCS:
-        proto.attr["token"].s = b"a_python_function_of_an_earlier_process__re_run_its_cell"
-    elif "_gradient_op_type" in proto.attr:
-        gradient = proto.attr["_gradient_op_type"]
-        if gradient.s.startswith(b"CustomGradient"):
-            gradient.s = b"CustomGradient_of_an_earlier_process__re_run_its_cell"
 
 
 def _restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:

@@ -6,22 +6,15 @@ import tensorflow as tf
 
 from tfnb._tf.capi import op_def
 from tfnb.graph import effects
-from tfnb.graph.protos import converted, with_defaults
+from tfnb.graph.protos import as_python, with_defaults
 from tfnb.graph.signatures import output_slots
 from tfnb.graph.snapshot import Node
-
-_READERS: dict[str, Any] = {
-    "s": lambda text: text.decode(errors="replace"),
-    "type": lambda enum: tf.as_dtype(enum).base_dtype,
-    "shape": tf.TensorShape,
-    "func": lambda function: function.name,
-}
 
 
 def attributes(node: Node) -> dict[str, Any]:
     """Python values by name, defaults included."""
     return {
-        name: converted(value, lambda field, item: _READERS.get(field, lambda same: same)(item))
+        name: as_python(value, decoded=True)
         for name, value in with_defaults(node.proto, op_def(node.op)).items()
         if not name.startswith("_")
     }

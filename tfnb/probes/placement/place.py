@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf import messages
 from tfnb.errors import GraphError
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
@@ -178,9 +179,8 @@ def _add_markers(graph_def: Any, snapshot: Snapshot) -> list[str]:
 
 
 def _unplaceable(error: Any, snapshot: Snapshot, available: Iterable[str]) -> GraphError:
-    match = re.search(r"Cannot assign a device for operation '?([^:' ]+).*", error.message)
-    cause = match[0].partition(" Make sure")[0] if match else error.message
-    name = owner(match[1], snapshot.nodes) if match else None
+    blamed, cause = messages.unplaceable(error.message) or ("", error.message)
+    name = owner(blamed, snapshot.nodes)
     node = snapshot.nodes[name] if name else None
     subject = f"{node.describe()} on {node.device!r}" if node else "this graph"
     return GraphError(

@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from tfnb.graph import effects, kinds
 from tfnb.graph.cone import Cone
+from tfnb.graph.edit import add_node
 from tfnb.graph.loops import outermost_loops
 from tfnb.graph.order import postorder, topological
 from tfnb.graph.shapes import outputs_given_feeds, size_in_bytes
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
-from tfnb.runtime.scratch import Scratch, add_node, needed_part
+from tfnb.runtime.scratch import Scratch, needed_part
 
 MOST_BYTES = 256 * 2**20  # held at once, of tensors whose size is known beforehand
 _MOST_REPLAYS = 200
@@ -131,8 +132,7 @@ def _replay(node: Node, values: Mapping[Ref, Any], outputs: Mapping[Ref, Output]
     graph_def = tf.compat.v1.GraphDef()
     names = [f"input_{index}" for index in range(len(node.inputs))]
     for name, ref in zip(names, node.inputs, strict=True):
-        dtype = tf.as_dtype(outputs[ref].dtype).as_datatype_enum
-        add_node(graph_def.node, name, "Placeholder", dtype={"type": dtype})
+        add_node(graph_def.node, name, "Placeholder", dtype=tf.as_dtype(outputs[ref].dtype))
     alone = node._replace(name="op", inputs=tuple(map(Ref, names)), controls=(), device="")
     alone._replace(colocated=()).write_to(graph_def.node.add())
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
