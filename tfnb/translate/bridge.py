@@ -35,6 +35,7 @@ class Bridge:
         precision: str = "f32",
         allow_narrowing: bool = False,
         careful: bool = False,
+        config: Any = None,  # of the TensorFlow session that `check` compares with
     ) -> None:
         if precision not in PRECISIONS:
             raise GraphError(f"precision must be one of {listing(PRECISIONS)}, not {precision!r}.")
@@ -44,7 +45,7 @@ class Bridge:
         if not cone.fetches:
             raise GraphError("outputs= is empty. Name at least one tensor.")
         wanted = {"fold_constants": fold_constants, "sink_transposes": sink_transposes}
-        self._cone = cone
+        self._cone, self._config = cone, config
         self._recipe = Recipe(
             inline_calls(cone.snapshot),
             arguments.declare(cone, shapes),
@@ -116,7 +117,7 @@ class Bridge:
         recipe = self._recipe
         accepted = arguments.accept(arrays, recipe.inputs, self._cone, recipe.allow_narrowing)
         originals = arrays if recipe.allow_narrowing else accepted
-        return compare(self._cone, self, originals, max(repeats, 1))
+        return compare(self._cone, self, originals, max(repeats, 1), self._config)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes OpenVINO IR: ``model.xml``, and ``model.bin`` with the weights in full."""

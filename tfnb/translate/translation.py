@@ -102,7 +102,7 @@ class Translation(Bridge):
 def translate(core: Core, inputs: Any, outputs: Any, **options: Any) -> Translation:
     cone = core.cone(_tensors(core, "outputs", outputs), inputs=_tensors(core, "inputs", inputs))
     try:
-        return Translation(cone, **options)
+        return Translation(cone, config=core.settings.proto(), **options)
     except TranslationError as error:
         graph, names = error._graph, error.nodes
         error._draw = lambda: _refused(graph, names)
