@@ -10,8 +10,7 @@ class Error(Exception):
     """The base of every error that tfnb raises itself."""
 
     def _render_traceback_(self) -> list[str]:
-        # IPython shows this in place of a traceback: the message already says where to look.
-        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+        return in_brief(self)
 
 
 class NotFoundError(Error, LookupError):
@@ -48,6 +47,11 @@ def warn(message: str, category: type[Notice] = Notice) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_CALLER:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def in_brief(error: BaseException) -> list[str]:
+    """For IPython to show in place of a traceback, where the message says where to look."""
+    return [f"\x1b[31m{type(error).__name__}\x1b[0m: {error}", *getattr(error, "__notes__", ())]
 
 
 def cause_of(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """The session: a thin front over the layers below."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from tfnb.ask import questions, tables
 from tfnb.ask.node_info import NodeInfo
+from tfnb.base import html
 from tfnb.base.table import Table
 from tfnb.base.text import count
 from tfnb.build.buffer import Buffer
@@ -55,6 +57,8 @@ class Session:
     ) -> None:
         self._settings = Settings(cpus, threads, target, config)
         self._subscribers: list[Callable[[str], None]] = []
+        self._was_opened = False  # from a file, in a notebook
+        self._replaced: Session | None = None  # the notebook's session before this one
         self._open_core: Core | None = Core(self._settings, self._notify)
 
     @property
@@ -355,15 +359,20 @@ class Session:
     ) -> "Session":
         """The session that `save` wrote. Re-running its cells finds the trained weights.
 
-        In a notebook whose own session is still empty, it becomes the one that ``%%graph`` uses.
+        In a notebook it becomes the session that ``%%graph`` uses, if that one is still empty or
+        the result takes its name, as in ``s = Session.open(path)``.
         Open only files that you would trust as code.
         """
         from tfnb.saving.save import in_notebook, open_session
 
         options = {"cpus": cpus, "threads": threads, "target": target, "config": config}
         session: Session = open_session(cls, path, options)
-        if in_notebook() and not (_current and _current._open_core and _current.cells):
-            current(session)
+        if in_notebook():
+            session._was_opened = True
+            if _current and _current._open_core and _current._core.lookup.names():
+                _opened.add(session)
+            else:
+                current(session)
         return session
 
     def describe(self, node: Any) -> NodeInfo:
@@ -436,6 +445,8 @@ class Session:
         if self._open_core:
             self._open_core.close()
         self._open_core = None
+        if self._replaced and is_current(self):
+            current(self._replaced)
 
     def __enter__(self) -> "Session":
         return self
@@ -446,14 +457,48 @@ class Session:
     def __repr__(self) -> str:
         if self._open_core is None:
             return "<tfnb.Session, closed>"
-        return f"<tfnb.Session with {count(len(self.cells), 'cell')}>"
+        return "\n".join(
+            [f"<tfnb.Session with {count(len(self.cells), 'cell')}>", *self._remarks()]
+        )
+
+    def _remarks(self) -> list[str]:
+        return [NOT_THE_NOTEBOOKS] if self._was_opened and not is_current(self) else []
 
     def _repr_html_(self) -> str | None:
-        return tables.status(self._core)._repr_html_() if self._open_core else None
+        if self._open_core is None:
+            return None
+        remarks = (html.line(remark, bold=True) for remark in self._remarks())
+        return "".join([*remarks, tables.status(self._core)._repr_html_()])
 
 
 _current: Session | None = None
 _current_lock = threading.Lock()
+_opened: "weakref.WeakSet[Session]" = weakref.WeakSet()  # by the running notebook cell
+NOT_THE_NOTEBOOKS = (
+    "The opened session is not the notebook's: %%graph and %fetch use another. "
+    "To switch, pass it to tfnb.current(...) and re-run the cells."
+)
+
+
+def is_current(thing: Any) -> bool:
+    return thing is not None and thing is _current
+
+
+def take_opened() -> list[Session]:
+    found = [session for session in _opened if session._open_core and not is_current(session)]
+    _opened.clear()
+    return found
+
+
+def replace_current(opened: Session) -> None:
+    """The session that gives way is kept, until another takes this one's place in turn."""
+    opened._replaced = earlier = current()
+    earlier._replaced = None
+    current(opened)
+    warn(
+        "The notebook now uses the opened session, with the file's values. To go back to the "
+        "earlier one, and what was trained in it: tfnb.current().close(), then s = tfnb.current()."
+    )
 
 
 def current(session: Session | None = None) -> Session:

@@ -13,6 +13,8 @@ import pytest
 import tensorflow as tf
 
 from tfnb._tf import build_state, capi, draft_graph
+from tfnb._tf.tf2.building import Building
+from tfnb._tf.thread_state import ThreadState
 
 v1 = tf.compat.v1
 NAMES = {
@@ -76,12 +78,16 @@ def test_import_maps_data_and_control_inputs_and_is_atomic():
 def test_keras_names_keras_seeds_and_op_seeds_come_from_the_callbacks():
     graph = tf.Graph()
     graph.seed = 1
-    choices = {"layer_number": lambda name: 7, "keras_seed": lambda drawn: 8}
-    with build_state.building(graph, **choices, op_seed=lambda keep: 9, fallback_session=None):
+    cell = Building(graph, None, None, lambda name: 7, lambda drawn: 8, [], as_tf1=False)
+    thread = ThreadState(cell, lambda keep: 9)
+    thread.enter(None, None)
+    try:
         assert keras.layers.Dense(1).name == "dense_7"
         assert keras.initializers.GlorotUniform().seed == 8
         assert v1.get_seed(None) == (1, 9)
-    assert keras.initializers.GlorotUniform().seed != 8
+    finally:
+        thread.leave(failed=False)
+    assert keras.initializers.GlorotUniform().seed != 8 and tf.executing_eagerly()
 
 
 def test_v1_loops_keep_the_caches_that_are_restored():

@@ -88,7 +88,7 @@ def test_refresh_undo_and_failure_keep_python_names_in_step(run):
     assert s.run(run.names["loss"]) == 10 and s.stale == []
     assert isinstance(run("%%graph x\nx = tf.constant(9.0)\n1 / 0", fails=True), ZeroDivisionError)
     assert s.run(run.names["x"]) == 3
-    for _ in range(3):
+    for _ in range(2):  # the refresh, then the edit
         run("%tfnb undo")
     assert s.run([run.names["x"], run.names["loss"]]) == [2, 5]
 

@@ -108,6 +108,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, make, cause):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_rerunning_keras_cells_finds_the_weights_of_each_version(version):
+    tf.random.set_seed(None)  # as when the files were written
     with tfnb.Session.open(Path(__file__).parent / f"keras_v{version}.tfnb") as s:
         names = [row["name"] + ":0" for row in s.variables()]
         trained, nodes = s.run(names), {row["name"] for row in s.nodes()}

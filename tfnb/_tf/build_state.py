@@ -1,29 +1,21 @@
 """State outside the graph's nodes that building changes, and that a re-run must find as it was."""
 
 import copy
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import threading
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from keras.src.backend import name_scope
-from keras.src.backend.common import global_state
-from keras.src.random import seed_generator
 from tensorflow.python.eager import context
-from tensorflow.python.framework import ops, random_seed, stack
+from tensorflow.python.framework import traceable_stack
 from tensorflow.python.ops import variable_scope
-
-from tfnb._tf.patches import Patch, patched
-from tfnb.base import callers
-from tfnb.errors import GraphError
 
 _STORE_KEYS = (variable_scope._VARSTORE_KEY, variable_scope._VARSCOPESTORE_KEY)
 _CACHES = ("_values", "_external_values", "_loop_enters", "_loop_exits")
 _KERAS_SCOPE_ENTRY = name_scope.__enter__.__code__
 _FRAMES_TO_A_SCOPE = 8
-_KERAS_NAMES = "object_name_uids"
 
 
 def collections(graph: tf.Graph) -> dict[Any, list[Any]]:
@@ -39,12 +31,28 @@ def set_collections(graph: tf.Graph, contents: Mapping[Any, list[Any]]) -> None:
     graph._reduced_shape_cache.clear()  # it would tie one cell's gradients to another's constants
 
 
-def unfinalize(graph: tf.Graph) -> None:
+def reset_scopes(graph: tf.Graph) -> None:
+    """Close any name, device or other scope that a cell left open, and undo `finalize`."""
     graph._unsafe_unfinalize()
+    graph._thread_local = threading.local()
+    graph._graph_device_function_stack = traceable_stack.TraceableStack()
+    graph._graph_colocation_stack = traceable_stack.TraceableStack()
+    graph._graph_control_dependencies_stack = []
+    graph._control_flow_context = graph._default_original_op = None
+    graph._attr_scope_map, graph._gradient_override_map, graph._gradient_function_map = {}, {}, {}
+    graph._container = ""
 
 
-class _ResetError(GraphError, AssertionError):
-    """TensorFlow's own refusal is an AssertionError."""
+class _ScopeStore:
+    """TensorFlow's own is thread-local, but a cell is published on another thread than its code."""
+
+    def __init__(self) -> None:
+        self.current_scope = variable_scope.VariableScope(False)
+        self.variable_scopes_count: dict[str, int] = {}
+
+    open_variable_scope = variable_scope._VariableScopeStore.open_variable_scope
+    close_variable_subscopes = variable_scope._VariableScopeStore.close_variable_subscopes
+    variable_scope_count = variable_scope._VariableScopeStore.variable_scope_count
 
 
 class VariableStore(NamedTuple):
@@ -77,7 +85,7 @@ def set_variable_store(graph: tf.Graph, contents: VariableStore) -> None:
 
 
 def _stores(graph: tf.Graph) -> tuple[Any, Any]:
-    kinds = (variable_scope._VariableStore, variable_scope._VariableScopeStore)
+    kinds = (variable_scope._VariableStore, _ScopeStore)
     for key, kind in zip(_STORE_KEYS, kinds, strict=True):
         if not graph._collections.get(key):
             with context.graph_mode():
@@ -122,127 +130,3 @@ def keras_scope_site(frame: FrameType | None) -> str:
 def eager_seed() -> int | None:
     seed: int | None = context.global_seed()
     return seed
-
-
-class _KerasNames:
-    """Answers the three questions that Keras's `uniquify` puts to its counter."""
-
-    def __init__(self, number_for: Callable[[str], int]) -> None:
-        self._number_for = number_for
-        self._number = 0
-
-    def __contains__(self, name: str) -> bool:
-        self._number = self._number_for(name)
-        return self._number > 0
-
-    def __getitem__(self, name: str) -> int:
-        return self._number
-
-    def __setitem__(self, name: str, number: int) -> None:
-        pass
-
-
-class _KerasRandom:
-    """Takes the place of the `random` module where Keras draws default seeds."""
-
-    def randint(self, low: int, high: int) -> int:
-        drawn = random.randint(low, high)  # the user's stream moves on as it would without tfnb
-        choose = global_state.get_global_attribute("tfnb_choose_seed")
-        return int(choose(drawn)) if choose else drawn
-
-
-class _OpSeed(int):
-    """TensorFlow's per-graph seed counter, whose ``+= 1`` takes this seed and offers the next."""
-
-    next_seed: Callable[[bool], int]
-
-    @classmethod
-    def offer(cls, next_seed: Callable[[bool], int]) -> "_OpSeed":
-        seed = cls(next_seed(False))
-        seed.next_seed = next_seed
-        return seed
-
-    def __add__(self, step: int) -> "_OpSeed":
-        self.next_seed(True)
-        return self.offer(self.next_seed)
-
-
-_KERAS_RANDOM = Patch(seed_generator, "python_random", lambda _: _KerasRandom())
-
-
-@contextmanager
-def _keras_attributes(values: Mapping[str, Any]) -> Iterator[None]:
-    before = {name: global_state.get_global_attribute(name) for name in values}
-    _set_keras_attributes(values)
-    try:
-        yield
-    finally:
-        _set_keras_attributes(before)
-
-
-def _set_keras_attributes(values: Mapping[str, Any]) -> None:
-    for name, value in values.items():
-        global_state.set_global_attribute(name, value)
-
-
-@contextmanager
-def building(
-    graph: tf.Graph,
-    *,
-    layer_number: Callable[[str], int],
-    keras_seed: Callable[[int], int],
-    op_seed: Callable[[bool], int],
-    fallback_session: Any,
-    reset: Callable[[], None] | None = None,
-) -> Iterator[None]:
-    """Make `graph` the default, with generated names and seeds chosen by the callbacks.
-
-    `reset` answers `reset_default_graph`. Without it, only Keras's `clear_session` may ask.
-    """
-    counters = random_seed._graph_to_seed_dict
-    outer_counter, counters[graph] = counters.get(graph, 0), _OpSeed.offer(op_seed)
-    # At the bottom of the stack, so that an InteractiveSession wins and may outlast the cell.
-    sessions = stack._default_session_stack.stack
-    sessions.insert(0, fallback_session)
-    # Keras's global generator holds a variable, so it lives and dies with the cell that made it.
-    generator_key = seed_generator.GLOBAL_SEED_GENERATOR
-    generators = graph._collections.setdefault((generator_key,), [])
-    generator = generators[-1] if generators else None
-    choosers = {_KERAS_NAMES: _KerasNames(layer_number), "tfnb_choose_seed": keras_seed}
-
-    def keep_graph() -> None:
-        if callers.caller("tensorflow").f_code.co_name != "clear_session":
-            raise _ResetError("A graph cell cannot reset its own graph. Use %tfnb reset.")
-        _set_keras_attributes(choosers)
-
-    with ExitStack() as scopes:
-        scopes.callback(_follow_eager_switch)
-        scopes.callback(sessions.remove, fallback_session)
-        scopes.callback(counters.__setitem__, graph, outer_counter)
-        scopes.enter_context(patched([_KERAS_RANDOM]))
-        scopes.enter_context(_keras_attributes(choosers | {generator_key: generator}))
-        scopes.enter_context(_on_reset_default_graph(reset or keep_graph))
-        scopes.enter_context(graph.as_default())
-        yield
-        if (latest := global_state.get_global_attribute(generator_key)) is not generator:
-            generators.append(latest)
-
-
-def _follow_eager_switch() -> None:
-    """Leaving a graph turns eager execution back on, even after `disable_eager_execution`."""
-    if context.default_execution_mode == context.GRAPH_MODE and not tf.inside_function():
-        context.context()._thread_local_data.is_eager = False
-
-
-@contextmanager
-def _on_reset_default_graph(reset: Callable[[], None]) -> Iterator[None]:
-    """In this thread, `reset_default_graph` calls `reset` rather than refusing."""
-    graphs = ops._default_graph_stack
-    outer, depth = dict(vars(graphs)), len(graphs.stack) + 1
-    graphs.is_cleared = lambda: len(graphs.stack) <= depth
-    graphs.reset = reset
-    try:
-        yield
-    finally:
-        for name in ("is_cleared", "reset"):
-            setattr(graphs, name, outer[name]) if name in outer else delattr(graphs, name)

@@ -37,6 +37,8 @@ class DraftOwner(Protocol):
     def find(self, name: str) -> Any: ...
     def operations(self) -> list[Any]: ...
     def graph_def(self, add_shapes: bool) -> Any: ...
+    def folded(self, tensor: Any) -> None: ...
+    def is_feedable(self, tensor: Any) -> bool: ...
     def read_variable(self, variable: Any) -> Any: ...
     def write_variable(self, variable: Any, value: Any) -> None: ...
 
@@ -49,6 +51,7 @@ class DraftGraph(tf.Graph):
         self.handed_back: dict[int, Any] = {}  # eager variables that hold their twins' values
         self._owner = owner
         self._physical: dict[str, COperation] = {}
+        self._asked_for: set[str] = set()  # also by a call that was interrupted
         self._first_parts: set[str] = set()  # of every physical name
         self._unwrapped: set[str] = set()
         self._logical: dict[str, str] = {}  # only where it differs from the physical name
@@ -69,7 +72,7 @@ class DraftGraph(tf.Graph):
 
     def physical_name(self, logical: str) -> str:
         """A name that no op has had. An import also refuses one that is some op's scope."""
-        physical = versioned(logical, len(self._physical) + len(self._logical))
+        physical = versioned(logical, len(self._asked_for) + len(self._logical))
         self._logical[physical] = logical
         return physical
 
@@ -95,7 +98,9 @@ class DraftGraph(tf.Graph):
         logical = name[:-1] if name.endswith("/") else self.unique_name(name)
         if name.endswith("/") and self._owner.is_in_use(logical):
             raise ValueError(f"Duplicate node name in graph: {logical!r}")
-        physical = self.physical_name(logical) if logical in self._physical else logical
+        physical = self.physical_name(logical) if logical in self._asked_for else logical
+        self._asked_for.add(physical)
+        self._first_parts.add(physical.partition("/")[0])
         if attrs and (op_type == "VarHandleOp" or op_type in _REF_VARIABLES):
             attrs = self._with_storage(logical, attrs)
         try:
@@ -127,17 +132,16 @@ class DraftGraph(tf.Graph):
         number: int = super()._add_op(op)
         physical = op.name
         known = physical in self._physical
-        if self._importing and not known:
+        if self._importing and physical not in self._asked_for:
             self._logical[physical] = self._owner.name_imported(physical)
-        op.__class__ = DraftOp
-        for tensor in all_outputs(op):
-            tensor.__class__ = outside.DraftTensor
-        if physical in self._logical:
-            rename(op, self._logical[physical])
+        if physical not in self._unwrapped:
+            self._dress(op, physical, outside.DraftTensor)
         if not known:
             self._physical[physical] = op._c_op
-            self._first_parts.add(physical.partition("/")[0])
-            self._owner.created(op, physical)
+            if not (self._importing and physical in self._asked_for):
+                self._asked_for.add(physical)
+                self._first_parts.add(physical.partition("/")[0])
+                self._owner.created(op, physical)
         return number
 
     def _add_new_tf_operations(self, compute_devices: bool = True) -> list[Any]:
@@ -154,12 +158,21 @@ class DraftGraph(tf.Graph):
     def op(self, physical: str) -> Any:
         if physical not in self._unwrapped:
             return super()._get_operation_by_name(physical)
-        self._unwrapped.remove(physical)
-        op = ops.Operation._from_c_op(self._physical[physical], self)
+        try:
+            op = super()._get_operation_by_name(physical)  # where an interrupt left it half done
+        except KeyError:
+            op = ops.Operation._from_c_op(self._physical[physical], self)
+        self._dress(op, physical, ImportedTensor)
         op._set_control_flow_context(None)
-        for tensor in op.outputs:
-            tensor.__class__ = ImportedTensor
+        self._unwrapped.remove(physical)
         return op
+
+    def _dress(self, op: Any, physical: str, tensor_class: type) -> None:
+        op.__class__ = DraftOp
+        for tensor in all_outputs(op):
+            tensor.__class__ = tensor_class
+        if physical in self._logical:
+            rename(op, self._logical[physical])
 
     def wrap_all(self) -> None:
         if self._unwrapped:
@@ -175,6 +188,7 @@ class DraftGraph(tf.Graph):
         self._first_parts.update([name.partition("/")[0] for name in names])
         self._physical.update(zip(names, operations, strict=True))
         self._unwrapped.update(names)
+        self._asked_for.update(names)
         for definition in fragment.library.function:
             self._functions[definition.signature.name] = function._from_definition(definition)
 
@@ -206,6 +220,12 @@ class DraftGraph(tf.Graph):
         self, from_version: Any = None, add_shapes: bool = False, use_pybind11_proto: bool = False
     ) -> tuple[Any, int]:
         return self._owner.graph_def(add_shapes), self.version
+
+    def prevent_feeding(self, tensor: Any) -> None:
+        self._owner.folded(tensor)
+
+    def is_feedable(self, tensor: Any) -> bool:
+        return self._owner.is_feedable(tensor)
 
     def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
         self._owner.reading_collection(name)

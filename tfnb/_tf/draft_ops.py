@@ -1,6 +1,7 @@
 """The draft's ops and tensors: physical names, forwarding, and changes after the fact."""
 
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common import get_keras_mask, set_keras_mask
 from tensorflow.python.client import pywrap_tf_session as c_api
+from tensorflow.python.eager import context
 from tensorflow.python.framework import auto_control_deps_utils, ops
 from tensorflow.python.ops import control_flow_state, default_gradient, gradients_util
 
@@ -16,7 +18,8 @@ from tfnb._tf.callbacks import custom_gradient
 from tfnb._tf.capi import COperation
 from tfnb._tf.outside import DraftTensor
 
-_VERSION = re.compile(r"__v(\d+)")
+_MARK = f"__v{secrets.token_hex(4)}x"  # random, so that it is in no name of a user's
+_VERSION = re.compile(rf"{_MARK}(\d+)")
 REWRITTEN_BY_GRADIENTS = frozenset(
     {"If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"}
     | {"PartitionedCall", "StatefulPartitionedCall"}
@@ -24,7 +27,7 @@ REWRITTEN_BY_GRADIENTS = frozenset(
 
 
 def versioned(name: str, version: int) -> str:
-    return f"{name}__v{version}"
+    return f"{name}{_MARK}{version}"
 
 
 def version_in(text: str) -> int:
@@ -134,6 +137,13 @@ class _ForwardedTensor(DraftTensor):
     @property
     def op(self) -> Any:
         return self._target.op
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        return self._target.shape
+
+    def set_shape(self, shape: Any) -> None:
+        self._target.set_shape(shape)
 
     def _as_tf_output(self) -> Any:
         return self._target._as_tf_output()
@@ -296,3 +306,42 @@ def identity_after(output: Any, controls: list[Any]) -> Any:
 def set_label(op: Any, name: str, text: bytes) -> None:
     """An attribute that starts with an underscore, which kernels ignore."""
     op._set_attr(name, tf.compat.v1.AttrValue(s=text))
+
+
+def is_in_v1_flow(op: Any) -> bool:
+    return any(one._control_flow_context is not None for one in (op, *(t.op for t in op.inputs)))
+
+
+def op_like(op: Any, inputs: list[Any]) -> Any:
+    """A new op of the same name and kind, whose shapes are inferred from `inputs`."""
+    node_def, graph = raw_node_def(op), op.graph
+    node_def.name = graph.physical_name(op.name)
+    node_def.ClearField("input")
+    if inputs:
+        node_def.attr.pop("_output_shapes", None)
+    controls = [getattr(other, "_target", other) for other in op.control_inputs]
+    with context.graph_mode():
+        return ops.Operation.from_node_def(
+            node_def, graph, inputs, control_inputs=controls, input_types=op._input_types
+        )
+
+
+def refine(tensor: Any, shape: Any) -> None:
+    """As `set_shape`, without telling the open cell."""
+    ops.SymbolicTensor.set_shape(tensor, shape)
+
+
+def key_in_another_cell(op: Any) -> int | None:
+    """For an op that Python code holds on to. The open cell then counts as using it."""
+    owner = getattr(op.graph, "_owner", None)
+    return owner.captured(op) if owner else id(op)
+
+
+def variable_facts(variable: Any) -> tuple[Any, ...]:
+    """What tells a variable from another: its op and initial value, or an eager one's identity."""
+    inner = getattr(variable, "_value", variable)
+    handle = handle_op(inner)
+    if handle is None:
+        return (id(inner),)
+    settled = key_in_another_cell(handle) is not None
+    return (handle,) if settled else (handle, getattr(inner, "_initial_value", None))

@@ -49,3 +49,10 @@ def on_one_line(message: str) -> str:
 def hides_interrupt(error: BaseException) -> bool:
     """An interrupt that arrives inside pybind11 comes out as an error of another kind."""
     return "KeyboardInterrupt" in f"{error}{error.__cause__!r}"
+
+
+def cause_in_run(error: BaseException) -> str:
+    """`Session.run` buries a kernel's own message in a page of text, and chains the original."""
+    while isinstance(error.__context__, type(error)):
+        error = error.__context__
+    return str(getattr(error, "message", error))

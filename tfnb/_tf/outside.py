@@ -60,6 +60,10 @@ class DraftTensor(ops.SymbolicTensor):
             raise self._refusal(_NoArrayError)
         return super().__array__(dtype)
 
+    def set_shape(self, shape: Any) -> None:
+        with self.graph._owner.refining(self):
+            super().set_shape(shape)
+
     def __iter__(self) -> Any:
         self._disallow("Iterating over a symbolic `tf.Tensor`")
 
@@ -101,7 +105,7 @@ class _SessionVariable:
             raise NotImplementedError("A variable has no value while a function is traced.")
         return self.graph._owner.read_variable(self)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def _as_array(self, dtype: Any = None, copy: Any = None) -> Any:
         # TensorFlow would take this for a constant, and keep today's value in the graph for ever.
         by_tensorflow = callers.package_of(callers.caller("keras", "numpy")) == "tensorflow"
         if by_tensorflow and not context.executing_eagerly():
@@ -155,6 +159,8 @@ def _with_session_values(kind: type) -> type:
         for name, eager in _EAGER_METHODS.items()
         if hasattr(kind, name)
     }
+    if hasattr(kind, "__array__"):  # a tf.function takes whatever has one for an array
+        methods["__array__"] = _SessionVariable._as_array
     return type(kind)(kind.__name__, (_SessionVariable, kind), methods)
 
 

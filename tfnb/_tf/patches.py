@@ -1,14 +1,15 @@
 """Replacing attributes of TensorFlow and Keras for a while, safely among threads."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+from tfnb.base.guard import uninterrupted
 
 _INHERITED = object()
 _lock = threading.Lock()
-_users: Counter["Patch"] = Counter()
+_held: dict[Any, list["Patch"]] = {}  # by holder
 _originals: dict["Patch", Any] = {}
 
 
@@ -20,30 +21,39 @@ class Patch(NamedTuple):
     replace: Callable[[Any], Any]  # from the original to its replacement
 
 
+def hold(holder: Any, patches: Iterable[Patch]) -> None:
+    """The first holder applies each patch, and the last one to release it takes it back."""
+    uninterrupted(lambda: _set(holder, list(patches)))
+
+
+def release(holder: Any) -> None:
+    uninterrupted(lambda: _set(holder, []))
+
+
 @contextmanager
 def patched(patches: Iterable[Patch]) -> Iterator[None]:
-    """The first thread to enter applies each patch, and the last to leave takes it back."""
-    with ExitStack() as applied:
-        for patch in patches:
-            _apply(patch)
-            applied.callback(_take_back, patch)
+    holder = object()
+    try:
+        hold(holder, patches)
         yield
+        release(holder)
+    except BaseException:
+        release(holder)
+        raise
 
 
-def _apply(patch: Patch) -> None:
+def _set(holder: Any, patches: list[Patch]) -> None:
     with _lock:
-        if not _users[patch]:
-            replacement = patch.replace(getattr(patch.owner, patch.name))
-            _originals[patch] = vars(patch.owner).get(patch.name, _INHERITED)
-            setattr(patch.owner, patch.name, replacement)
-        _users[patch] += 1
-
-
-def _take_back(patch: Patch) -> None:
-    with _lock:
-        _users[patch] -= 1
-        if not _users[patch]:
+        _held[holder] = patches
+        wanted = dict.fromkeys(patch for held in _held.values() for patch in held)
+        if not patches:
+            del _held[holder]
+        for patch in [patch for patch in reversed(_originals) if patch not in wanted]:
             if (original := _originals.pop(patch)) is _INHERITED:
                 delattr(patch.owner, patch.name)
             else:
                 setattr(patch.owner, patch.name, original)
+        for patch in (patch for patch in wanted if patch not in _originals):
+            replacement = patch.replace(getattr(patch.owner, patch.name))
+            _originals[patch] = vars(patch.owner).get(patch.name, _INHERITED)
+            setattr(patch.owner, patch.name, replacement)

@@ -2,14 +2,23 @@
 
 import ctypes
 import os
+import platform
+import re
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import psutil
+
 from tfnb.errors import FileError
+
+_MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"
+_DAY = 24 * 3600
 
 StrPath = str | os.PathLike[str]
 
@@ -65,18 +74,31 @@ def directory(path: StrPath) -> Iterator[Path]:
 def _staged(path: StrPath) -> Iterator[tuple[Path, Path]]:
     """The real target, and a free name beside it that is cleared afterwards."""
     target = Path(path).expanduser().resolve()
-    staging = target.parent / f".tfnb-{secrets.token_hex(6)}.tmp"
+    staging = target.parent / f".tfnb-{_MACHINE}-{os.getpid()}-{secrets.token_hex(6)}.tmp"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        for leftover in filter(_is_left_over, target.parent.glob(".tfnb-*.tmp")):
+            _remove(leftover)
         try:
             yield target, staging
         finally:
-            if staging.is_dir():
-                shutil.rmtree(staging, ignore_errors=True)
-            else:
-                staging.unlink(missing_ok=True)
+            _remove(staging)
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _is_left_over(path: Path) -> bool:
+    """Whether the write that made it was killed. One of another machine's is given a day."""
+    if found := re.fullmatch(rf"\.tfnb-{_MACHINE}-(\d+)-\w+\.tmp", path.name):
+        return not psutil.pid_exists(int(found[1]))
+    with suppress(OSError):
+        return time.time() - path.stat().st_mtime > _DAY
+    return False
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def _sync(path: Path) -> None:

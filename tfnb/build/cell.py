@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tfnb._tf.build_state import VariableStore
 from tfnb._tf.tf2.twins import Joined
 from tfnb.build.names import Claim
-from tfnb.graph.record import Record, Resource
+from tfnb.graph.record import Port, Record, Resource
 
 
 class Residue(NamedTuple):
@@ -42,6 +42,8 @@ class Cell:
     claims: tuple[Claim, ...] = ()
     keras_seeds: tuple[tuple[str, int], ...] = ()  # each with the global seeds it was drawn under
     presets: Mapping[Resource, tuple[str, ...]] = field(default_factory=dict)  # fingerprints
+    refined: Mapping[Port, Any] = field(default_factory=dict)  # other cells' tensors, by set_shape
+    folded: frozenset[Port] = frozenset()  # whose constant values it built in, so none may be fed
     residue: Residue = Residue()
     outdated: bool = False  # what its gradients were built for, or what it set, has been changed
     bindings: dict[str, Any] = field(default_factory=dict)  # notebook variables that it set

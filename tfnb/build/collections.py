@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfnb._tf import build_state
 from tfnb._tf import draft_ops as private
+from tfnb.build import shapes
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.draft import Draft
 from tfnb.graph.order import postorder
@@ -33,6 +34,7 @@ class VisibleCollections:
         build_state.set_collections(draft.graph, self._collections)
         build_state.set_variable_store(draft.graph, self._store)
         draft.graph.seed = self._seed
+        shapes.impose(draft, (c.refined for c in draft.ledger.cells.values() if c.name != own))
         draft.graph.joined = dict(self._joined)
 
     def _add(self, cell: Cell) -> None:

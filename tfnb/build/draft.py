@@ -2,8 +2,8 @@
 
 import difflib
 import functools
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
@@ -11,13 +11,14 @@ import tensorflow as tf
 from tfnb._tf import draft_ops as private
 from tfnb._tf.build_state import FlowContexts
 from tfnb._tf.draft_graph import DraftGraph
+from tfnb.base.guard import Guard, asking_thread, atomic
 from tfnb.build.ledger import Ledger
 from tfnb.build.names import Claims, numbered
 from tfnb.errors import NotFoundError
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library, rename_calls, renamed_function
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Record
+from tfnb.graph.record import Port, Record
 from tfnb.graph.snapshot import Output
 
 if TYPE_CHECKING:
@@ -29,12 +30,16 @@ _MOST_NAMES_COMPARED = 2000
 
 
 class Draft:
-    def __init__(self, ledger: Ledger, lock: threading.RLock, values: "Values") -> None:
+    def __init__(self, ledger: Ledger, guard: Guard, values: "Values") -> None:
         self.graph = DraftGraph(self)
         self.ledger = ledger
         self.library = Library()
-        self.lock = lock
+        self.guard = guard
+        self.refined: dict[Port, list[Any]] = {}  # the shapes that cells have set, as applied
         self.values = values
+        self.unpublished_presets: dict[
+            str, dict[Any, Any]
+        ] = {}  # of cells that trained, then failed
         self.has_updates = False  # whether any Keras call has built an effect
         self.flow_contexts = FlowContexts()
         self.record_of: dict[str, Record] = {}  # by physical name
@@ -45,17 +50,17 @@ class Draft:
         self.variables: dict[str, tuple[Any, list[Any]]] = {}  # by handle: object, collections
         self.shared_resources: dict[tuple[bytes, str], Record] = {}  # by container and name
         self.generated_seeds: dict[str | int, str] = {}  # ops and Keras seeds that no user chose
-        self._thread = threading.local()
+        self._open: dict[int, OpenCell | None] = {}  # by thread
         self._loose = Claims(ledger.registry, None, (), self.is_in_use)
 
     @property
     def open_cell(self) -> "OpenCell | None":
         """The cell that this thread is building."""
-        return getattr(self._thread, "cell", None)
+        return self._open.get(asking_thread())
 
     @open_cell.setter
     def open_cell(self, cell: "OpenCell | None") -> None:
-        self._thread.cell = cell
+        self._open[asking_thread()] = cell
 
     # What the draft graph asks and tells.
 
@@ -80,14 +85,49 @@ class Draft:
             cell.differentiated.append(op)
 
     def wrap_gradient(self, op: Any, function: Any) -> Any:
-        cell, record = self.open_cell, self.record_of.get(private.physical_of(op))
-        if function and cell and record and record.cell not in (cell.name, cell.replaces):
+        if function and (cell := self.open_cell) and self._of_another_cell(op):
             return functools.partial(cell.gradients.call, function)
         return function
 
     def reading_collection(self, name: Any) -> None:
         if (cell := self.open_cell) and isinstance(name, str):
             cell.collections.before_read(name, cell.ops.values())
+
+    def _of_another_cell(self, op: Any) -> Record | None:
+        cell, record = self.open_cell, self.record_of.get(private.physical_of(op))
+        return record if cell and record and record.cell not in (cell.name, cell.replaces) else None
+
+    def captured(self, op: Any) -> int | None:
+        if (record := self._of_another_cell(op)) is None or self.open_cell is None:
+            return None
+        self.open_cell.captured.add(record)
+        return record.key
+
+    @contextmanager
+    def refining(self, tensor: Any) -> Iterator[None]:
+        """Around a `set_shape`. On another cell's tensor, it lasts only as long as its line."""
+        cell, record = self.open_cell, self._of_another_cell(tensor.op)
+        if cell is None or record is None or cell.implicit:
+            yield
+            return
+        port, as_built = (record, tensor.value_index), self.outputs(record)
+        try:
+            yield
+        finally:
+            if read_outputs(tensor.op)[port[1]] not in as_built[port[1] : port[1] + 1]:
+                self.refined[port] = []  # so that it is looked at again
+                cell.refined[port] = tensor.shape
+
+    def folded(self, tensor: Any) -> None:
+        if cell := self.open_cell:
+            cell.folded.append(tensor)
+
+    def is_feedable(self, tensor: Any) -> bool:
+        cell, record = self.open_cell, self.record_of.get(private.physical_of(tensor.op))
+        if cell and any(t.op is tensor.op and t.name == tensor.name for t in cell.folded):
+            return False
+        others = (c for c in self.ledger.cells.values() if not cell or c.name != cell.replaces)
+        return not any((record, tensor.value_index) in other.folded for other in others)
 
     def read_variable(self, variable: Any) -> Any:
         return self.values.read(variable)
@@ -125,7 +165,7 @@ class Draft:
 
     def visible_records(self) -> list[Record]:
         """Today's records, with the open cell's in place of its earlier version's."""
-        with self.lock:
+        with self.guard.lock:
             cell = self.open_cell
             if cell is None:
                 return list(self.ledger.records())
@@ -203,11 +243,12 @@ class Draft:
         def missing(candidates: Iterable[Record]) -> list[Record]:
             return [record for record in candidates if record.physical is None]
 
-        with self.lock:
+        with self.guard.lock:
             absent = postorder(missing(records), lambda record: missing(record.sources()))
             if absent:
                 self.import_records(absent)
 
+    @atomic
     def import_records(self, records: list[Record]) -> None:
         """As `materialize`, for records whose sources are among them or have ops."""
         names = self.graph.names_for_import([record.name for record in records])
@@ -240,13 +281,14 @@ class Draft:
         self.graph.add_fragment(fragment, names, outside)
         self.function_names.update({draft_name: name for name, draft_name in renamed.items()})
 
-    def connect_inputs(self, record: Record) -> None:
-        """Make the op's inputs those of its record."""
+    def connect_inputs(self, record: Record, only: Record | None = None) -> None:
+        """Make the op's inputs those of its record: all, or those from one source."""
         op = self.op(record)
         pairs = zip(private.input_names(op), record.inputs, strict=False)
         for index, (given, (source, port)) in enumerate(pairs):
             outputs = private.all_outputs(self.op(source))
-            if port < len(outputs) and given != (source.physical, port):
+            differs = port < len(outputs) and given != (source.physical, port)
+            if differs and only in (None, source):
                 private.set_input(op, index, outputs[port])
 
     def free(self, physical: str, record: Record) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from tfnb._tf import draft_ops as private
 from tfnb.build.draft import Draft, read_outputs
 from tfnb.errors import GraphError
-from tfnb.graph.fingerprint import content
+from tfnb.graph.fingerprint import calls_python, content, content_of
 from tfnb.graph.kinds import REF_VARIABLES, VARIABLES, calls_functions
 from tfnb.graph.record import Definition, Record
 from tfnb.graph.snapshot import colocation_of
@@ -33,6 +33,8 @@ class Reading:
         record = self.records[physical] = Record(op.name, self._proto(op))
         record.physical = physical
         record.outputs = read_outputs(op)
+        if calls_python(record.proto):
+            content_of(record)
         self._unwired.append(record)
         if known := self._draft.variables.get(physical):
             for part in variable_parts(known[0]):

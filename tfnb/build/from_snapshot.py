@@ -10,7 +10,7 @@ from tfnb.build import resources
 from tfnb.build.names import Claim
 from tfnb.build.open_cell import OpenCell
 from tfnb.errors import GraphError, cause_of
-from tfnb.graph.fingerprint import array_digest
+from tfnb.graph.digests import array_digest
 from tfnb.graph.kinds import calls_functions
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record

@@ -1,9 +1,9 @@
-"""Today's cells and their history. Edit, delete, rewire, undo and redo all go through `_apply`."""
+"""Today's cells and their history. An edit, a deletion, an undo and a redo are each a `Change`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfnb.build.cell import Cell
 from tfnb.build.interning import Interner
@@ -29,6 +29,13 @@ class Change:
             yield from (source for source, _ in definition.inputs)
 
 
+class Step(NamedTuple):
+    """What one undo or redo applies, from the last change to the first."""
+
+    title: str
+    changes: list[Change]
+
+
 class Ledger:
     def __init__(
         self,
@@ -44,8 +51,9 @@ class Ledger:
         self.version = 0
         self._twins: dict[int, dict[Record, None]] = {}
         self._sorted_twins: dict[int, list[Record]] = {}
-        self._undo: list[Change] = []
-        self._redo: list[Change] = []
+        self._undo: list[Step] = []
+        self._redo: list[Step] = []
+        self._joint: Step | None = None
         self._retired: set[Record] = set()
         self._on_retire = on_retire
         self._on_drop = on_drop
@@ -79,20 +87,27 @@ class Ledger:
             self._remember(replace(inverse, definitions=definitions, values=overwritten or {}))
 
     def _remember(self, inverse: Change) -> None:
-        self._undo.append(inverse)
+        step = self._joint or Step(inverse.title, [])
+        step.changes.append(inverse)
+        if not self._undo or self._undo[-1] is not step:
+            self._undo.append(step)
         forgets = self._redo or len(self._undo) > UNDO_DEPTH
         del self._undo[:-UNDO_DEPTH], self._redo[:]
         if forgets and self._retired:
             self._drop_unreachable()
 
-    def step(self, *, back: bool) -> Change | None:
-        """Undo or redo. Gives the change that was applied, or None at the end of the history."""
+    def join_changes(self, title: str | None) -> None:
+        """Make the following changes one step of the history; with None, end that."""
+        self._joint = None if title is None else Step(title, [])
+
+    def step(self, *, back: bool) -> Step | None:
+        """Undo or redo. Gives what was applied, or None at the end of the history."""
         source, target = (self._undo, self._redo) if back else (self._redo, self._undo)
         if not source:
             return None
-        change = source.pop()
-        target.append(self._apply(change))
-        return change
+        step = source.pop()
+        target.append(Step(step.title, [self._apply(change) for change in reversed(step.changes)]))
+        return step
 
     def redefine(self, definitions: Mapping[Record, Definition]) -> None:
         for record, definition in definitions.items():
@@ -177,7 +192,7 @@ class Ledger:
             initializer = record.resource.initializer if record.resource else None
             return [r for r in (*record.sources(), initializer) if r in self._retired and r]
 
-        roots = [record for change in self._undo for record in change.records()]
+        roots = [record for step in self._undo for c in step.changes for record in c.records()]
         roots += (r for r in self._retired if any(c not in self._retired for c in r.consumers))
         kept = postorder((record for record in roots if record in self._retired), needs)
         self.discard(self._retired.difference(kept))

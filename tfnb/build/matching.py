@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tfnb.graph.fingerprint import content, content_of
-from tfnb.graph.kinds import VARIABLES
 from tfnb.graph.record import Record
 
 
@@ -22,7 +21,7 @@ def match(
         return pairs
     dependents: dict[Any, list[Any]] = {}
     for record in pairs:
-        for source in record.sources():
+        for source in (*record.sources(), *record.colocated):
             dependents.setdefault(source, []).append(record)
     for record, group in groups.items():
         dependents.setdefault(record, []).append(group)
@@ -47,16 +46,5 @@ def _agree(new: Record, old: Record, pairs: Mapping[Record, Record]) -> bool:
         and tuple((pairs.get(source, source), port) for source, port in new.inputs)
         == written.inputs
         and {pairs.get(source, source) for source in new.controls} == set(written.controls)
-        and {other.name for other in new.colocated} == {other.name for other in old.colocated}
-    )
-
-
-def same_variable(new: Record, old: Record, fingerprint: str = "") -> bool:
-    """Whether the value carries over although the node differs, as on a move to another device."""
-    if not (new.op in VARIABLES and old.op in VARIABLES and new.resource and old.resource):
-        return False
-    ours, theirs = new.proto.attr, old.proto.attr
-    return (fingerprint or new.resource.fingerprint) == old.resource.fingerprint and all(
-        name in ours and name in theirs and ours[name] == theirs[name]
-        for name in ("dtype", "shape")
+        and {pairs.get(other, other) for other in new.colocated} == set(old.colocated)
     )

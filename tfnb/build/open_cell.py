@@ -3,28 +3,28 @@
 import re
 import sys
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from types import FrameType
 from typing import Any
 
 from tfnb._tf import build_state
 from tfnb._tf import draft_ops as private
 from tfnb._tf.tf2.building import Building
-from tfnb._tf.tf2.meaning import todays_meaning
+from tfnb._tf.thread_state import ThreadState
+from tfnb.base.guard import atomic
 from tfnb.build import resources
 from tfnb.build.cell import Cell
 from tfnb.build.collections import VisibleCollections
 from tfnb.build.draft import Draft
 from tfnb.build.from_ops import Reading, variable_parts
 from tfnb.build.gradients import Gradients
-from tfnb.build.matching import match, same_variable
+from tfnb.build.matching import match
 from tfnb.build.names import Claims, numbered
 from tfnb.build.presets import Presets
 from tfnb.build.updates import Updates
 from tfnb.graph import effects, kinds
 from tfnb.graph.fingerprint import content_of
-from tfnb.graph.record import Definition, Record, Resource
+from tfnb.graph.record import Definition, Port, Record, Resource
 
 LineFinder = Callable[[FrameType | None], int | None]
 
@@ -41,6 +41,8 @@ class OpenCell:
         implicit: bool = False,
     ) -> None:
         self.draft = draft
+        self.guard = draft.guard
+        self.is_scratch = False  # it will not be published
         self.name = name
         self.previous = previous
         self.implicit = implicit  # opened by %tfnb auto
@@ -64,37 +66,30 @@ class OpenCell:
         self.gradients = Gradients(self)
         self.presets = Presets(self)
         self.updates = Updates(draft, self.ops, as_tf1=implicit)
+        self.captured: set[Record] = set()  # of other cells, held by its custom gradients
+        self.refined: dict[Port, Any] = {}
+        self.folded: list[Any] = []
+        self.continued: set[Resource] = set()  # new variables that go on from earlier ones
+        building = Building(
+            draft.graph,
+            self.updates,
+            self.presets,
+            claim_number=self._layer_number,
+            choose_seed=self._keras_seed,
+            notices=self.notices,
+            as_tf1=implicit,
+        )
+        self.thread = ThreadState(building, self._op_seed)
         self._find_line = find_line
         self._unsettled: dict[str, int | None] = {}  # physical name to line
         self._requested: dict[str, str] = {}
         self._seeding = False
         self._unmatched = {record.name: record for record in previous.lines} if previous else {}
 
-    @contextmanager
-    def building(self, fallback_session: Any, reset: Callable[[], None] | None) -> Iterator[None]:
-        """The setting in which the cell's code runs."""
-        graph = self.draft.graph
-        building = Building(
-            graph,
-            self.updates,
-            self.presets,
-            claim_number=self._layer_number,
-            choose_seed=self._keras_seed,
-            notices=self.notices,
-            as_tf1=self.implicit,
-        )
-        with (
-            build_state.building(
-                graph,
-                layer_number=self._layer_number,
-                keras_seed=self._keras_seed,
-                op_seed=self._op_seed,
-                fallback_session=fallback_session,
-                reset=reset,
-            ),
-            todays_meaning(building),
-        ):
-            yield
+    def finish(self) -> None:
+        """What is left to do on the cell's own thread when its code has ended."""
+        self.thread.finish()
+        self.presets.apply(final=True)
 
     def _layer_number(self, name: str) -> int:
         return int(self.claims.take(f"layer {name}", "", int))
@@ -138,23 +133,25 @@ class OpenCell:
 
     def settle(self, *also: Any) -> None:
         """Turn the ops built so far into records, which can run though they are not published."""
+        if self._unsettled or also or self.draft.graph.changed:
+            self._settle(also)
+
+    @atomic
+    def _settle(self, also: Iterable[Any]) -> None:
         draft = self.draft
-        if not (self._unsettled or also or draft.graph.changed):
-            return
-        with draft.lock:
-            self.collections.residue()  # notes the new variables
-            reading = Reading(draft)
-            for physical in (*self._unsettled, *map(private.physical_of, also)):
-                reading.add(physical)
-            reading.wire()
-            amendments = self._read_amendments(reading)
-            new = self._name_and_locate(reading)
-            groups = {r: c for r in new if (c := private.flow_context(draft.op(r))) is not None}
-            self._allow_merging(new, groups)
-            pairs = self.admit(new, self._find_initializers(new), groups)
-            self._bind(new, pairs)
-            self._amend(amendments, pairs)
-            self._unsettled = {}
+        self.collections.residue()  # notes the new variables
+        reading = Reading(draft)
+        for physical in (*self._unsettled, *map(private.physical_of, also)):
+            reading.add(physical)
+        reading.wire()
+        amendments = self._read_amendments(reading)
+        new = self._name_and_locate(reading)
+        groups = {r: c for r in new if (c := private.flow_context(draft.op(r))) is not None}
+        self._allow_merging(new, groups)
+        pairs = self.admit(new, self._find_initializers(new), groups)
+        self._bind(new, pairs)
+        self._amend(amendments, pairs)
+        self._unsettled = {}
 
     def _read_amendments(self, reading: Reading) -> dict[Record, Definition]:
         draft = self.draft
@@ -232,9 +229,12 @@ class OpenCell:
         for record in holders:
             if record.resource and record in initializers and not record.resource.fingerprint:
                 record.resource.fingerprint = prints.of(initializers[record])
-                self._inherit_across_kinds(record, initializers[record], prints)
+                if record.op in kinds.STATIC_TABLES:
+                    record.resource.fingerprint += resources.files_print(initializers[record])
         pairs = match(new, self._unmatched, groups)
         self._share_resources(holders, pairs)
+        if not self.is_scratch:
+            self._continue([r for r in holders if r not in pairs], initializers, prints)
         for record in new:
             kept = pairs.get(record, record)
             self.lines[kept] = record.line
@@ -258,22 +258,27 @@ class OpenCell:
                 handle.resource.initializer = handle.resource.initializer or initializer
         return pairs
 
-    def _inherit_across_kinds(
-        self, handle: Record, initializer: Record, prints: resources.InitializerPrints
+    def _continue(
+        self,
+        holders: list[Record],
+        initializers: Mapping[Record, Record],
+        prints: resources.InitializerPrints,
     ) -> None:
-        """A resource variable that comes back as a reference variable, or the reverse, is one."""
-        old = self._unmatched.get(handle.name)
-        if old and old.op != handle.op and handle.resource and old.resource:
-            as_before = prints.of(initializer, old.resource.initializer)
-            if same_variable(handle, old, as_before):
-                handle.resource.heir_of = old.resource
+        """Give new variables the values of the earlier ones that they are."""
+        own = {r.resource: r for r in holders if r.resource and r.resource.handle is r}
+        aliases = {}
+        for resource, handle in own.items():
+            old = self._unmatched.get(handle.name)
+            # A resource variable that comes back as a reference variable, or the reverse.
+            if old and old.op != handle.op and old.resource and handle in initializers:
+                as_before = prints.of(initializers[handle], old.resource.initializer)
+                aliases[resource] = (*resource.identity[:-1], as_before)
+        self.continued.update(self.draft.values.claim(own, aliases))
 
     def _share_resources(self, holders: list[Record], pairs: Mapping[Record, Record]) -> None:
         shared, ours = self.draft.shared_resources, set(self.lines)
         for record in holders:
-            old, key = self._unmatched.get(record.name), resources.sharing_key(record)
-            if record not in pairs and record.resource and old and same_variable(record, old):
-                record.resource.heir_of = old.resource
+            key = resources.sharing_key(record)
             owner = shared.get(key) if key else None
             if owner and (owner in ours or (owner.active and owner.cell != self.replaces)):
                 record.resource = owner.resource
@@ -333,4 +338,5 @@ class OpenCell:
         self.take_changed()
         draft.ledger.redefine(self.replaced)
         kept = self.previous.lines if self.previous else {}
+        draft.values.claim(record.resource for record in kept if record.resource)
         draft.ledger.discard([record for record in self.lines if record not in kept])

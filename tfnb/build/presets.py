@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfnb._tf import draft_ops as private
 from tfnb.build.resources import InitializerPrints
 from tfnb.graph import effects, kinds
-from tfnb.graph.fingerprint import array_digest
+from tfnb.graph.digests import array_digest
 from tfnb.graph.record import Query, Record, Resource, closure
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ UNKNOWN: Prints = ("unknown",)  # from a file that kept no fingerprint: taken fo
 class Values(Protocol):
     """The session's variables."""
 
+    def claim(self, resources: Iterable[Resource], aliases: Any = None) -> list[Resource]: ...
     def has_value(self, resource: Resource) -> bool: ...
     def swap(self, values: Mapping[Resource, Any]) -> dict[Resource, Any]: ...
     def evaluate(self, tensor: Any) -> Any: ...
@@ -50,6 +51,10 @@ class Presets:
     def __init__(self, cell: "OpenCell") -> None:
         self.overwritten: dict[Resource, Any] = {}  # None where it had no value yet
         self._cell = cell
+        self._trained: set[Resource | None] = set()  # by the cell itself
+        earlier = cell.previous.presets if cell.previous else {}
+        self._earlier = {resource.identity: prints for resource, prints in earlier.items()}
+        self._earlier |= cell.draft.unpublished_presets.get(cell.name, {})
         self._given: dict[str, _Given] = {}  # by variable name
 
     def evaluate(self, tensor: Any) -> Any:
@@ -99,24 +104,26 @@ class Presets:
 
     def before_run(self, query: Query) -> None:
         """A cell that sets variables and then trains starts from those values each time."""
-        if not any(given.applied < len(given.values) for given in self._given.values()):
+        if not self._given:
             return
         cone, functions = query.needed(), self._cell.draft.library.functions.get
         acting = [record for record in cone if effects.changes_state(record.proto, functions)]
         trains = not all(effects.is_by_the_way(record.proto, functions) for record in acting)
         touched = cone if trains else [source for r in acting for source, _ in r.inputs]
-        self.apply(regardless={record.resource for record in touched})
+        resources = {record.resource for record in touched}
+        self.apply(regardless=resources)
+        self._trained |= resources
 
     def _set(self, arrays: Mapping[Resource, Any]) -> None:
-        for resource in arrays:
-            resource.heir_of = None
-        if arrays:
+        def swap() -> None:
             self.overwritten = self._cell.draft.values.swap(arrays) | self.overwritten
 
+        if arrays:
+            self._cell.guard.atomically(swap)
+
     def _same(self, resource: Resource, given: _Given, final: bool) -> bool:
-        previous, holder = self._cell.previous, resource.heir_of or resource
-        earlier = previous.presets.get(holder, ()) if previous else ()
-        if not self._cell.draft.values.has_value(holder):
+        earlier = self._earlier.get(resource.identity, ())
+        if not self._cell.draft.values.has_value(resource):
             return False
         prints = given.prints[: len(given.values)]
         return earlier == UNKNOWN or prints == (earlier if final else earlier[: len(prints)])
@@ -131,7 +138,12 @@ class Presets:
         return {resource: given.prints for resource, given in self._resources()}
 
     def take_back(self) -> None:
-        self._cell.draft.values.swap(self.overwritten)
+        """Restore the values from before the cell, but for those that it went on to train."""
+        draft = self._cell.draft
+        draft.values.swap({r: v for r, v in self.overwritten.items() if r not in self._trained})
+        if trained := self._trained.intersection(self.overwritten):
+            kept = {r.identity: prints for r, prints in self.prints().items() if r in trained}
+            draft.unpublished_presets[self._cell.name] = kept
         self.overwritten = {}
 
 

@@ -22,27 +22,28 @@ class Outcome:
     changed: list[Record]  # new versions of names that it had before
     retired: list[Record]  # names that it no longer has
     restarted: list[Record]  # variables that lost their values
+    returned: list[Record]  # variables that have the values of earlier ones again
     notices: list[str]
     warnings: list[str]  # about code that may not do what it seems to
     preset: list[Record]  # variables that were given values
     overwritten: list[Record]  # those of them that had one
 
 
-def publish(open_cell: OpenCell, source: str | None) -> Outcome:
+def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False) -> Outcome:
+    """A cell that was `cut_short` by an error keeps the old nodes that it did not get to."""
     open_cell.settle()
-    open_cell.presets.apply(final=True)
     presets, overwritten = open_cell.presets.prints(), open_cell.presets.overwritten
     draft, ledger, previous = open_cell.draft, open_cell.draft.ledger, open_cell.previous
     residue = open_cell.collections.residue()
     late_inputs = _late_inputs(open_cell)
-    preset = [resource.handle for resource in presets]
-    used = used_by(open_cell.lines, preset)
-    adopted = _adopted(open_cell, used)
+    held = [*(resource.handle for resource in presets), *open_cell.captured]
+    used = used_by(open_cell.lines, held)
+    adopted = _adopted(open_cell, used.union(previous.lines if cut_short and previous else ()))
     lines = {record: record.line for record in adopted} | open_cell.lines
     for late in (late for records in late_inputs.values() for late in records):
         lines.pop(late, None)
     if adopted or late_inputs:
-        used = used_by(lines, preset)
+        used = used_by(lines, held)
     claims = list(open_cell.claims.taken)
     keras_seeds = tuple(open_cell.keras_seeds)
     initializers = dict(open_cell.initializers)
@@ -66,16 +67,24 @@ def publish(open_cell: OpenCell, source: str | None) -> Outcome:
         claims=tuple(claims),
         keras_seeds=keras_seeds,
         presets=presets,
+        refined=open_cell.refined,
+        folded=frozenset(
+            (source, tensor.value_index)
+            for tensor in open_cell.folded
+            if (source := draft.record_of.get(private.physical_of(tensor.op)))
+        ),
         residue=_with_variables(open_cell, residue, [*adopted, *open_cell.inherited]),
     )
     cells: dict[str, Cell | None] = {open_cell.replaces: None, cell.name: cell}
     cells.update(
         {name: _with_records(ledger.cells[name], records) for name, records in late_inputs.items()}
     )
-    cells = _overruled(open_cell, overwritten) | cells
+    cells = _overruled(open_cell, overwritten) | _loosened(open_cell) | cells
     before = previous.lines if previous else {}
     outcome = _outcome(open_cell, cell, before)
     altered = lines.keys() != before.keys() or bool(open_cell.replaced or overwritten)
+    altered |= cell.refined != (previous.refined if previous else {})
+    draft.unpublished_presets.pop(cell.name, None)
     order = _order(open_cell, cell)
     ledger.commit(
         Change(f"cell {cell.name!r}", cells, order=order),
@@ -92,6 +101,7 @@ def used_by(records: Mapping[Record, Any], also: Iterable[Record] = ()) -> set[R
     """The outside records that these are built on."""
     used = {source for record in records for source, _ in record.inputs if source not in records}
     used.update(source for record in records for source in record.controls if source not in records)
+    used.update(other for record in records for other in record.colocated if other not in records)
     return used.union(record for record in also if record not in records)
 
 
@@ -109,15 +119,28 @@ def _late_inputs(open_cell: OpenCell) -> dict[str, list[Record]]:
 
 def _overruled(open_cell: OpenCell, variables: Mapping[Resource, Any]) -> dict[str, Cell | None]:
     """Later cells that set the same variables have the last word, so they must run again."""
-    cells = open_cell.draft.ledger.cells
     if not (variables and open_cell.previous):
         return {}
-    later = list(cells.values())[list(cells).index(open_cell.replaces) + 1 :]
     return {
         cell.name: replace(cell, presets=kept, outdated=True)
-        for cell in later
+        for cell in _after(open_cell)
         if (kept := {r: p for r, p in cell.presets.items() if r not in variables}) != cell.presets
     }
+
+
+def _loosened(open_cell: OpenCell) -> dict[str, Cell | None]:
+    """Later cells may have built in a shape that this one no longer sets."""
+    previous, now = open_cell.previous, open_cell.refined
+    if previous is None or not previous.refined:
+        return {}
+    gone = {port[0] for port, shape in previous.refined.items() if now.get(port) != shape}
+    later = _after(open_cell)
+    return {c.name: replace(c, outdated=True) for c in later if not gone.isdisjoint(c.uses)}
+
+
+def _after(open_cell: OpenCell) -> list[Cell]:
+    cells = open_cell.draft.ledger.cells
+    return list(cells.values())[list(cells).index(open_cell.replaces) + 1 :]
 
 
 def _with_records(cell: Cell, late_inputs: list[Record]) -> Cell:
@@ -193,8 +216,11 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
     changed = [record for record in new if record.name in old]
     names = {record.name for record in changed}
     restarted = [
-        r for r in changed if r.resource and not r.resource.heir_of and old[r.name].resource
+        r
+        for r in changed
+        if r.resource and r.resource not in open_cell.continued and old[r.name].resource
     ]
+    identities = {record.resource.identity for record in before if record.resource}
     notices = []
     if missed := open_cell.collections.missed:
         unrelated = open_cell.collections.hidden - open_cell.draft.ledger.built_on(
@@ -214,6 +240,13 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
         changed,
         [record for name, record in old.items() if name not in names],
         restarted,
+        [
+            record
+            for record in new
+            if record.resource
+            and record.resource in open_cell.continued
+            and record.resource.identity not in identities
+        ],
         notices,
         list(dict.fromkeys([*open_cell.notices, *unrun])),
         [resource.handle for resource in overwritten],

@@ -1,13 +1,18 @@
 """Variables, tables and queues among new records: who initializes each, and with what."""
 
+import hashlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 
 import tensorflow as tf
 
 from tfnb.graph import kinds
-from tfnb.graph.fingerprint import content, digest
+from tfnb.graph.digests import digest
+from tfnb.graph.fingerprint import content
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Port, Record, Resource
+from tfnb.graph.record import Port, Record, Resource, closure
+
+_MOST_FILES = 100  # a longer list of strings is data, not names
 
 
 def shared_name(record: Record) -> str:
@@ -61,7 +66,7 @@ class InitializerPrints:
         return digest([op, *self._of_all(initializer.inputs[1:])]).hex()
 
     def of_tensor(self, port: Port) -> str:
-        return digest(self._of_all([port])).hex()
+        return digest(self._of_all([port])).hex() + files_print(port[0])
 
     def _of_all(self, ports: Sequence[Port]) -> list[bytes]:
         for record in postorder((source for source, _ in ports), self._unknown_sources):
@@ -94,3 +99,18 @@ class InitializerPrints:
             if "int" in dtype and shape in ((), (2,)):
                 return int(tf.make_ndarray(record.proto.attr["value"].tensor).flat[0]) or -1
         return -1
+
+
+def files_print(record: Record) -> str:
+    """Of the files that a node reads its data from, so that a changed file counts as an edit."""
+    cone = closure([record])
+    if not any(word in r.op for r in cone for word in ("File", "Restore", "Dataset")):
+        return ""
+    texts = (r.proto.attr["value"].tensor.string_val for r in cone if r.op == "Const")
+    names = [name for values in texts if len(values) <= _MOST_FILES for name in values]
+    prints = []
+    for path in (path for name in names for path in (name, name + b".index")):  # of a checkpoint
+        if b"\0" not in path and os.path.isfile(path):
+            with open(path, "rb") as file:
+                prints.append(hashlib.file_digest(file, "sha256").digest())
+    return digest(prints).hex() if prints else ""

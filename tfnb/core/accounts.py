@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Aftermath(NamedTuple):
     added: list[str]  # without those that merged into an earlier node
     retired_with_values: list[str]
+    trained_again: list[str]
     stale: list[str]
 
 
@@ -36,6 +37,7 @@ def aftermath(core: "Core", outcome: Outcome) -> Aftermath:
         return Aftermath(
             [record.name for record in outcome.added if ledger.twins(record)[0] is record],
             [record.name for record in outcome.retired if record.resource in valued],
+            [r.name for r in outcome.returned if r.resource in core.runtime.store.trained],
             list(ledger.stale),
         )
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
+from tfnb.base.text import free_name
 from tfnb.build.to_snapshot import display_names, snapshot_named
 from tfnb.core.requests import Feeds
 from tfnb.graph import edit, effects, kinds, rewrite
@@ -103,7 +104,7 @@ def named_cone(
         nodes[name] = nodes[name]._replace(outputs=outputs or nodes[name].outputs)
     for read in (record for record in members if record.cell is None):
         handle = read.inputs[0][0]
-        names[read] = f"{names.get(handle, handle.name)}/value"
+        names[read] = free_name(f"{names.get(handle, handle.name)}/value", nodes)
         nodes[names[read]] = edit.read_node(
             names[read], names.get(handle, handle.name), handle.proto
         )

@@ -39,13 +39,18 @@ def read(core: "Core", reader: Callable[[Contents], Result]) -> Result:
             {record for record in records if record.key not in runtime.sent},
             {holders[r]: value for r, value in runtime.store.values(holders).items()},
         )
-        with core.draft.graph.as_default():  # a variable will not describe itself in eager mode
-            return reader(contents)
+
+        def read() -> Result:
+            with core.graph.as_default():  # a variable will not describe itself in eager mode
+                return reader(contents)
+
+        return core.guard.atomically(read)
 
 
 def fill(core: "Core", contents: Contents, residue_of: Callable[[Any, int], Residue]) -> None:
     """Fill an empty session. `residue_of` makes a cell's collections, given the graph."""
-    with core.changing("open"), core.lock:
+
+    def fill() -> None:
         draft, ledger, runtime = core.draft, core.ledger, core.runtime
         for name, function in contents.library.functions.items():
             draft.library.restore(function, contents.library.gradients.get(name))
@@ -59,4 +64,10 @@ def fill(core: "Core", contents: Contents, residue_of: Callable[[Any, int], Resi
             runtime.initializers.waiting.update(dict.fromkeys(cell.initializers))
         VisibleCollections(draft)
         runtime.sent.update(r.key for r in contents.records if r not in contents.buffered)
-        runtime.store.set_values({r.resource: v for r, v in contents.values.items() if r.resource})
+        values = {r.resource: value for r, value in contents.values.items() if r.resource}
+        runtime.store.set_values(values)
+        runtime.store.trained.update(values)
+        runtime.lineage.note(record.resource for record in contents.records if record.resource)
+
+    with core.changing("open"):
+        core.guard.atomically(fill)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfnb._tf import loaded
 from tfnb._tf.tf2.twins import Joined
+from tfnb.base.guard import atomic
 from tfnb.build import from_snapshot
 from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
@@ -38,7 +39,7 @@ def importing(
         try:
             yield Import(core, cell)
         except BaseException:
-            take_back()
+            core.guard.atomically(take_back)
             raise
 
 
@@ -46,6 +47,7 @@ class Import:
     def __init__(self, core: "Core", cell: OpenCell) -> None:
         self.name = cell.name
         self.graph = core.draft.graph
+        self.guard = core.guard
         self._core = core
         self._cell = cell
 
@@ -60,6 +62,7 @@ class Import:
         """Whether the record belongs to the version that this cell replaces."""
         return record.cell == self._cell.replaces and record not in self._cell.lines
 
+    @atomic
     def add(
         self,
         snapshot: Snapshot,
@@ -70,9 +73,9 @@ class Import:
         """Add the nodes. State that an earlier version or another cell holds keeps its value."""
         records = from_snapshot.add_snapshot(self._cell, snapshot, outside, values, initializers)
         saved = ((records[name], value) for name, value in values.items())
-        self._core.runtime.store.set_values(
-            {r.resource: value for r, value in saved if r.resource and _is_new(r)}
-        )
+        new = {r.resource: value for r, value in saved if r.resource and _is_new(r)}
+        has_value = self._core.variables.has_value
+        self._core.runtime.store.set_values({r: v for r, v in new.items() if not has_value(r)})
         return records
 
     def set_up(self, steps: Iterable[Record]) -> None:
@@ -85,7 +88,9 @@ class Import:
                 # As an initializer, it also runs wherever a copy of the table is needed.
                 for table in (table for table in tables if table.handle in cell.lines):
                     table.initializer = cell.initializers.setdefault(table, step)
-            elif any(map(_is_new, state)) or not (state or step.active):
+            elif any(_is_new(r) and r.resource not in cell.continued for r in state) or not (
+                state or step.active
+            ):
                 pending.append(step.name)
         if pending:
             self._core.run(pending)

@@ -54,7 +54,9 @@ class Runner:
             cell.settle()
             cell.presets.apply()
         request = Request(self._draft, self._runtime.store.helpers, leaves, keys)
-        self._ledger.split(feed.port[0] for feed in request.feeds)
+        fed = [feed.port[0] for feed in request.feeds]
+        if any(record.key in self._ledger.interner.shared for record in fed):
+            self._draft.guard.atomically(lambda: self._ledger.split(fed))
         return request
 
     def run(
@@ -93,7 +95,7 @@ class Runner:
             raise GraphError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         if len(self._resolved) >= _MOST_RESOLVED:
             self.clear()
-        with self._draft.lock:
+        with self._draft.guard.lock:
             request = self.request(leaves, keys)
             for record, _ in request.fetches:
                 if record.physical and is_inside_loop(self._draft.op(record)):
@@ -117,7 +119,7 @@ class Runner:
             prepared = resolved.prepared
             spent = prepared is not None and prepared.credit is not None and prepared.credit < 0
             if prepared is None or spent or prepared.live.closed:
-                with self._draft.lock:
+                with self._draft.guard.lock:
                     prepared = resolved.prepared = self._runtime.prepare(
                         resolved.query,
                         arrays,

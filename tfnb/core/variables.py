@@ -1,11 +1,12 @@
 """Reading and setting the session's variables from Python, without adding a node."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfnb._tf.tf2 import twins
+from tfnb.build.cell import Cell
 from tfnb.core.requests import locate_node
 from tfnb.errors import FeedError, GraphError
 from tfnb.graph import kinds
@@ -27,14 +28,24 @@ class Variables:
             raise GraphError(f"{record.describe()} is not a variable.")
         return record.resource
 
+    def claim(self, resources: Iterable[Resource], aliases: Any = None) -> list[Resource]:
+        return self._core.runtime.lineage.claim(resources, aliases)
+
+    def await_values(self, cells: Iterable[Cell]) -> None:
+        """Have the cells' initializers run at the next flush or run, where they are needed."""
+        for cell in cells:
+            self._core.runtime.initializers.waiting.update(dict.fromkeys(cell.initializers))
+
     def has_value(self, resource: Resource) -> bool:
         return resource in self._core.runtime.initializers.done
 
     def swap(self, values: Mapping[Resource, Any]) -> dict[Resource, Any]:
         """Set the values, and give the old ones. None stands for "not initialized yet"."""
+        if not values:
+            return {}
         store = self._core.runtime.store
         with self._core.lock:
-            before = store.values(values) if values else {}
+            before = store.values(values)
             store.set_values({r: value for r, value in values.items() if value is not None})
             if unset := [resource for resource, value in values.items() if value is None]:
                 store.unset(unset)
@@ -74,6 +85,7 @@ class Variables:
             resource = self._resource(variable)
         array = self._fitted(resource, value)
         with core.lock:
+            core.runtime.store.trained.add(resource)
             core.runtime.store.set_values({resource: array})
             if not resource.handle.active:
                 core.warn_if_stale([resource.handle])

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf import messages
 from tfnb._tf.protobufs import SavedModel, SaverDef, VariableDef
 from tfnb.base import atomic
 from tfnb.base.text import free_name
@@ -145,4 +146,5 @@ def _write_checkpoint(
         with plain_session(graph, config) as session:
             session.run(save, dict(zip(fed, values.values(), strict=True)))
     except tf.errors.OpError as error:
-        raise FileError(f"Cannot write {path}: {error.message.splitlines()[0]}") from error
+        reason = messages.without_markup(messages.cause_in_run(error))
+        raise FileError(f"Cannot write {path}: {reason}") from error

@@ -8,7 +8,7 @@ from typing import Any
 from tfnb._tf.capi import op_def
 from tfnb.base.text import listing
 from tfnb.graph import functions
-from tfnb.graph.fingerprint import array_digest
+from tfnb.graph.digests import array_digest
 from tfnb.graph.order import postorder, topological
 from tfnb.graph.protos import (
     array_of,

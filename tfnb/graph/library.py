@@ -5,7 +5,8 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from tfnb.base.text import free_name
-from tfnb.graph.fingerprint import content, digest
+from tfnb.graph.digests import digest
+from tfnb.graph.fingerprint import content
 from tfnb.graph.kinds import calls_functions
 from tfnb.graph.order import postorder
 from tfnb.graph.protos import copied, function_attrs

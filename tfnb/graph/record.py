@@ -21,7 +21,13 @@ class Resource:
         self.handle = handle
         self.initializer: Record | None = None
         self.fingerprint = ""  # of the initializer
-        self.heir_of: Resource | None = None  # the same variable on another device
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """What makes two variables one, whatever their cells and devices."""
+        attrs = self.handle.proto.attr
+        kind = (attrs[key].SerializeToString() for key in ("dtype", "shape") if key in attrs)
+        return self.handle.name, *kind, self.fingerprint
 
 
 class Definition(NamedTuple):

@@ -12,7 +12,6 @@ from tfnb.graph.protos import attr, copied, meets_request
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*(>[A-Za-z0-9.][A-Za-z0-9_./-]*)*")
-_VERSION_MARK = re.compile(r"__v(?=\d)")  # the draft tells versions of one name apart by it
 
 
 def redirect(
@@ -95,10 +94,10 @@ def run_after(snapshot: Snapshot, controls: Collection[str], exempt: Container[s
 
 
 def valid_name(name: str) -> str:
-    if _VALID_NAME.fullmatch(name) and "__v" not in name and name[-1] != "/":
+    if _VALID_NAME.fullmatch(name) and name[-1] != "/":
         return name
     name = re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_/-").rstrip("/")
-    return _VERSION_MARK.sub("_-v", name) or "node"
+    return name or "node"
 
 
 def new_names(names: Collection[str], prefix: str, taken: Container[str]) -> dict[str, str]:

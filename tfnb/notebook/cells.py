@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfnb.base.guard import uninterrupted
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
@@ -59,6 +60,24 @@ class Notebook:
         before = dict(namespace)
         outcomes: list[Outcome] = []
         find_line = line_in_notebook_cell(namespace)
+
+        def give_up() -> None:
+            if not as_plain:  # the names go back with the graph
+                namespace.update({k: v for k, v in at_start.items() if _belongs_to_a_graph(v)})
+
+        def finish() -> None:
+            bound = {
+                key: value
+                for key, value in namespace.items()
+                if before.get(key) is not value and key[0] != "_" and _belongs_to_a_graph(value)
+            }
+            outcomes[0].cell.bindings.update(bound)
+            namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
+            self._shown = core.cells
+            if cell_id:
+                self._ids[name] = cell_id
+            report._fill(core, outcomes[0])
+
         try:
             with core.cell(
                 name,
@@ -70,21 +89,8 @@ class Notebook:
                 reset=reset,
             ):
                 yield report
-        except BaseException:
-            if not as_plain:  # the names go back with the graph
-                namespace.update({k: v for k, v in at_start.items() if _belongs_to_a_graph(v)})
-            raise
-        bound = {
-            key: value
-            for key, value in namespace.items()
-            if before.get(key) is not value and key[0] != "_" and _belongs_to_a_graph(value)
-        }
-        outcomes[0].cell.bindings.update(bound)
-        namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
-        self._shown = core.cells
-        if cell_id:
-            self._ids[name] = cell_id
-        report._fill(core, outcomes[0])
+        finally:
+            uninterrupted(finish if outcomes else give_up)
 
     def _earlier_bindings(self, name: str | None, every: bool) -> dict[str, Any]:
         """The names to put back as the cells before this one left them.

@@ -10,10 +10,11 @@ from typing import Any
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 from IPython.display import display
 
+from tfnb import session
 from tfnb.ask.tables import status
 from tfnb.base.text import listing
 from tfnb.core.core import Core
-from tfnb.errors import Error, NotFoundError
+from tfnb.errors import Error, NotFoundError, warn
 from tfnb.notebook.cells import Notebook
 from tfnb.results.cell_report import CellReport
 from tfnb.session import current
@@ -31,6 +32,7 @@ class GraphMagics(Magics):
         self._known: Notebook | None = None
         self._cell_id: str | None = None
         self._depth = 0  # of cells that run other cells
+        self._session_names: list[str] = []  # those that held the session as the cell began
         self._auto = False
         self._auto_cell = ExitStack()
         self._auto_report: CellReport | None = None
@@ -116,10 +118,11 @@ class GraphMagics(Magics):
         if command == "status":
             return status(current()._core)
         if command == "refresh":
-            self._refresh()
+            with self._notebook.core.as_one_change("the refresh"):
+                self._refresh()
         elif command in ("undo", "redo"):
-            change = self._notebook.core.step(back=command == "undo")
-            print(f"{'Undid' if command == 'undo' else 'Redid'} {change.title}.")
+            title = self._notebook.core.step(back=command == "undo")
+            print(f"{'Undid' if command == 'undo' else 'Redid'} {title}.")
         elif command == "reset":
             current().reset()
             print("The graph is empty.")
@@ -148,6 +151,8 @@ class GraphMagics(Magics):
         self._depth += 1
         if self._depth > 1:
             return
+        session.take_opened()
+        self._session_names = [k for k, v in self.shell.user_ns.items() if session.is_current(v)]
         meta = getattr(info, "cell_meta", None) or {}
         self._cell_id = getattr(info, "cell_id", None) or meta.get("colab", {}).get("cell_id")
         if self._known and meta.get("deletedCells"):
@@ -168,8 +173,25 @@ class GraphMagics(Magics):
 
     def after_cell(self, result: Any) -> None:
         self._depth = max(0, self._depth - 1)
-        if self._depth or self._auto_report is None:
+        if self._depth:
             return
+        if self._auto_report is not None:
+            self._close_auto_cell(result)
+        if self._known:
+            self._known.core.close_forgotten_cell()
+        self._follow_opened_sessions()
+
+    def _follow_opened_sessions(self) -> None:
+        """``s = Session.open(...)``, where `s` was the notebook's session, switches to that one."""
+        named = {name: self.shell.user_ns.get(name) for name in self._session_names}
+        for opened in session.take_opened():
+            if any(value is opened for value in named.values()):
+                session.replace_current(opened)
+            elif any(value is opened for value in self.shell.user_ns.values()):
+                warn(session.NOT_THE_NOTEBOOKS)
+
+    def _close_auto_cell(self, result: Any) -> None:
+        assert self._auto_report is not None
         report, self._auto_report = self._auto_report, None
         error = result and (result.error_before_exec or result.error_in_exec)
         try:

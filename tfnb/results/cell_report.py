@@ -30,7 +30,7 @@ class CellReport:
         self._made: tuple[Core, Outcome] | None = None
 
     def _fill(self, core: "Core", outcome: Outcome) -> None:
-        self.added, lost, stale = accounts.aftermath(core, outcome)
+        self.added, lost, back, stale = accounts.aftermath(core, outcome)
         self._made = core, outcome
         self.name = outcome.cell.name
         self.changed = [record.name for record in outcome.changed]
@@ -49,6 +49,8 @@ class CellReport:
                 f"Replaced by the values that this cell sets: {listing(names)}. "
                 "Undo brings the old values back."
             )
+        if back:
+            self._notes.append(f"Has its earlier, trained value again: {listing(back)}.")
         if lost:
             self._notes.append(f"Retired with its value: {listing(lost)}. Undo brings it back.")
         if self.name in stale:

@@ -1,6 +1,7 @@
 """TensorFlow's run errors, retold briefly and with the node's cell and line."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -8,7 +9,7 @@ import tensorflow as tf
 from tfnb._tf import messages
 from tfnb._tf.draft_ops import unversioned
 from tfnb.base.text import listing
-from tfnb.errors import FeedError
+from tfnb.errors import FeedError, in_brief
 from tfnb.graph.record import Port, Record
 from tfnb.runtime.live import LiveGraph
 
@@ -49,8 +50,7 @@ def interruption(report: str) -> KeyboardInterrupt:
 
 
 def _brief(error: Any) -> Any:
-    line = f"\x1b[31m{type(error).__name__}\x1b[0m: {error}"
-    error._render_traceback_ = lambda: [line]  # IPython shows this in place of a traceback
+    error._render_traceback_ = partial(in_brief, error)
     return error
 
 

@@ -9,9 +9,11 @@ import tensorflow as tf
 
 from tfnb._tf import capi, messages
 from tfnb._tf.draft_ops import unversioned, version_in, versioned
+from tfnb.base.guard import uninterrupted
 from tfnb.errors import GraphError, cause_of
+from tfnb.graph import effects
 from tfnb.graph.fragment import write_fragment
-from tfnb.graph.library import Library
+from tfnb.graph.library import Library, rename_calls, renamed_function
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Query, Record, Resource
 from tfnb.runtime.config import Settings
@@ -24,6 +26,9 @@ _MOST_CALLABLES = 256
 class LiveGraph:
     def __init__(self, settings: Settings, library: Library) -> None:
         self.closed = False
+        self.abandoned = False  # its state is being copied out, so what runs now is lost
+        self.drawn: set[Record] = set()  # seeded random ops, or their callers, that have run
+        self._reseeded = 0
         self.records: dict[int, Record] = {}  # one for each node, by key
         self.cluster = Cluster(settings) if settings.target else None
         self._settings = settings
@@ -75,12 +80,16 @@ class LiveGraph:
 
     def extend(self, records: Sequence[Record]) -> None:
         """Import the result of `missing`, with its outside inputs mapped to existing nodes."""
-        if not records:
-            return
+        if records:
+            uninterrupted(lambda: self._import(records))
+
+    def _import(self, records: Sequence[Record]) -> None:
         fragment, outside = write_fragment(records, self.name_of)
         for record, node in zip(records, fragment.node, strict=True):
             if record.resource and record.resource.name:
                 node.attr["shared_name"].s = self._storage_of(record.resource).encode()
+            if record in self.drawn:
+                self._reseed(record, node, fragment.library)
         library = self._library
         used = library.used_by(record.proto for record in records)
         functions = [name for name in used if name not in self._functions]
@@ -104,6 +113,24 @@ class LiveGraph:
         for record, operation in zip(records, operations, strict=True):
             self._operations[record.key] = operation
             self.records[record.key] = record
+
+    def _reseed(self, record: Record, node: Any, library: Any) -> None:
+        """A stream's position cannot pass to a new node, which must not repeat its numbers."""
+        self._reseeded += 1
+        functions = self._library.used_by([record.proto])
+
+        def rename(name: str) -> str:
+            return versioned(name, record.key) if name in functions else name
+
+        rename_calls(node, rename)
+        start = len(library.function)
+        for name in functions:
+            library.function.append(
+                renamed_function(self._library.functions[name], rename(name), rename)
+            )
+        for one in (node, *(n for function in library.function[start:] for n in function.node_def)):
+            if effects.draws_seeded(one, lambda name: None):
+                one.attr["seed2"].i ^= self._reseeded << 32
 
     def _storage_of(self, resource: Resource) -> str:
         if resource not in self._storage:

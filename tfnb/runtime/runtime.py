@@ -1,28 +1,35 @@
 """Flushes and runs."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from tfnb._tf import messages
+from tfnb.base.guard import Guard, afterwards, atomic
+from tfnb.base.text import count, listing
 from tfnb.errors import warn
-from tfnb.graph import kinds
+from tfnb.graph import effects, kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Query, Record, Resource
 from tfnb.runtime import failures, program_order, small_runs
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
 from tfnb.runtime.initializers import Initializers, unfed_placeholders
+from tfnb.runtime.lineage import Lineage
 from tfnb.runtime.live import Call, LiveGraph
 from tfnb.runtime.store import Store
 from tfnb.runtime.watchdog import Watch
 
 _FLUSHES_KEPT = 50
+_SECONDS_FOR_OTHERS = 2.0
+_CUT_OFF = (
+    "This run was cut off when a run of another thread was stopped. It may be partly applied."
+)
 _SECONDS_TO_PREPARE_A_NODE = 2.5e-6
 
 
@@ -45,7 +52,7 @@ class Runtime:
         self,
         settings: Settings,
         library: Library,
-        lock: threading.RLock,
+        guard: Guard,
         name_of: Callable[[Record], str],
         in_order: Callable[[Iterable[Record]], list[Record]],
     ) -> None:
@@ -53,14 +60,15 @@ class Runtime:
         self.sent: set[int] = set()
         self.flushes: deque[Flush] = deque(maxlen=_FLUSHES_KEPT)
         self.initializers = Initializers(self._run_initializers, library.functions.get)
-        self.store = Store(settings, library, self.initializers, self.send)
+        self.store = Store(settings, library, self.initializers, self.send, guard)
         self.variants = program_order.Variants()
         self._library = library
         self._in_order = in_order
-        self._lock = lock
+        self.guard = guard
+        self.lineage = Lineage(self.store)
         self._name_of = name_of
         self._small_runs = small_runs.SmallRuns(settings, library, self.store)
-        self._running: list[None] = []
+        self._running: set[object] = set()
         self._timeout: float | None = None  # of the run that is being prepared
 
     @property
@@ -74,6 +82,16 @@ class Runtime:
     def send(self, records: Iterable[Record]) -> Flush:
         """Import the records, and what they need, into the live graph."""
         missing = self.live.missing(records)
+        return self._send(missing) if missing else Flush([], self._name_of)
+
+    @atomic
+    def _send(self, missing: Sequence[Record]) -> Flush:
+        if redrawn := [record.name for record in missing if record in self.live.drawn]:
+            message = (
+                f"The seeded {listing(redrawn)} had to be rebuilt, for a gradient, a rewire or a "
+                "feed. It goes on with fresh numbers, which are not those of its first stream."
+            )
+            afterwards(partial(warn, message))
         self.live.extend(missing)
         new = [r for r in missing if r.key not in self.sent and r.cell is not None]
         self.sent.update(record.key for record in new)
@@ -150,6 +168,10 @@ class Runtime:
             prepared = self._prepare_live(ordered, cone, timeout, options)
         prepared.assigns = list(assigns)
         self.store.note_streams(cone)
+        functions, initializers = self._library.functions.get, {r.initializer for r in assigns}
+        acting = (r for r in cone if not effects.is_pure(r.op) and r not in initializers)
+        if any(effects.changes_state(record.proto, functions) for record in acting):
+            self.store.trained.update(record.resource for record in cone if record.resource)
         return prepared
 
     def order_within(self, query: Query, cone: Sequence[Record]) -> program_order.Edges:
@@ -187,11 +209,12 @@ class Runtime:
         self, prepared: Prepared, arrays: Sequence[Any], **metadata: Any
     ) -> list[Any] | None:
         """Run. Gives None, having run nothing, if `prepared` has lapsed."""
-        self._running.append(None)
+        run = object()
         try:
-            with self._lock:  # waits out a compaction
+            with self.guard.lock:  # waits out a compaction or a rescue
                 if prepared.live.closed:
                     return None
+                self._running.add(run)
                 self.store.before_run()
             if prepared.may_block:
                 results = self._watched(prepared, arrays, metadata)
@@ -201,6 +224,8 @@ class Runtime:
                 start = time.perf_counter()
                 results = prepared.call(*arrays)
                 prepared.credit -= time.perf_counter() - start
+            if prepared.live.abandoned:  # it ended after its state had been copied out
+                raise tf.errors.CancelledError(None, None, _CUT_OFF)
         except tf.errors.OpError as error:
             raise failures.retold(error, prepared.live, prepared.fetches, prepared.cone) from None
         except (RuntimeError, SystemError) as error:
@@ -208,7 +233,7 @@ class Runtime:
                 raise KeyboardInterrupt from None
             raise
         finally:
-            self._running.pop()
+            self._running.discard(run)
             self.store.after_run()
         if prepared.assigns:
             self.initializers.done.update(prepared.assigns)
@@ -219,7 +244,13 @@ class Runtime:
         reports: list[str] = []
         # TensorFlow's own timeout cannot stop a loop that runs in the calling thread.
         backstop = prepared.timeout and self.settings.caller_thread and prepared.timeout + 0.25
-        watch = Watch(lambda: reports.append(self.store.rescue(prepared.cone)), backstop or None)
+        has_lock = self.guard.is_held
+
+        def rescue() -> None:
+            work = partial(self._rescue, prepared.cone)
+            reports.append(work() if has_lock else self.guard.if_free(work, _SECONDS_FOR_OTHERS))
+
+        watch = Watch(rescue, backstop or None)
         try:
             with watch:
                 return prepared.call(*arrays, **metadata)
@@ -230,8 +261,19 @@ class Runtime:
             if not (watch.interrupted.is_set() or isinstance(error, KeyboardInterrupt)):
                 raise
         if self.settings.target and not reports:  # the wait has ended, but the run goes on
-            reports.append(self.store.rescue(prepared.cone))
+            rescue()
         raise failures.interruption(reports[0] if reports else "No state was lost.")
+
+    def _rescue(self, cone: Sequence[Record]) -> str:
+        """No new run can start meanwhile. Those of other threads get a while to finish."""
+        deadline = time.monotonic() + _SECONDS_FOR_OTHERS
+        while len(self._running) > 1 and time.monotonic() < deadline:
+            time.sleep(0.005)
+        others = len(self._running) - 1
+        report = self.store.rescue(cone)
+        if others > 0:
+            report += f" {count(others, 'run')} of other threads had to be cut off too."
+        return report
 
     def close(self) -> None:
         self.live.close()

@@ -1,5 +1,6 @@
 """Throwaway sessions, each on a graph of its own."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
@@ -13,7 +14,8 @@ from tfnb.graph.cone import Cone
 from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Snapshot
 
-RESERVED = "tfnb_probe"  # the scope of every node that a probe adds to its copy
+# The scope of every node that a probe adds to its copy. No node of a user's can be in it.
+RESERVED = f"tfnb_probe_{secrets.token_hex(4)}"
 
 
 class Scratch:

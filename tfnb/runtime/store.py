@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
+from tfnb.base.guard import Guard, afterwards, atomic
 from tfnb.base.text import listing
 from tfnb.errors import ClusterError, GraphError, warn
 from tfnb.graph import effects, kinds
@@ -30,7 +32,10 @@ class Store:
         library: Library,
         initializers: Initializers,
         send: Callable[[Iterable[Record]], object],
+        guard: Guard,
     ) -> None:
+        self.guard = guard
+        self.trained: set[Resource] = set()  # those whose values no initializer would give again
         self.live = LiveGraph(settings, library)
         self.helpers: dict[Any, Record] = {}
         self._settings = settings
@@ -39,7 +44,6 @@ class Store:
         self._send = send
         self._saved: dict[Resource, Any] = {}  # to put into the live graph before it is used
         self._used: set[Resource] = set()  # those that may have state in the live graph
-        self._streams: set[Record] = set()  # seeded random ops, or their callers, that ran there
         self._garbage = 0
         self._overwritten: set[Resource] = set()  # saved, though a prepared run may use them
         self._read_ahead: dict[Resource, Any] = {}
@@ -59,7 +63,7 @@ class Store:
 
     def note_streams(self, cone: Iterable[Record]) -> None:
         possible = (r for r in cone if r.op in kinds.RANDOM or kinds.calls_functions(r.op))
-        self._streams.update(
+        self.live.drawn.update(
             r for r in possible if effects.draws_seeded(r.proto, self._library.functions.get)
         )
 
@@ -76,6 +80,7 @@ class Store:
         )
         access = carriers.Access(self.live, options, self.helpers)
         used = {r.resource for r in cone if r.resource} & self._used
+        self.live.abandoned = True
         try:
             # A blocked iterator holds its own lock, and closing a queue would let the run go on.
             busy = {
@@ -85,6 +90,7 @@ class Store:
             }
             values, lost = carriers.read_all(access, self._used - busy)
         except (tf.errors.OpError, ClusterError) as error:
+            self.live.abandoned = False
             return f"The variables could not be read, so the run was left: {error}"
         names = [resource.handle.name for resource in (*lost, *busy)]
         names += (
@@ -102,11 +108,13 @@ class Store:
     def _replace_live(
         self, values: Mapping[Resource, Any], lost: list[Resource], names: list[str]
     ) -> str:
-        names = names + [f"the position of the seeded {r.name}" for r in self._streams if r.active]
+        names = names + [
+            f"the position of the seeded {r.name}" for r in self.live.drawn if r.active
+        ]
         old, self.live = self.live, LiveGraph(self._settings, self._library)
-        self._saved.update(values)
+        self._saved = {**values, **self._saved}
         self._initializers.done.difference_update(lost)
-        self._used, self._streams, self._garbage = set(), set(), 0
+        self._used, self._garbage = set(), 0
         old.close()
         return f"State lost: {listing(sorted(names), 8)}." if names else ""
 
@@ -131,15 +139,18 @@ class Store:
 
     def compact_if_due(self) -> None:
         """Start a new live graph once retired nodes outweigh the work of moving."""
-        if self._garbage < _GARBAGE_BYTES:
-            return
+        if self._garbage >= _GARBAGE_BYTES:
+            self._compact_if_worthwhile()
+
+    @atomic
+    def _compact_if_worthwhile(self) -> None:
         cost = len(self.live) * _BYTES_PER_NODE + sum(
             carriers.size_of(r.handle) for r in self._used
         )
         if self._garbage < cost / 2:
             return
         patient = self._garbage < _PATIENCE * max(_GARBAGE_BYTES, cost / 2)
-        if patient and any(record.active for record in self._streams):
+        if patient and any(record.active for record in self.live.drawn):
             return
         queues = {resource for resource in self._used if carriers.is_emptied_by_reading(resource)}
         values, lost = carriers.read_all(self.access(), self._used - queues)
@@ -148,7 +159,7 @@ class Store:
         contents, spilt = carriers.read_all(self.access(), queues)
         names = [resource.handle.name for resource in lost + spilt if resource.handle.active]
         if loss := self._replace_live(values | contents, lost + spilt, names):
-            warn(f"Retired nodes were cleared from memory. {loss}")
+            afterwards(partial(warn, f"Retired nodes were cleared from memory. {loss}"))
 
     def access(self) -> carriers.Access:
         return carriers.Access(
@@ -159,17 +170,22 @@ class Store:
 
     def restore(self, resources: Iterable[Resource]) -> None:
         if self._saved and (values := {r: self._saved[r] for r in resources if r in self._saved}):
-            self._send(resource.handle for resource in values)
-            carriers.write_all(self.access(), values)
-            self._used.update(values)
-            for resource in values:
-                del self._saved[resource]
-                self._read_ahead.pop(resource, None)
+            self._write(values)
+
+    @atomic
+    def _write(self, values: Mapping[Resource, Any]) -> None:
+        self._send(resource.handle for resource in values)
+        carriers.write_all(self.access(), values)
+        self._used.update(values)
+        for resource in values:
+            del self._saved[resource]
+            self._read_ahead.pop(resource, None)
 
     def restore_all(self) -> None:
         with contextlib.suppress(tf.errors.OpError):  # the run that needs such state will tell
             self.restore([resource for resource in self._saved if resource.handle.active])
 
+    @atomic
     def set_values(self, values: Mapping[Resource, Any]) -> None:
         """Give variables or tables their contents, in place of their initializers."""
         self._saved.update(values)
@@ -232,5 +248,6 @@ class Store:
             if resource and resource.handle is record:
                 self._garbage += carriers.size_of(record) if resource in self._used else 0
                 self._used.discard(resource)
+                self.trained.discard(resource)
                 self._saved.pop(resource, None)
                 self._initializers.problems.pop(resource, None)

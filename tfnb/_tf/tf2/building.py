@@ -66,7 +66,7 @@ class Building:
 
 def current() -> Building | None:
     """None where the code is eager, or builds in some other graph."""
-    building: Building | None = getattr(_thread, "building", None)
+    building = outermost()
     if building is None or context.executing_eagerly():
         return None
     graph = tf.compat.v1.get_default_graph()
@@ -75,10 +75,20 @@ def current() -> Building | None:
     return building if graph is building.graph else None
 
 
+def outermost() -> Building | None:
+    """Whatever the default graph is."""
+    return getattr(_thread, "building", None)
+
+
+def set_current(building: Building | None) -> None:
+    _thread.building = building
+
+
 @contextmanager
 def as_current(building: Building | None) -> Iterator[None]:
-    outer, _thread.building = getattr(_thread, "building", None), building
+    outer = outermost()
     try:
+        _thread.building = building
         yield
     finally:
         _thread.building = outer

@@ -9,8 +9,9 @@ from tensorflow.python.eager.polymorphic_function import concrete_function, poly
 from tensorflow.python.framework import auto_control_deps, ops
 from tensorflow.python.framework.auto_control_deps_utils import RESOURCE_READ_OPS
 from tensorflow.python.ops import gradients_util
+from tensorflow.python.training import checkpoint_utils
 
-from tfnb._tf.draft_ops import REWRITTEN_BY_GRADIENTS
+from tfnb._tf.draft_ops import REWRITTEN_BY_GRADIENTS, physical_of
 from tfnb._tf.patches import patched
 from tfnb._tf.tf2 import twins
 from tfnb._tf.tf2.building import Building, eagerly, in_cells
@@ -108,6 +109,13 @@ def _v1_gradients(building: Building, original: Any, /, *args: Any, **kwargs: An
     return call(*args, **kwargs)
 
 
+def _warm_start(building: Building, original: Any, variable: Any, *args: Any, **kw: Any) -> None:
+    """`init_from_checkpoint` swaps an initializer, which an earlier cell's variable is past."""
+    original(variable, *args, **kw)
+    if building.graph._owner.record_of.get(physical_of(variable.op)):
+        building.presets.add(variable, variable._initial_value)
+
+
 def _body_result(building: Building, original: Any, manager: Any, tensor: Any) -> Any:
     """Only a body that has effects needs the further nodes that make its results wait for them."""
     graph = tf.compat.v1.get_default_graph()
@@ -141,5 +149,6 @@ PATCHES = [
     *(in_cells(tf.GradientTape, n, with_twins) for n in ("watch", "jacobian", "batch_jacobian")),
     in_cells(tf.compat.v1.train.Optimizer, "compute_gradients", _v1_gradients),
     in_cells(auto_control_deps.AutomaticControlDependencies, "mark_as_return", _body_result),
+    in_cells(checkpoint_utils, "_set_checkpoint_initializer", _warm_start),
     *(in_cells(tf.train.Checkpoint, name, _restore) for name in ("read", "restore")),
 ]

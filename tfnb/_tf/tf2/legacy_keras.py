@@ -5,8 +5,6 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -66,26 +64,20 @@ def _note_swap(building: Building, original: Any, *arguments: Any) -> Any:
     return original(*arguments)
 
 
-@contextmanager
-def base_classes(*, eager: bool) -> Iterator[None]:
+def use_base_classes(*, eager: bool) -> None:
     """In a graph `tf_keras` changes the bases of its classes, which breaks their eager objects."""
-
-    def swap(use_v2: bool) -> None:
-        with as_current(None):
-            for classes in _swapped:
-                _module("utils.version_utils").swap_class(*classes, use_v2)
-
-    swap(eager)
-    try:
-        yield
-    finally:
-        swap(not eager)
+    with as_current(None):
+        for classes in _swapped:
+            _module("utils.version_utils").swap_class(*classes, eager)
 
 
 def _call(building: Building, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(layer, _layer_classes()[1]) and not hasattr(layer, "_originally_built_as_v1"):
-        with base_classes(eager=True):
+        use_base_classes(eager=True)
+        try:
             return layer(*args, **kwargs)
+        finally:
+            use_base_classes(eager=False)
     return keras_calls.as_call(building, original, layer, *args, **kwargs)
 
 

@@ -11,7 +11,7 @@ from tfnb._tf.inference import infer_outputs
 from tfnb.base.text import did_you_mean
 from tfnb.errors import GraphError, NotFoundError
 from tfnb.graph.cone import Cone
-from tfnb.graph.fingerprint import array_digest
+from tfnb.graph.digests import array_digest
 from tfnb.graph.order import postorder
 from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import Node, Output, Snapshot

@@ -1,0 +1,199 @@
+"""One run of a cell, from opening it to publishing or abandoning it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tfnb._tf import build_state
+from tfnb.base.guard import atomic
+from tfnb.base.text import listing
+from tfnb.build.cell import Cell
+from tfnb.build.collections import VisibleCollections
+from tfnb.build.open_cell import LineFinder, OpenCell
+from tfnb.build.publishing import Outcome, publish
+from tfnb.build.source_lines import innermost_user_line
+from tfnb.errors import GraphError
+
+if TYPE_CHECKING:
+    from tfnb.core.core import Core
+
+_SCRATCH = "%fetch"
+
+
+class CellRuns:
+    def __init__(self, core: "Core") -> None:
+        self.guard = core.guard
+        self._core = core
+        self._draft = core.draft
+        self._ledger = core.ledger
+        self._one_at_a_time = threading.RLock()  # taken before the guard's lock
+        self._runs: dict[str, int] = {}  # the order in which cells last ran
+
+    def unused_name(self) -> str:
+        """A name for a cell that was given none."""
+        number = len(self._runs) + 1
+        while f"#{number}" in self._runs or f"#{number}" in self._ledger.cells:
+            number += 1
+        return f"#{number}"
+
+    @contextmanager
+    def changing(self, action: str) -> Iterator[None]:
+        """Around any change of the cells. None may be open."""
+        cell = self._draft.open_cell
+        if cell is None:
+            with self._one_at_a_time:
+                yield
+            return
+        if not _can_step_aside(cell):
+            raise GraphError(f"Cannot {action} inside the graph cell {cell.name!r}: end it first.")
+        try:
+            self._draft.open_cell = None
+            yield
+        finally:
+            self._resume(cell)
+
+    @atomic
+    def _resume(self, cell: OpenCell) -> None:
+        cell.collections = VisibleCollections(self._draft, cell.replaces)
+        self._draft.open_cell = cell
+
+    @contextmanager
+    def cell(
+        self,
+        name: str | None,
+        outcomes: list[Outcome],
+        *,
+        source: str | None = None,
+        replaces: str | None = None,
+        find_line: LineFinder = innermost_user_line,
+        as_plain: bool = False,
+        reset: Callable[[], None] | None = None,
+    ) -> Iterator[OpenCell]:
+        """Build a cell. If it is published, what it did is appended to `outcomes`.
+
+        With `as_plain` it behaves as it would without tfnb: out of turn it sees later cells'
+        collections, and what it builds before an error stays.
+        """
+        opened: list[OpenCell] = []
+
+        def close(error: BaseException | None) -> None:
+            for cell in opened:
+                cell.thread.leave(failed=error is not None)
+                self._close(cell, source, outcomes, error)
+
+        with self.changing("start a cell"):
+            try:
+                self._open(opened, name, replaces, find_line, as_plain)
+                opened[0].thread.enter(_EvalSession(self._core), reset)
+                yield opened[0]
+                opened[0].finish()
+                close(None)
+            except BaseException as error:
+                try:
+                    close(error)
+                except KeyboardInterrupt:  # closing twice does no harm
+                    close(error)
+                    raise
+                raise
+            finally:
+                if outcomes:
+                    self._core.notify("cell")
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Build and run ops that leave no node behind. Inside a cell, they are that cell's."""
+        cell = self._draft.open_cell
+        if cell and not _can_step_aside(cell):
+            yield
+            return
+        with self.cell(_SCRATCH, []):
+            yield
+
+    @atomic
+    def _open(
+        self,
+        opened: list[OpenCell],
+        name: str | None,
+        replaces: str | None,
+        find_line: LineFinder,
+        as_plain: bool,
+    ) -> None:
+        name, cells = name or self.unused_name(), self._ledger.cells
+        previous = cells.get(name) or cells.get(replaces or "")
+        hidden = self._later_cells(previous, as_plain)
+        cell = OpenCell(self._draft, name, previous, hidden, find_line, implicit=as_plain)
+        cell.is_scratch = name is _SCRATCH
+        if not cell.is_scratch:
+            self._runs[name] = max(self._runs.values(), default=0) + 1
+        self._draft.open_cell = cell
+        opened.append(cell)
+
+    def _later_cells(self, previous: Cell | None, as_plain: bool) -> list[str]:
+        if previous is None:
+            return []
+        names = list(self._ledger.cells)
+        index = names.index(previous.name)
+        later = names[index + 1 :]
+        if as_plain and index:
+            # A cell that has not run since an earlier one did is left from the last "Run all".
+            latest = max(self._runs.get(name, 0) for name in names[:index])
+            dependents = self._ledger.built_on([previous.name])
+            return [n for n in later if n in dependents or self._runs.get(n, 0) < latest]
+        return later
+
+    @atomic
+    def _close(
+        self,
+        cell: OpenCell,
+        source: str | None,
+        outcomes: list[Outcome],
+        error: BaseException | None,
+    ) -> None:
+        draft, published = self._draft, False
+        if draft.open_cell is not cell:
+            return
+        try:
+            if not cell.is_scratch and (error is None or (cell.implicit and cell.ops)):
+                outcomes.append(publish(cell, source, cut_short=error is not None))
+                published = True
+                self._core.variables.await_values([outcomes[-1].cell])
+        finally:
+            if not published:
+                self._abandon(cell, error)
+            draft.open_cell = None
+            cell.gradients.close()
+            draft.flow_contexts.end_cell()
+            build_state.reset_scopes(draft.graph)
+            VisibleCollections(draft)
+
+    def _abandon(self, cell: OpenCell, error: BaseException | None) -> None:
+        store = self._core.runtime.store
+        new = [record for record in cell.lines if not record.active]
+        trained = [record.name for record in new if record.resource in store.trained]
+        store.retire(new)
+        cell.abandon()
+        if trained and error is not None and not cell.is_scratch:
+            error.add_note(
+                f"The cell's nodes are not in the graph, but the trained values of "
+                f"{listing(trained)} are kept. They come back when the cell runs again."
+            )
+
+    def close_forgotten(self) -> None:
+        """An interrupt inside `contextlib` can leave a cell open after its block has ended."""
+        if (cell := self._draft.open_cell) and not cell.implicit:
+            cell.thread.leave(failed=True)
+            self._close(cell, None, [], KeyboardInterrupt())
+
+
+def _can_step_aside(cell: OpenCell) -> bool:
+    """Under %tfnb auto there is no "outside", so a cell that builds nothing makes way."""
+    return cell.implicit and not (cell.ops or cell.lines or (cell.previous and cell.previous.lines))
+
+
+class _EvalSession:
+    """What `Tensor.eval` and `Operation.run` use in a cell, if the user has no session open."""
+
+    def __init__(self, core: "Core") -> None:
+        self.graph: Any = core.graph
+        self.run = core.run

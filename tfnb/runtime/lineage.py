@@ -1,0 +1,82 @@
+"""A value belongs to its variable, not to a version of a cell.
+
+Whenever a variable comes back with the same name, dtype, shape and initializer, it has the value
+that it last had: after a move to another device, an undo, a deletion, or a cell that failed.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfnb.base.guard import afterwards
+from tfnb.base.text import bytes_text, listing
+from tfnb.errors import Error, warn
+from tfnb.graph.record import Record, Resource
+from tfnb.graph.shapes import array_bytes
+from tfnb.runtime import carriers
+from tfnb.runtime.store import Store
+
+KEPT_BYTES = 512 * 2**20  # of trained values whose variables are beyond the undo history
+
+
+class Lineage:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._holders: dict[Any, Resource] = {}  # of each identity's latest value
+        self._kept: dict[Any, Any] = {}  # oldest first
+
+    def note(self, resources: Iterable[Resource]) -> None:
+        self._holders.update((resource.identity, resource) for resource in _variables(resources))
+
+    def claim(self, resources: Iterable[Resource], aliases: Any = None) -> list[Resource]:
+        """Make these the holders. Gives those that there was an earlier holder or value for.
+
+        `aliases` gives, for some of them, another identity to take over.
+        """
+        store, earlier, values = self._store, {}, {}
+        for resource in _variables(resources):
+            identity = (aliases or {}).get(resource, resource.identity)
+            holder = self._holders.pop(identity, None)
+            self._holders[resource.identity] = resource
+            if identity in self._kept:
+                values[resource] = self._kept.pop(identity)
+                store.trained.add(resource)
+            elif holder is not None and holder is not resource:
+                earlier[resource] = holder
+        held = store.values(earlier.values()) if earlier else {}
+        values |= {new: held[old] for new, old in earlier.items() if old in held}
+        store.trained.update(new for new, old in earlier.items() if old in store.trained)
+        store.set_values(values)
+        return list(earlier | values)
+
+    def keep(self, dropped: Iterable[Record]) -> None:
+        """Copy out the trained values of variables that are about to be forgotten."""
+        own = (r.resource for r in dropped if r.resource and r.resource.handle is r)
+        last = [r for r in _variables(own) if self._holders.get(r.identity) is r]
+        for resource in last:
+            del self._holders[resource.identity]
+        if not (trained := [resource for resource in last if resource in self._store.trained]):
+            return
+        lost = [r for r in trained if carriers.size_of(r.handle) > KEPT_BYTES]
+        try:
+            values = self._store.values(set(trained).difference(lost))
+        except Error:  # their cluster is gone
+            values, lost = {}, trained
+        self._kept |= {resource.identity: value for resource, value in values.items()}
+        names = [resource.handle.name for resource in lost]
+        total = sum(array_bytes(np.asarray(value)) for value in self._kept.values())
+        while total > KEPT_BYTES:
+            names.append((oldest := next(iter(self._kept)))[0])
+            total -= array_bytes(np.asarray(self._kept.pop(oldest)))
+        if names:
+            message = (
+                f"The earlier trained values of {listing(names)} are gone for good. Beyond the "
+                f"undo history, {bytes_text(KEPT_BYTES)} of such values are kept."
+            )
+            afterwards(partial(warn, message))
+
+
+def _variables(resources: Iterable[Resource]) -> list[Resource]:
+    return [resource for resource in resources if carriers.is_plain_variable(resource.handle)]
