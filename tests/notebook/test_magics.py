@@ -211,3 +211,54 @@ def test_a_forgotten_magic_gets_one_line(run):
     run("%%graph\nx = keras.Input((2,))\ny = tf.nn.relu(x)")
     error = run("keras.layers.Dense(2)(y)", fails=True)
     assert len(error._render_traceback_()) == 1 and "%%graph" in str(error)
+
+
+def test_a_refresh_is_one_step_of_the_history(run):
+    s = tfnb.current()
+    run("%%graph model\nw = tf.Variable(1.0, name='w')")
+    for number in range(12):
+        run(f"%%graph use{number}\ny{number} = w * {number}")
+    s.assign("w", 5)
+    run("%%graph model\nw = tf.Variable(2.0, name='w')")
+    run("%tfnb refresh")
+    assert s.run(run.names["y3"]) == 6
+    run("%tfnb undo")
+    assert "Undid the refresh" in run.output.stdout and len(s.stale) == 12
+    run("%tfnb undo")
+    assert s.run(run.names["y3"]) == 15 and not s.stale
+    run("%tfnb redo"), run("%tfnb redo")
+    assert s.run(run.names["y3"]) == 6 and not s.stale
+
+
+def test_under_auto_what_a_failing_cell_built_stays(run):
+    s = tfnb.current()
+    run("%tfnb auto")
+    source = "a = tf.constant(1, name='a')\n{}\nb = tf.constant(2, name='b')"
+    run(source.format("1 / 0"), "one", fails=True)
+    assert s.run(run.names["a"]) == 1
+    run(source.format(""), "one"), run("c = a + b", "two")
+    run(source.format("1 / 0"), "one", fails=True)
+    assert s.run(run.names["c"]) == 3 and not s.stale
+
+
+@pytest.mark.parametrize("first", ["tfnb.current()", "tfnb.Session.open(path)"])
+def test_run_all_in_a_notebook_that_opens_a_session(run, tmp_path, first):
+    def run_all(start):
+        run(f"s = {start}")
+        run("%%graph model\nw = tf.Variable(0.0, name='w')\nstep = w.assign_add(1.0)")
+        return run("value = s.run(step)\ns.save(path)\nvalue")
+
+    run.names |= {"tfnb": tfnb, "path": tmp_path / "session"}
+    with tfnb.Session() as empty:
+        empty.save(tmp_path / "session")
+    assert run_all(first) == 1
+    for want in (2, 3):
+        with pytest.warns(tfnb.Notice, match="now uses the opened session"):
+            assert run_all("tfnb.Session.open(path)") == want
+    with pytest.warns(tfnb.Notice, match="not the notebook's"):
+        run("other = tfnb.Session.open(path)")
+    other, s = run.names["other"], run.names["s"]
+    assert "tfnb.current(" in repr(other) and "tfnb.current(" in other._repr_html_()
+    assert s is tfnb.current() and "tfnb.current(" not in repr(s)
+    s.close()
+    assert tfnb.current().run("w:0") == 2

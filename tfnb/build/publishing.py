@@ -69,9 +69,9 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
         presets=presets,
         refined=open_cell.refined,
         folded=frozenset(
-            (source, tensor.value_index)
+            (holder, tensor.value_index)
             for tensor in open_cell.folded
-            if (source := draft.record_of.get(private.physical_of(tensor.op)))
+            if (holder := draft.record_of.get(private.physical_of(tensor.op)))
         ),
         residue=_with_variables(open_cell, residue, [*adopted, *open_cell.inherited]),
     )
