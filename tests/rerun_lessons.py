@@ -10,10 +10,17 @@ LESSONS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipy
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
+class AsFirstShown(NotebookClient):
+    """A stored output is what its cell shows when it runs, not what later cells make of it."""
+
+    def _update_display_id(self, display_id, message):
+        pass
+
+
 def rerun(path):
     notebook = nbformat.read(path, as_version=4)
     options = {"record_timing": False, "store_widget_state": False, "coalesce_streams": True}
-    NotebookClient(notebook, **options).execute()
+    AsFirstShown(notebook, **options).execute()
     notebook.metadata = {
         "kernelspec": notebook.metadata.kernelspec,
         "language_info": {"name": "python"},

@@ -12,12 +12,12 @@ from tfnb.ask import questions, tables
 from tfnb.ask.node_info import NodeInfo
 from tfnb.base import html
 from tfnb.base.table import Table
-from tfnb.base.text import count
+from tfnb.base.text import count, listing
 from tfnb.build.buffer import Buffer
 from tfnb.build.publishing import Outcome
 from tfnb.core.core import Core
 from tfnb.core.requests import Feeds
-from tfnb.errors import GraphError, warn
+from tfnb.errors import GraphError, NotFoundError, warn
 from tfnb.results.cell_report import CellReport
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
@@ -149,6 +149,14 @@ class Session:
     def redo(self) -> None:
         """Apply again what `undo` took back."""
         self._core.step(back=False)
+
+    def remove(self, name: str) -> None:
+        """Retire a cell's nodes. `undo` brings them back, with their values."""
+        if name not in self.cells:
+            raise NotFoundError(
+                f"No cell is named {name!r}. The cells are: {listing(self.cells, 20)}."
+            )
+        self._core.remove([name])
 
     def rewire(self, consumer: Any, index: int, tensor: Any) -> None:
         """Make `tensor` input number `index` of the node `consumer`.
@@ -426,7 +434,7 @@ class Session:
     def _subscribe(self, callback: Callable[[str], None]) -> Callable[[], None]:
         """Call ``callback(kind)`` after each change, and return a function that unsubscribes.
 
-        The kinds are ``cell``, ``flush``, ``rewire``, ``undo``, ``redo`` and ``reset``.
+        The kinds are ``cell``, ``removal``, ``flush``, ``rewire``, ``undo``, ``redo``, ``reset``.
         """
         self._subscribers = [*self._subscribers, callback]
 

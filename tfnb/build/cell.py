@@ -47,3 +47,4 @@ class Cell:
     residue: Residue = Residue()
     outdated: bool = False  # what its gradients were built for, or what it set, has been changed
     bindings: dict[str, Any] = field(default_factory=dict)  # notebook variables that it set
+    readings: dict[str, Any] = field(default_factory=dict)  # those that it took from other cells

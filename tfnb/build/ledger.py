@@ -49,6 +49,7 @@ class Ledger:
         self.registry = Registry()
         self.interner = Interner()
         self.version = 0
+        self._marked: frozenset[str] = frozenset()  # stale for reasons outside the graph
         self._twins: dict[int, dict[Record, None]] = {}
         self._sorted_twins: dict[int, list[Record]] = {}
         self._undo: list[Step] = []
@@ -95,6 +96,16 @@ class Ledger:
         del self._undo[:-UNDO_DEPTH], self._redo[:]
         if forgets and self._retired:
             self._drop_unreachable()
+
+    def mark_stale(self, names: Iterable[str]) -> None:
+        if (marked := frozenset(names)) != self._marked:
+            self._marked = marked
+            self._changed()
+
+    def can_return(self, cell: Cell) -> bool:
+        """Whether a removed cell's nodes are still known, and its names still free."""
+        known = all(r in self._retired and r.name not in self.by_name for r in cell.lines)
+        return known and cell.name not in self.cells and self.registry.are_free(cell.claims)
 
     def join_changes(self, title: str | None) -> None:
         """Make the following changes one step of the history; with None, end that."""
@@ -228,7 +239,9 @@ class Ledger:
         direct = [
             name
             for name, cell in self.cells.items()
-            if cell.outdated or not all(record.active for record in cell.uses)
+            if cell.outdated
+            or name in self._marked
+            or not all(record.active for record in cell.uses)
         ]
         stale = self.built_on(direct) if direct else set()
         return [name for name in self.cells if name in stale]

@@ -32,6 +32,9 @@ class Registry:
     def hold(self, cell: str, claims: Iterable[Claim]) -> None:
         self.holders.update((_slot(kind, value), cell) for kind, _, value in claims)
 
+    def are_free(self, claims: Iterable[Claim]) -> bool:
+        return not any(_slot(kind, value) in self.holders for kind, _, value in claims)
+
     def release(self, cell: str, claims: Iterable[Claim]) -> None:
         self.first_free.clear()
         for kind, _, value in claims:

@@ -115,7 +115,29 @@ class Core:
                 empty = not any(self.ledger.cells[name].lines for name in gone)
                 self.ledger.commit(Change(title, dict.fromkeys(gone)), undoable=not empty)
 
-        self._change("delete a cell", "cell", remove)
+        self._change("delete a cell", "removal", remove)
+
+    def bring_back(self, cell: Cell, order: Sequence[str]) -> None:
+        """Take back one removal, if nothing has taken the cell's place since."""
+
+        def bring_back() -> None:
+            if self.ledger.can_return(cell):
+                title = f"the return of {cell.name!r}"
+                self.ledger.commit(Change(title, {cell.name: cell}, order=tuple(order)))
+                self._revive([cell])
+
+        self._change("restore a cell", "redo", bring_back)
+
+    def _revive(self, cells: Sequence[Cell]) -> None:
+        self.variables.await_values(cells)
+        self.variables.claim(r.resource for cell in cells for r in cell.lines if r.resource)
+
+    def mark_stale(self, names: Iterable[str]) -> None:
+        """Just these cells are stale for reasons that the graph does not show."""
+        version = self.version
+        self.guard.atomically(lambda: self.ledger.mark_stale(names))
+        if self.version != version:
+            self.notify("cell")
 
     def step(self, *, back: bool) -> str:
         """Undo or redo. Gives the title of the change."""
@@ -128,9 +150,7 @@ class Core:
                 raise GraphError(f"There is nothing to {action}.{depth}")
             shapes.follow(self.draft, (r for change in step.changes for r in change.definitions))
             names = {name for change in step.changes for name in change.cells}
-            back_again = [cell for name, cell in self.ledger.cells.items() if name in names]
-            self.variables.await_values(back_again)
-            self.variables.claim(r.resource for c in back_again for r in c.lines if r.resource)
+            self._revive([cell for name, cell in self.ledger.cells.items() if name in names])
             return step.title
 
         return self._change(action, action, step)

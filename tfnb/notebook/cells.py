@@ -1,7 +1,6 @@
-"""A notebook's view of a session: which cell is which, and the Python names bound to the graph."""
+"""A notebook's view of a session: its cells, their Python names, and what became of them."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,74 +8,108 @@ import keras
 import tensorflow as tf
 
 from tfnb.base.guard import uninterrupted
+from tfnb.base.text import count, listing
+from tfnb.build.cell import Cell
+from tfnb.build.ledger import UNDO_DEPTH
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
-from tfnb.errors import NotFoundError
-from tfnb.results.cell_report import CellReport
+from tfnb.notebook.front_end import MAGIC, VisibleCell
+from tfnb.notebook.outputs import Outputs
+from tfnb.notebook.places import Made, Place, Places
+from tfnb.notebook.readings import Readings
+from tfnb.results.cell_report import STALE, CellReport
 
-_NODE_NAME = re.compile(r"[\w.][\w./>-]*(:\d+)?")
-_COMPOSITES = (tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices)
-_MOST_COMPLETIONS = 200
+_OF_A_GRAPH = (
+    *(tf.Operation, tf.Variable, tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices),
+    *(keras.Layer, keras.Variable, keras.Optimizer, keras.KerasTensor, keras.Metric),
+)
 
 
 class Notebook:
-    def __init__(self, core: Core, namespace: dict[str, Any]) -> None:
+    def __init__(
+        self, core: Core, namespace: dict[str, Any], readings: Readings, outputs: Outputs
+    ) -> None:
         self.core = core
+        self.places = Places()
+        self.announcements: list[str] = []  # for the next output
         self._namespace = namespace
-        self._ids: dict[str, str] = {}  # each cell's latest id in the front end
-        self._unnamed: dict[str, str] = {}  # cell id to the name that tfnb chose
+        self._readings = readings
+        self._outputs = outputs
+        self._met: set[str] = set()  # the cells that have run here, unlike those of a saved session
+        self._deleted: dict[str, tuple[Cell, list[str]]] = {}  # each with the order then
         self._shown = core.cells
 
-    def _identify(self, source: str, cell_id: str | None) -> str:
-        if cell_id in self._unnamed:
-            return self._unnamed[cell_id or ""]
-        # By source also after Session.open, where the saved cells have met no id yet.
-        free = (c for c in self.core.cells.values() if not (cell_id and c.name in self._ids))
-        same = (cell.name for cell in free if cell.name.startswith("#") and cell.source == source)
-        name = next(same, None) or self.core.unused_name()
-        if cell_id:
-            self._unnamed[cell_id] = name
-        return name
+    # Running a cell.
+
+    def _name_for(self, source: str, place: Place | None, runs_once: bool) -> str:
+        """For a cell that has none of its own."""
+        made = self.places.made.get(place) if place else None
+        if made and made.name.startswith("#"):
+            return made.name
+        cells = {**{name: cell for name, (cell, _) in self._deleted.items()}, **self.core.cells}
+        for name, cell in cells.items():
+            taken = self.places.of(name) if place else runs_once and name in self._met
+            if name.startswith("#") and cell.source == source and not taken:
+                return name
+        return self.core.unused_name()
 
     @contextmanager
     def cell(
         self,
         name: str | None,
         source: str,
-        cell_id: str | None,
+        place: Place | None,
         *,
-        as_plain: bool = False,
+        text: str = "",
+        reads: Iterable[str] = (),
+        runs_once: bool = False,
         replay: bool = False,
         reset: Callable[[], None] | None = None,
     ) -> Iterator[CellReport]:
-        """With `replay`, the cell finds every tensor's name as it would in a "Run all"."""
+        """With `replay`, the cell finds each name as it would in a "Run all".
+
+        A cell of ``%tfnb auto`` has a `reset`, and behaves as a plain one would.
+        """
         core, namespace = self.core, self._namespace
-        replaces = self._unnamed.get(cell_id or "") if name else None  # it has been given a name
-        name = name or self._identify(source, cell_id)
-        report, at_start = CellReport(name), dict(namespace)
-        rewound = self._earlier_bindings(name if name in core.cells else replaces, replay)
+        name = name or self._name_for(source, place, runs_once)
+        self._bring_back([name])
+        replaces = self._renamed_from(place, name)
+        report, at_start, key = CellReport(name), dict(namespace), place.cell_id if place else name
+        rewound = self._earlier_values(name if name in core.cells else replaces, place, replay)
         namespace.update(rewound)
-        before = dict(namespace)
+        before, readings = dict(namespace), self._readings.read(key, reads)
         outcomes: list[Outcome] = []
-        find_line = line_in_notebook_cell(namespace)
+        was_stale = core.stale
 
         def give_up() -> None:
-            if not as_plain:  # the names go back with the graph
-                namespace.update({k: v for k, v in at_start.items() if _belongs_to_a_graph(v)})
+            if reset is None:  # the names go back with the graph
+                back = (k for k, v in at_start.items() if k in rewound or belongs_to_a_graph(v))
+                namespace.update({k: at_start[k] for k in back})
 
         def finish() -> None:
-            bound = {
-                key: value
-                for key, value in namespace.items()
-                if before.get(key) is not value and key[0] != "_" and _belongs_to_a_graph(value)
-            }
-            outcomes[0].cell.bindings.update(bound)
+            cell = outcomes[0].cell
+            cell.readings.update(readings)
+            cell.bindings.update(
+                (k, value)
+                for k, value in namespace.items()
+                if before.get(k) is not value and k[0] != "_" and belongs_to_a_graph(value)
+            )
+            self._readings.bound(key, before, source)
             namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
+            if replay:
+                namespace.update(self._later_values(name, at_start))
             self._shown = core.cells
-            if cell_id:
-                self._ids[name] = cell_id
-            report._fill(core, outcomes[0])
+            self._met.add(name)
+            if place:
+                self.places.note(place, Made(name, source, text))
+            self.check_readings()
+            report._fill(core, outcomes[0], was_stale)
+            if len(self.places.of(name)) > 1:
+                report._notes.append(
+                    f"Another cell of this notebook is named {name!r} too. The graph holds "
+                    "whichever ran last: to have both, rename one."
+                )
 
         try:
             with core.cell(
@@ -84,92 +117,193 @@ class Notebook:
                 outcomes,
                 source=source,
                 replaces=replaces,
-                find_line=find_line,
-                as_plain=as_plain,
+                find_line=line_in_notebook_cell(namespace),
+                as_plain=reset is not None,
                 reset=reset,
             ):
                 yield report
         finally:
-            uninterrupted(finish if outcomes else give_up)
+            if outcomes:
+                finish()
+            else:
+                uninterrupted(give_up)
 
-    def _earlier_bindings(self, name: str | None, every: bool) -> dict[str, Any]:
+    def _renamed_from(self, place: Place | None, name: str) -> str | None:
+        made = self.places.made.get(place) if place else None
+        if made is None or made.name == name or self.places.of(made.name) != [place]:
+            return None
+        if name in self.core.cells:  # it takes another's name, and so has none of its own
+            self._remove([made.name])
+            return None
+        return made.name
+
+    def _above(self, name: str | None, place: Place | None) -> list[str]:
+        cells = self.core.cells
+        if self.places.shows(place):
+            return [other for other in self.places.in_order(cells, place) if other != name]
+        return list(cells)[: list(cells).index(name)] if name in cells else []
+
+    def _earlier_values(self, name: str | None, place: Place | None, every: bool) -> dict[str, Any]:
         """The names to put back as the cells before this one left them.
 
         By default just those that it rebinds, so that ``loss = loss + penalty`` starts from the
         earlier `loss` again. A value that a plain cell has since bound is left alone.
         """
         cells = self.core.cells
-        if name not in cells:
+        own = cells.get(name or "")
+        if own is None and not every:
             return {}
         earlier: dict[str, Any] = {}
-        for other in list(cells)[: list(cells).index(name)]:
+        for other in self._above(name, place):
             earlier.update(cells[other].bindings)
-        held = {
-            key
-            for cell in cells.values()
-            for key, value in cell.bindings.items()
-            if self._namespace.get(key) is value
-        }
-        wanted = held if every else held & cells[name].bindings.keys()
-        return {key: value for key, value in earlier.items() if key in wanted}
+        held = self._held([*cells.values(), *(cell for cell, _ in self._deleted.values())])
+        wanted = held if every or own is None else held & own.bindings.keys()
+        values = {key: value for key, value in earlier.items() if key in wanted}
+        readings = own.readings.items() if every and own else ()
+        plain = {k: r.definition.value for k, r in readings if k not in earlier and k not in held}
+        return plain | values
+
+    def _later_values(self, name: str, at_start: Mapping[str, Any]) -> dict[str, Any]:
+        """A cell that is run out of turn must not take a name back from a later one."""
+        cells = self.core.cells
+        order = self.places.in_order(cells)
+        later = (cells[other].bindings for other in order[order.index(name) + 1 :])
+        return {k: v for bindings in later for k, v in bindings.items() if at_start.get(k) is v}
+
+    def _held(self, cells: Iterable[Cell]) -> set[str]:
+        bindings = (pair for cell in cells for pair in cell.bindings.items())
+        return {key for key, value in bindings if self._namespace.get(key) is value}
+
+    # Following what happens to the cells.
+
+    def check_readings(self) -> None:
+        """Mark the cells stale whose Python names have been changed, or now mean another's."""
+        cells, stale = self.core.cells, set()
+        latest: dict[str, Any] = {}
+        for name in self.places.in_order(cells):
+            is_placed = bool(self.places.visible) and any(
+                map(self.places.shows, self.places.of(name))
+            )
+            for key, reading in cells[name].readings.items():
+                definition = reading.definition
+                shadowed = is_placed and key in latest and belongs_to_a_graph(definition.value)
+                if reading.is_outdated or (shadowed and latest[key] is not definition.value):
+                    stale.add(name)
+            latest.update(cells[name].bindings)
+        self.core.mark_stale(stale)
 
     def follow_history(self, kind: str) -> None:
-        """After an undo or redo, point the notebook's names at the versions that are back."""
-        if kind in ("undo", "redo"):
-            cells = self.core.cells
-            gone = [cell for name, cell in self._shown.items() if cells.get(name) is not cell]
-            back = [cell for name, cell in cells.items() if self._shown.get(name) is not cell]
+        """Point the notebook's names at the versions of the cells that count now."""
+        cells = self.core.cells
+        if kind in ("undo", "redo", "removal"):
+            gone = [cell for name, cell in self._shown.items() if _differs(cells.get(name), cell)]
+            back = [cell for name, cell in cells.items() if _differs(self._shown.get(name), cell)]
             keys = {key for cell in (*gone, *back) for key in cell.bindings}
-            for cell in cells.values():
-                self._namespace.update({k: v for k, v in cell.bindings.items() if k in keys})
-        self._shown = self.core.cells
+            if kind == "removal":
+                keys &= self._held([*self._shown.values(), *cells.values()])
+            for name in self.places.in_order(cells):
+                values = {k: v for k, v in cells[name].bindings.items() if k in keys}
+                self._namespace.update(values)
+                self._readings.restored(values)
+            self.check_readings()
+        self._shown = cells
 
-    def delete(self, cell_ids: Iterable[str]) -> None:
-        deleted = set(cell_ids)
-        self.core.remove([name for name, cell_id in self._ids.items() if cell_id in deleted])
+    def note_others(self, cell_id: str, before: Mapping[str, Cell]) -> None:
+        """A notebook cell's loads and ``with s.cell`` blocks go when it does."""
+        for name, cell in self.core.cells.items():
+            if cell.source is None and name not in before and not self.places.of(name):
+                self.places.note(Place(cell_id, name), Made(name))
 
-    def has_nodes(self, report: CellReport) -> bool:
-        cell = self.core.cells.get(report.name or "")
-        return bool(cell and cell.lines)
+    def leave(self, places: Iterable[Place]) -> None:
+        """These are deleted, or are no graph cells any more."""
+        places = list(places)
+        self._readings.orphan(place.cell_id for place in places if not self.places.shows(place))
+        self._remove(self.places.vacate(places))
 
-    def is_name(self, text: str) -> bool:
-        """Whether `text` is a notebook variable or a node's name, and so needs no new op."""
-        return text.isidentifier() or self._is_node(text)
+    def _remove(self, names: Iterable[str]) -> None:
+        cells = self.core.cells
+        if not (gone := [name for name in names if name in cells]):
+            return
+        self._deleted.update({name: (cells[name], list(cells)) for name in gone})
+        self._deleted = dict(list(self._deleted.items())[-UNDO_DEPTH * 2 :])
+        self.core.remove(gone)
+        if nodes := sum(len(cells[name].lines) for name in gone):
+            self.announcements.append(
+                f"No longer in the notebook, so retired with {count(nodes, 'node')}: "
+                f"{listing(gone)}. To get them back, with their values: %tfnb undo, or run the "
+                "cell again."
+            )
 
-    def _is_node(self, text: str) -> bool:
-        return bool(_NODE_NAME.fullmatch(text)) and (
-            ":" in text or self.core.lookup.named(text) is not None
-        )
+    def _bring_back(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._deleted and not self.core.is_building:
+                self.core.bring_back(*self._deleted.pop(name))
 
-    def tensor(self, text: str) -> Any:
-        """What `text` means: a notebook variable, else a node's name, else an expression."""
-        if _belongs_to_a_graph(self._namespace.get(text)):
-            return self._namespace[text]
-        if self._is_node(text):
-            return text
-        try:
-            return eval(text, self._namespace)
-        except (NameError, SyntaxError) as error:
-            if _NODE_NAME.fullmatch(text):
-                return text  # the lookup will suggest near names
-            raise NotFoundError(f"{text!r} is neither a node nor an expression: {error}.") from None
+    def see(self, notebook: str, cells: list[VisibleCell]) -> None:
+        known = {cell.id for cell in self.places.visible}
+        left, back = self.places.see(notebook, cells)
+        self._readings.orphan(known - {cell.id for cell in cells})
+        self.leave(left)
+        self.places.absent.difference_update(back)
+        self._bring_back(self.places.made[place].name for place in back)
+        self.check_readings()
 
-    def feed_key(self, text: str) -> Any:
-        tensor = self.tensor(text)
-        return tensor.ref() if isinstance(tensor, tf.Variable) else tensor
+    # How the cells stand.
 
-    def completions(self, line: str, symbol: str) -> list[str]:
-        """IPython replaces only `symbol`, which stops at a slash."""
-        typed = re.split(r"[\s=\"']", line)[-1]
-        names = [name for name in self.core.lookup.names() if name.startswith(typed)]
-        return [name[len(typed) - len(symbol) :] for name in names[:_MOST_COMPLETIONS]]
+    def text_that_ran(self, place: Place) -> str | None:
+        """Of the version that is in the graph, if this is the place that it belongs to."""
+        made = self.places.made.get(place)
+        cell = self.core.cells.get(made.name) if made and made.text else None
+        if made is None or cell is None or self.places.of(made.name)[-1:] != [place]:
+            return None
+        return made.text if cell.source == made.source else f"{MAGIC} {made.name}\n{cell.source}"
+
+    def unrun(self) -> list[VisibleCell]:
+        """Graph cells that are not in the graph, though the notebook has been run past them."""
+        places, cells, due = self.places, self.core.cells, []
+        reached = False
+        for cell in reversed(places.visible):
+            reached |= cell.id in places.executed
+            if (code := cell.graph_code) and (reached or self._follows_an_edit(cell)):
+                made = places.made.get(Place(cell.id))
+                if (made.name if made else code[0]) not in cells:
+                    due.append(cell)
+        return due[::-1]
+
+    def _follows_an_edit(self, cell: VisibleCell) -> bool:
+        """As the second half of a cell that was split does."""
+        visible = self.places.visible
+        above = visible[max(0, visible.index(cell) - 1)]
+        return self.text_that_ran(Place(above.id)) not in (None, above.text)
+
+    def stale_ids(self) -> list[str]:
+        return [place.cell_id for name in self.core.stale for place in self.places.of(name)[-1:]]
+
+    def update_outputs(self) -> None:
+        cells, stale = self.core.cells, self.core.stale
+
+        def standing(key: Hashable, report: CellReport) -> str:
+            name, made = report.name or "", report._made
+            if made is None or made[0] is not self.core:
+                return "Not in the graph: the session has been reset or replaced. Run it again."
+            if name not in cells:
+                return "Not in the graph any more: it was removed or undone. Run it again."
+            if _differs(cells[name], made[1].cell):
+                by_another = self.places.of(name)[-1:] not in ([], [key])
+                why = "another cell of this name has run" if by_another else "this run was undone"
+                return f"Not the version that is in the graph: {why}."
+            return STALE if name in stale else ""
+
+        self._outputs.update(standing, stale)
 
 
-def _belongs_to_a_graph(value: Any, depth: int = 0) -> bool:
+def _differs(a: Cell | None, b: Cell) -> bool:
+    """Whether they come from different runs. Marking a cell outdated makes a copy of it."""
+    return a is None or a.bindings is not b.bindings
+
+
+def belongs_to_a_graph(value: Any, depth: int = 0) -> bool:
     if isinstance(value, list | tuple | dict) and value and depth < 2:
         first = next(iter(value.values() if isinstance(value, dict) else value))
-        return _belongs_to_a_graph(first, depth + 1)
-    kinds = (tf.Operation, tf.Variable, keras.Layer, keras.Variable, keras.Optimizer, *_COMPOSITES)
-    return isinstance(value, (*kinds, keras.KerasTensor, keras.Metric)) or bool(
-        tf.is_symbolic_tensor(value)
-    )
+        return belongs_to_a_graph(first, depth + 1)
+    return isinstance(value, _OF_A_GRAPH) or bool(tf.is_symbolic_tensor(value))

@@ -1,6 +1,6 @@
 """What a cell did, as a line of text and a picture."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,9 @@ from tfnb.core import accounts
 
 if TYPE_CHECKING:
     from tfnb.core.core import Core
+
+STALE = "This cell is stale: what it uses has changed. Re-run it, or %tfnb refresh."
+_BANNER = "border-left:4px solid #e69f00;padding:4px 8px;margin:4px 0"
 
 
 class CellReport:
@@ -27,9 +30,11 @@ class CellReport:
         self.restarted: list[str] = []
         self._merged = 0
         self._notes: list[str] = []
+        self._standing = ""  # why the picture is not what the graph holds
+        self._made_stale: list[str] = []
         self._made: tuple[Core, Outcome] | None = None
 
-    def _fill(self, core: "Core", outcome: Outcome) -> None:
+    def _fill(self, core: "Core", outcome: Outcome, was_stale: Collection[str] = ()) -> None:
         self.added, lost, back, stale = accounts.aftermath(core, outcome)
         self._made = core, outcome
         self.name = outcome.cell.name
@@ -54,10 +59,22 @@ class CellReport:
         if lost:
             self._notes.append(f"Retired with its value: {listing(lost)}. Undo brings it back.")
         if self.name in stale:
-            self._notes.append("This cell is stale: it uses tensors of a retired or stale cell.")
-        elif stale and (self.changed or self.retired or outcome.preset):
-            self._notes.append(f"Stale now: {listing(stale)}. Re-run them, or %tfnb refresh.")
+            self._standing = STALE
+        elif self.changed or self.retired or outcome.preset:
+            self._made_stale = stale
+        elif outcome.cell.source is not None:  # through a Python name
+            self._made_stale = [name for name in stale if name not in was_stale]
         self._notes += (*outcome.notices, *outcome.warnings)
+
+    def _follow(self, standing: str, stale: Collection[str]) -> bool:
+        """Take in how things stand now. Gives whether the display has changed."""
+        before = self._standing, self._made_stale
+        self._standing, self._made_stale = standing, [n for n in self._made_stale if n in stale]
+        return before != (self._standing, self._made_stale)
+
+    def _remarks(self) -> list[str]:
+        stale = f"Stale now: {listing(self._made_stale)}. Re-run them, or %tfnb refresh."
+        return [*self._notes, *[stale] * bool(self._made_stale)]
 
     def _summary(self) -> str:
         size = len(self._made[1].cell.lines) if self._made else 0
@@ -73,7 +90,7 @@ class CellReport:
         return f"Cell {self.name}: {', '.join(parts) or ('unchanged' if size else 'no nodes')}"
 
     def __repr__(self) -> str:
-        return "\n".join([self._summary(), *self._notes])
+        return "\n".join(filter(None, [self._summary(), *self._remarks(), self._standing]))
 
     @cached_property
     def picture(self) -> Any:
@@ -86,8 +103,11 @@ class CellReport:
         return picture(snapshot, context=context, marks=marks or None) if len(snapshot) else None
 
     def _html(self, summary: str, notices: Iterable[str] = ()) -> str:
-        notes = (html.line(note, bold=True) for note in (*notices, *self._notes))
+        notes = (html.line(note, bold=True) for note in (*notices, *self._remarks()))
         drawing = self.picture._repr_html_() if self.picture else ""
+        if self._standing:
+            banner = html.block(html.line(self._standing, bold=True), style=_BANNER)
+            drawing = f'{banner}<div style="opacity:0.45">{drawing}</div>'
         return drawing + html.block(html.line(summary), *notes)
 
     def _repr_html_(self) -> str:

@@ -1,0 +1,32 @@
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+
+import tfnb
+
+
+class Shell:
+    def __init__(self):
+        self.ipython = InteractiveShell.instance()
+        self.names = self.ipython.user_ns
+
+    def __call__(self, source, cell_id=None, fails=False):
+        with capture_output() as self.output:
+            result = self.ipython.run_cell(source, cell_id=cell_id)
+        if fails:
+            return result.error_in_exec
+        result.raise_error()
+        return result.result
+
+    def shown(self, kind="text/plain"):
+        return self.output.outputs[0].data[kind]
+
+
+@pytest.fixture
+def run():
+    shell = Shell()
+    shell("%load_ext tfnb\nimport numpy as np, tensorflow as tf, keras; v1 = tf.compat.v1")
+    yield shell
+    shell("%unload_ext tfnb")
+    tfnb.current().close()
+    InteractiveShell.clear_instance()

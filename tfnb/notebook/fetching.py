@@ -1,0 +1,68 @@
+"""What the words of a ``%fetch`` line mean."""
+
+import re
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.errors import Error, NotFoundError
+from tfnb.notebook.cells import belongs_to_a_graph
+from tfnb.session import Session
+from tfnb.view.tensors.value import Value
+
+_NODE_NAME = re.compile(r"[\w.][\w./>-]*(:\d+)?")
+_FEED = re.compile(r"\s+([\w./:>\[\]-]*[\w\]])\s*=(?!=)")
+_MOST_COMPLETIONS = 200
+
+
+def fetch(session: Session, namespace: dict[str, Any], line: str) -> Value:
+    core = session._core
+
+    def is_node(text: str) -> bool:
+        return bool(_NODE_NAME.fullmatch(text) and (":" in text or core.lookup.named(text)))
+
+    def meaning(text: str) -> Any:
+        """A notebook variable, else a node's name, else an expression."""
+        if belongs_to_a_graph(namespace.get(text)):
+            return namespace[text]
+        if is_node(text):
+            return text
+        try:
+            return eval(text, namespace)
+        except (NameError, SyntaxError) as error:
+            if _NODE_NAME.fullmatch(text):
+                return text  # the lookup will suggest near names
+            raise NotFoundError(f"{text!r} is neither a node nor an expression: {error}.") from None
+
+    tensor, *feeds = _split_feeds(line)
+    if not tensor:
+        raise Error("Say what to fetch: %fetch tensor [placeholder=value ...]")
+    feed_dict = {}
+    for key, text in zip(map(meaning, feeds[::2]), feeds[1::2], strict=True):
+        try:
+            feed_dict[key.ref() if isinstance(key, tf.Variable) else key] = eval(text, namespace)
+        except (NameError, SyntaxError) as error:
+            raise NotFoundError(f"The feed {text!r} cannot be evaluated: {error}.") from None
+    if tensor.isidentifier() or is_node(tensor):
+        return session.fetch(meaning(tensor), feed_dict)
+    with core.scratch():
+        return Value(tensor, session.fetch(meaning(tensor), feed_dict).value)
+
+
+def completions(session: Session, line: str, symbol: str) -> list[str]:
+    """IPython replaces only `symbol`, which stops at a slash."""
+    typed = re.split(r"[\s=\"']", line)[-1]
+    names = [name for name in session._core.lookup.names() if name.startswith(typed)]
+    return [name[len(typed) - len(symbol) :] for name in names[:_MOST_COMPLETIONS]]
+
+
+def _split_feeds(line: str) -> list[str]:
+    """The tensor, then each feed's name and value. ``f(a, axis=0)`` stays whole."""
+    parts: list[str] = []
+    start = 0
+    for found in _FEED.finditer(line):
+        before = line[start : found.start()]
+        if sum(map(before.count, "([{")) == sum(map(before.count, ")]}")):
+            parts += (before.strip().rstrip(","), found[1])
+            start = found.end()
+    return [*parts, line[start:].strip()]

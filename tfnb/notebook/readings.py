@@ -1,0 +1,120 @@
+"""The Python names that graph cells read, and whether their own cells have changed them since."""
+
+import dis
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+
+from tfnb.notebook.value_prints import functions_of, print_of
+
+
+@dataclass(eq=False)
+class Definition:
+    """One name, as one cell of the notebook defines it."""
+
+    cell: Hashable | None  # None once it no longer does: then the next to bind it takes over
+    value: Any
+    fingerprint: bytes
+    earlier: list[tuple[Any, bytes]] = field(default_factory=list)  # which undo may bring back
+
+
+class Reading(NamedTuple):
+    definition: Definition
+    fingerprint: bytes
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.fingerprint != self.definition.fingerprint
+
+
+class Readings:
+    def __init__(self, namespace: dict[str, Any], undo_depth: int) -> None:
+        self._namespace = namespace
+        self._undo_depth = undo_depth
+        self._last_bound_by: dict[str, Hashable] = {}
+        self._definitions: dict[str, list[Definition]] = {}  # only of names that have been read
+
+    def read(self, cell: Hashable, names: Iterable[str]) -> dict[str, Reading]:
+        """Call before the cell runs, as it may build the layers that it finds."""
+        found = {}
+        for name in self._with_their_globals(names):
+            value, definer = self._namespace[name], self._last_bound_by.get(name)
+            known = [d for d in self._definitions.get(name, ()) if d.value is value]
+            definition = next((d for d in known if d.cell == definer), known[0] if known else None)
+            if definition is None and definer != cell:
+                definition = Definition(definer, value, print_of(value))
+                self._definitions.setdefault(name, []).append(definition)
+            if definition is not None and definition.cell != cell:
+                found[name] = Reading(definition, definition.fingerprint)
+        return found
+
+    def _with_their_globals(self, names: Iterable[str]) -> list[str]:
+        """A function or a class of the notebook's reads names of its own when it is used."""
+        namespace, found = self._namespace, dict.fromkeys(names)
+        waiting = list(found)
+        while waiting:
+            value = namespace.get(waiting.pop())
+            for function in (*functions_of(value), *functions_of(type(value))):
+                if function.__globals__ is namespace:
+                    new = [name for name in _globals(function.__code__) if name not in found]
+                    found.update(dict.fromkeys(new))
+                    waiting += new
+        return [n for n in found if n in namespace and not isinstance(namespace[n], ModuleType)]
+
+    def bound(self, cell: Hashable, before: Mapping[str, Any], text: str) -> None:
+        """A cell with this text has run, and found the namespace as `before`."""
+        names = {k for k, v in self._namespace.items() if k not in before or before[k] is not v}
+        self._last_bound_by.update(dict.fromkeys(names, cell))
+        for name, definitions in self._definitions.items():
+            for definition in definitions:
+                if name in names and definition.cell in (cell, None):
+                    definition.cell = cell
+                    self.redefine(definition, self._namespace[name])
+                elif definition.cell == cell and not re.search(rf"\b{name}\b", text):
+                    definition.cell = None
+
+    def redefine(self, definition: Definition, value: Any) -> None:
+        if value is definition.value:
+            return
+        known = next((mark for old, mark in definition.earlier if old is value), None)
+        if hasattr(definition.value, "get_config") or hasattr(definition.value, "name"):
+            kept = definition.earlier[-self._undo_depth :]
+            definition.earlier = [*kept, (definition.value, definition.fingerprint)]
+        definition.value, definition.fingerprint = value, known or print_of(value)
+
+    def restored(self, values: Mapping[str, Any]) -> None:
+        """An undo or a redo has brought these back."""
+        for name, value in values.items():
+            for definition in self._definitions.get(name, ()):
+                if any(old is value for old, _ in definition.earlier):
+                    self.redefine(definition, value)
+
+    def orphan(self, cells: Iterable[Hashable]) -> None:
+        gone = set(cells)
+        for definitions in self._definitions.values():
+            for definition in (d for d in definitions if d.cell in gone):
+                definition.cell = None
+        self._last_bound_by = {k: c for k, c in self._last_bound_by.items() if c not in gone}
+
+
+def names_read(*codes: CodeType) -> list[str]:
+    """Those that the code of a cell takes from other cells: it reads them before it binds them."""
+    read: dict[str, None] = {}
+    bound: set[str] = set()
+    for instruction in (i for code in codes for i in dis.get_instructions(code)):
+        if instruction.opname in ("STORE_NAME", "STORE_GLOBAL"):
+            bound.add(instruction.argval)
+        elif instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL") and instruction.argval not in bound:
+            read[instruction.argval] = None
+    inner = (c for code in codes for c in code.co_consts if isinstance(c, CodeType))
+    return [*read, *(name for code in inner for name in _globals(code) if name not in bound)]
+
+
+def _globals(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _globals(instruction.argval)
