@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup lab lessons test lint bench
+.PHONY: setup lab lessons test sweep lint bench
 
 setup: .venv/installed
 
@@ -18,6 +18,10 @@ lessons: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --nbval tests notebooks
+
+sweep: setup
+	TFNB_SEEDS=5000 TFNB_EVERY_POINT=1 $(BIN)/pytest --numprocesses 2 \
+		tests/build/test_histories.py tests/build/test_interrupts.py
 
 lint: setup
 	$(BIN)/ruff check .
