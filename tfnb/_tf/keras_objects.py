@@ -17,4 +17,4 @@ def optimizer_rate(optimizer: Any) -> Any:
 
 
 def lambda_parts(layer: Any) -> tuple[Any, ...]:
-    return layer._function, layer.arguments
+    return layer.function, layer.arguments

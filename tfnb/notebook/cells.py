@@ -47,7 +47,9 @@ class Notebook:
         made = self.places.made.get(place) if place else None
         if made and made.name.startswith("#"):
             return made.name
-        cells = {**{name: cell for name, (cell, _) in self._deleted.items()}, **self.core.cells}
+        if made and made.name in self.core.cells and self.places.of(made.name) == [place]:
+            return self.core.unused_name()  # it has dropped its name, and is the same cell
+        cells = {**self.core.cells, **{name: cell for name, (cell, _) in self._deleted.items()}}
         for name, cell in cells.items():
             taken = self.places.of(name) if place else runs_once and name in self._met
             if name.startswith("#") and cell.source == source and not taken:
@@ -73,12 +75,13 @@ class Notebook:
         """
         core, namespace = self.core, self._namespace
         name = name or self._name_for(source, place, runs_once)
+        if replaces := self._renamed_from(place, name):
+            self._deleted.pop(name, None)
         self._bring_back([name])
-        replaces = self._renamed_from(place, name)
         report, at_start, key = CellReport(name), dict(namespace), place.cell_id if place else name
         rewound = self._earlier_values(name if name in core.cells else replaces, place, replay)
         namespace.update(rewound)
-        before, readings = dict(namespace), self._readings.read(key, reads)
+        before, readings = dict(namespace), self._readings.read(key, reads, self._binders())
         outcomes: list[Outcome] = []
         was_stale = core.stale
 
@@ -97,12 +100,12 @@ class Notebook:
             )
             self._readings.bound(key, before, source)
             namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
-            if replay:
-                namespace.update(self._later_values(name, at_start))
             self._shown = core.cells
             self._met.add(name)
             if place:
                 self.places.note(place, Made(name, source, text))
+            if replay:
+                namespace.update(self._later_values(name))
             self.check_readings()
             report._fill(core, outcomes[0], was_stale)
             if len(self.places.of(name)) > 1:
@@ -160,15 +163,26 @@ class Notebook:
         wanted = held if every or own is None else held & own.bindings.keys()
         values = {key: value for key, value in earlier.items() if key in wanted}
         readings = own.readings.items() if every and own else ()
-        plain = {k: r.definition.value for k, r in readings if k not in earlier and k not in held}
-        return plain | values
+        rebound = {k: earlier.get(k, r.definition.value) for k, r in readings if k not in held}
+        return rebound | values
 
-    def _later_values(self, name: str, at_start: Mapping[str, Any]) -> dict[str, Any]:
+    def _later_values(self, name: str) -> dict[str, Any]:
         """A cell that is run out of turn must not take a name back from a later one."""
         cells = self.core.cells
         order = self.places.in_order(cells)
         later = (cells[other].bindings for other in order[order.index(name) + 1 :])
-        return {k: v for bindings in later for k, v in bindings.items() if at_start.get(k) is v}
+        return {
+            k: v for bindings in later for k, v in bindings.items() if k in cells[name].bindings
+        }
+
+    def _binders(self) -> dict[str, Hashable]:
+        """For each name that holds a graph cell's value, that cell as `Readings` knows it."""
+        ids = {made.name: place.cell_id for place, made in self.places.made.items()}
+        return {
+            key: ids.get(name, name)
+            for name, cell in reversed(self.core.cells.items())
+            for key in self._held([cell])
+        }
 
     def _held(self, cells: Iterable[Cell]) -> set[str]:
         bindings = (pair for cell in cells for pair in cell.bindings.items())

@@ -36,11 +36,16 @@ class Readings:
         self._last_bound_by: dict[str, Hashable] = {}
         self._definitions: dict[str, list[Definition]] = {}  # only of names that have been read
 
-    def read(self, cell: Hashable, names: Iterable[str]) -> dict[str, Reading]:
-        """Call before the cell runs, as it may build the layers that it finds."""
-        found = {}
+    def read(
+        self, cell: Hashable, names: Iterable[str], binders: Mapping[str, Hashable]
+    ) -> dict[str, Reading]:
+        """Call before the cell runs, as it may build the layers that it finds.
+
+        `binders` is for the names that have been put back to an earlier cell's value.
+        """
+        found, binders = {}, {**self._last_bound_by, **binders}
         for name in self._with_their_globals(names):
-            value, definer = self._namespace[name], self._last_bound_by.get(name)
+            value, definer = self._namespace[name], binders.get(name)
             known = [d for d in self._definitions.get(name, ()) if d.value is value]
             definition = next((d for d in known if d.cell == definer), known[0] if known else None)
             if definition is None and definer != cell:
