@@ -86,7 +86,7 @@ def test_keras_names_keras_seeds_and_op_seeds_come_from_the_callbacks():
         assert keras.initializers.GlorotUniform().seed == 8
         assert v1.get_seed(None) == (1, 9)
     finally:
-        thread.leave(failed=False)
+        thread.leave(None)
     assert keras.initializers.GlorotUniform().seed != 8 and tf.executing_eagerly()
 
 

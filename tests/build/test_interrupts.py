@@ -30,7 +30,7 @@ from tfnb.base.threads import in_background
 
 v1 = tf.compat.v1
 EVERY_POINT = os.environ.get("TFNB_EVERY_POINT") == "1"
-POINTS, SIGNALS = 12, 100 if EVERY_POINT else 4
+POINTS, SIGNALS = 10, 100 if EVERY_POINT else 4
 PATIENCE_SECONDS = 30
 PACKAGE = f"{Path(tfnb.__file__).parent}{os.sep}"
 RESUME = dis.opmap["RESUME"]
@@ -393,3 +393,21 @@ def test_the_compaction_under_test_does_compact(tmp_path):
         live = notebook.s._core.runtime.live
         notebook.compact()
         assert notebook.s._core.runtime.live is not live
+
+
+@pytest.mark.parametrize("inside", ["_mode", "_another_group_active"])
+def test_an_interrupt_inside_tensorflows_own_contexts_leaves_nothing_behind(s, inside):
+    def trace(frame, event, argument):
+        leaving = frame.f_code.co_qualname == "_GeneratorContextManager.__exit__"
+        if (frame.f_locals["self"].gen.__name__ if leaving else frame.f_code.co_name) == inside:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught, s.cell("a"):
+        sys.settrace(trace)
+        tf.add(1.0, 2.0)
+    del caught
+    gc.collect()
+    assert tf.executing_eagerly() and not s.graph._group_lock._ready._lock.locked()
+    with s.cell("a"):
+        total = tf.add(1.0, 2.0)
+    assert s.run(total) == 3

@@ -1,5 +1,6 @@
 """No trained value is lost without a word."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -103,3 +104,24 @@ def test_what_a_killed_save_left_is_cleared_by_the_next(s, tmp_path):
     assert len(os.listdir(tmp_path)) == 1
     s.save(tmp_path / "session")
     assert os.listdir(tmp_path) == ["session"]
+
+
+@pytest.mark.parametrize("between", ["edit", "undo", "failure", "removal"])
+def test_a_value_goes_between_resource_and_reference_variables(s, between):
+    def build(resource, start=1.0, fails=False):
+        with contextlib.suppress(ZeroDivisionError), s.cell("a"):
+            v = tf.compat.v1.Variable(start, name="v", use_resource=resource)
+            s.run(v.assign_add(1.0))
+            if fails:
+                raise ZeroDivisionError
+
+    build(True)
+    if between == "edit":
+        build(False, 5.0), build(True)
+    elif between == "removal":
+        s.remove("a"), build(False)
+    else:
+        build(False, fails=between == "failure")
+    if between == "undo":
+        s.undo()
+    assert s.run("v:0") == 3

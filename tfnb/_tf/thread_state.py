@@ -4,7 +4,9 @@ An interrupt may cut short any of the context managers of TensorFlow and Keras. 
 rely on them: it restores what it found, and may be repeated.
 """
 
+import contextlib
 import random
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -120,9 +122,13 @@ class ThreadState:
         if (latest := global_state.get_global_attribute(_GENERATOR)) is not self._generators()[-1]:
             self._cell.graph.add_to_collection((_GENERATOR,), latest)
 
-    def leave(self, *, failed: bool) -> None:
+    def leave(self, error: BaseException | None) -> None:
         if self._restore:
-            self._restore(failed)
+            if isinstance(error, KeyboardInterrupt):
+                _end_contexts_cut_short(error)
+                graph = self._cell.graph  # its lock may have been left taken
+                graph._group_lock = type(graph._group_lock)(num_groups=2)
+            self._restore(error is not None)
             self._restore = None
 
     def _generators(self) -> list[Any]:
@@ -162,6 +168,15 @@ class ThreadState:
             patches.release(self)
 
         return restore
+
+
+def _end_contexts_cut_short(error: BaseException) -> None:
+    """Or they would put their old state back much later, when the traceback is freed."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_code.co_filename == contextlib.__file__:
+            suspended = getattr(frame.f_locals.get("self"), "gen", None)
+            with contextlib.suppress(Exception):  # it may be running, or miss what it had set up
+                suspended and suspended.close()
 
 
 def _set_keras(values: Mapping[str, Any]) -> None:

@@ -266,13 +266,15 @@ class OpenCell:
     ) -> None:
         """Give new variables the values of the earlier ones that they are."""
         own = {r.resource: r for r in holders if r.resource and r.resource.handle is r}
+        # A resource variable may come back as a reference variable, or the reverse.
         aliases = {}
         for resource, handle in own.items():
-            old = self._unmatched.get(handle.name)
-            # A resource variable that comes back as a reference variable, or the reverse.
-            if old and old.op != handle.op and old.resource and handle in initializers:
-                as_before = prints.of(initializers[handle], old.resource.initializer)
-                aliases[resource] = (*resource.identity[:-1], as_before)
+            initializer, old = initializers.get(handle), self._unmatched.get(handle.name)
+            if initializer and resource.fingerprint == prints.of(initializer):
+                others = [prints.of_value(initializer)]
+                if old and old.resource:  # which may come from a file
+                    others.append(prints.of(initializer, old.resource.initializer))
+                aliases[resource] = [(*resource.identity[:-1], other) for other in others]
         self.continued.update(self.draft.values.claim(own, aliases))
 
     def _share_resources(self, holders: list[Record], pairs: Mapping[Record, Record]) -> None:

@@ -65,6 +65,10 @@ class InitializerPrints:
         op = content((like or initializer).proto, ("device",))
         return digest([op, *self._of_all(initializer.inputs[1:])]).hex()
 
+    def of_value(self, initializer: Record) -> str:
+        """Whatever the kind of assignment."""
+        return digest(self._of_all(initializer.inputs[1:])).hex()
+
     def of_tensor(self, port: Port) -> str:
         return digest(self._of_all([port])).hex() + files_print(port[0])
 

@@ -79,7 +79,7 @@ class CellRuns:
 
         def close(error: BaseException | None) -> None:
             for cell in opened:
-                cell.thread.leave(failed=error is not None)
+                cell.thread.leave(error)
                 self._close(cell, source, outcomes, error)
 
         with self.changing("start a cell"):
@@ -182,8 +182,8 @@ class CellRuns:
     def close_forgotten(self) -> None:
         """An interrupt inside `contextlib` can leave a cell open after its block has ended."""
         if (cell := self._draft.open_cell) and not cell.implicit:
-            cell.thread.leave(failed=True)
-            self._close(cell, None, [], KeyboardInterrupt())
+            cell.thread.leave(interrupt := KeyboardInterrupt())
+            self._close(cell, None, [], interrupt)
 
 
 def _can_step_aside(cell: OpenCell) -> bool:

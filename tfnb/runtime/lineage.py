@@ -26,20 +26,26 @@ class Lineage:
         self._store = store
         self._holders: dict[Any, Resource] = {}  # of each identity's latest value
         self._kept: dict[Any, Any] = {}  # oldest first
+        self._first: dict[Any, Any] = {}  # of the identities that are one variable's
+
+    def _identity(self, resource: Resource) -> Any:
+        return self._first.setdefault(resource.identity, resource.identity)
 
     def note(self, resources: Iterable[Resource]) -> None:
-        self._holders.update((resource.identity, resource) for resource in _variables(resources))
+        self._holders.update((self._identity(r), r) for r in _variables(resources))
 
     def claim(self, resources: Iterable[Resource], aliases: Any = None) -> list[Resource]:
         """Make these the holders. Gives those that there was an earlier holder or value for.
 
-        `aliases` gives, for some of them, another identity to take over.
+        `aliases` gives, for some of them, other identities that they go by.
         """
         store, earlier, values = self._store, {}, {}
         for resource in _variables(resources):
-            identity = (aliases or {}).get(resource, resource.identity)
+            same = [resource.identity, *(aliases or {}).get(resource, ())]
+            identity = next((self._first[i] for i in same if i in self._first), same[0])
+            self._first.update(dict.fromkeys(same, identity))
             holder = self._holders.pop(identity, None)
-            self._holders[resource.identity] = resource
+            self._holders[identity] = resource
             if identity in self._kept:
                 values[resource] = self._kept.pop(identity)
                 store.trained.add(resource)
@@ -54,9 +60,9 @@ class Lineage:
     def keep(self, dropped: Iterable[Record]) -> None:
         """Copy out the trained values of variables that are about to be forgotten."""
         own = (r.resource for r in dropped if r.resource and r.resource.handle is r)
-        last = [r for r in _variables(own) if self._holders.get(r.identity) is r]
+        last = [r for r in _variables(own) if self._holders.get(self._identity(r)) is r]
         for resource in last:
-            del self._holders[resource.identity]
+            del self._holders[self._identity(resource)]
         if not (trained := [resource for resource in last if resource in self._store.trained]):
             return
         lost = [r for r in trained if carriers.size_of(r.handle) > KEPT_BYTES]
@@ -64,7 +70,7 @@ class Lineage:
             values = self._store.values(set(trained).difference(lost))
         except Error:  # their cluster is gone
             values, lost = {}, trained
-        self._kept |= {resource.identity: value for resource, value in values.items()}
+        self._kept |= {self._identity(resource): value for resource, value in values.items()}
         names = [resource.handle.name for resource in lost]
         total = sum(array_bytes(np.asarray(value)) for value in self._kept.values())
         while total > KEPT_BYTES:
