@@ -1,17 +1,18 @@
 """Keeping Python's cycle collector out of loops over a whole graph."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import io
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 
-@contextmanager
-def paused_collector() -> Iterator[None]:
+class _Pause(io.IOBase):
+    """Entering and leaving run no Python, so an interrupt cannot leave the collector off."""
+
+    __enter__: Any = staticmethod(gc.disable)
+    close: Any = staticmethod(gc.enable)  # IOBase's __exit__, which is written in C, calls this
+
+
+def paused_collector() -> AbstractContextManager[Any]:
     """Making many small objects would trigger one fruitless collection after another."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    return _Pause() if gc.isenabled() else nullcontext()

@@ -29,7 +29,6 @@ class Outline:
     any label) are not drawn as one.
     """
 
-    @paused_collector()
     def __init__(
         self,
         snapshot: Snapshot,
@@ -38,9 +37,10 @@ class Outline:
         unlike: Mapping[str, Hashable] | None = None,
     ) -> None:
         self.snapshot = snapshot
-        self.wiring = wiring = Wiring(snapshot, context)
-        self.is_variable = nesting.variables(wiring)
-        self.container = nesting.containers(wiring, self.is_variable)
+        with paused_collector():
+            self.wiring = wiring = Wiring(snapshot, context)
+            self.is_variable = nesting.variables(wiring)
+            self.container = nesting.containers(wiring, self.is_variable)
         self.sizes = np.bincount(self.container, minlength=len(wiring))
         self.root = Part("", "scope", "", np.flatnonzero(self.sizes).tolist())
         self.is_small = len(self.root.heads) <= SMALL
@@ -53,14 +53,14 @@ class Outline:
             if self._paths[number].endswith(_CAPTURE):  # two scopes that hold nothing else
                 self._paths[number] = self._paths[number].removesuffix(_CAPTURE) + "…resource"
 
-    @paused_collector()
     def children(self, part: Part, copy: int = 0) -> list[Part]:
         """What shows when `part` is open. For a repeat, that is one of its copies."""
         key = (part.id, copy)
         if key not in self._children:
-            items = self._items(part, copy)
-            if len(items) > grouping.TIDY and not (self.is_small and part.kind != "node"):
-                items = grouping.thin(self._level(items), self._op_of, inside=part)
+            with paused_collector():
+                items = self._items(part, copy)
+                if len(items) > grouping.TIDY and not (self.is_small and part.kind != "node"):
+                    items = grouping.thin(self._level(items), self._op_of, inside=part)
             self._children[key] = items
             for item in items:
                 while item.id in self._homes:  # a group named like one that holds it
