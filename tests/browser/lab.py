@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -24,7 +25,8 @@ _OFFLINE = [
     "--disable-component-update",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-_PANEL = "window.jupyterapp.shell.currentWidget"
+_PANEL = "[...window.jupyterapp.shell.widgets('main')].find((widget) => widget.context)"
+_EXTENSION = Path(__file__).resolve().parents[2] / "tfnb" / "labextension"
 
 
 @contextmanager
@@ -40,7 +42,8 @@ def chromium(path):
 class Lab:
     """A server with a token and its own configuration. `root` is the folder that it serves.
 
-    `command`, followed by `root`, starts it in `environment`.
+    `command`, followed by `root`, starts it in `environment`. The default command serves the
+    checkout's extension, since an editable install holds only a copy.
     """
 
     def __init__(self, folder, browser, *, command=None, environment=None):
@@ -50,6 +53,8 @@ class Lab:
         self.folder = Path(folder)
         self.root = self.folder / "notebooks"
         self.root.mkdir()
+        if command is None:
+            shutil.copytree(_EXTENSION, self.folder / "data" / "labextensions" / "tfnb")
         self.token = secrets.token_hex(16)
         for name, settings in _SETTINGS.items():
             path = self.folder / "settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
@@ -79,6 +84,7 @@ class Lab:
             "IPYTHONDIR": "ipython",
         }
         environment = {name: str(self.folder / path) for name, path in folders.items()}
+        environment["JUPYTER_PREFER_ENV_PATH"] = "0"  # the data folder above comes first
         environment["JUPYTER_TOKEN"] = self.token
         with open(self.folder / "server.log", "w") as log:
             self.server = subprocess.Popen(
@@ -134,10 +140,7 @@ class Lab:
             page.evaluate("window.jupyterapp.shell.collapseLeft()")
         else:
             page.goto(f"{self.url}/notebooks/{name}?token={self.token}")
-        page.wait_for_function(f"window.jupyterapp && {_PANEL}?.context?.isReady")
-        if kernel:
-            page.wait_for_function(f"{_PANEL}.sessionContext.kernelDisplayStatus === 'idle'")
-        page.wait_for_selector("#jupyterlab-splash", state="detached")
+        notebook.wait_until_ready(kernel=kernel)
         return notebook
 
 
@@ -148,6 +151,22 @@ class Notebook:
         self.page = page
         self.errors = []  # uncaught JavaScript errors
         page.on("pageerror", lambda error: self.errors.append(str(error)))
+
+    def wait_until_ready(self, *, kernel=True):
+        self.page.wait_for_function(f"window.jupyterapp && {_PANEL}?.context?.isReady")
+        if kernel:
+            self.page.wait_for_function(f"{_PANEL}.sessionContext.kernelDisplayStatus === 'idle'")
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def reload(self):
+        """Save, and load the page again. The kernel runs on."""
+        self.save()
+        self.page.reload()
+        self.wait_until_ready()
+
+    def restart(self):
+        self._on_panel("await panel.sessionContext.restartKernel()")
+        self.wait_until_ready()
 
     def command(self, name, **arguments):
         script = "async ([name, args]) => { await window.jupyterapp.commands.execute(name, args) }"
@@ -227,9 +246,22 @@ class Notebook:
         assert reply["status"] == "ok", "\n".join(reply["traceback"])
         return reply["data"]["text/plain"]
 
-    def delete(self, index):
+    def on_cell(self, index, command):
+        """Give one of JupyterLab's notebook commands, such as "cut-cell"."""
         self._activate(index)
-        self.command("notebook:delete-cell")
+        self.command(f"notebook:{command}")
+
+    def split(self, index, line):
+        self._activate(index)
+        self._on_panel(
+            "await panel.content.activeCell.ready;"
+            "panel.content.activeCell.editor.setCursorPosition({line: x, column: 0})",
+            line,
+        )
+        self.command("notebook:split-cell-at-cursor")
+
+    def delete(self, index):
+        self.on_cell(index, "delete-cell")
 
     def clear(self):
         """Leave one empty cell. The kernel keeps its state."""

@@ -9,22 +9,28 @@ import traitlets
 from tfnb.base.gc import paused_collector
 from tfnb.session import Session, current
 from tfnb.view.tensors.value import Value
+from tfnb.widgets import dock as docking
 from tfnb.widgets.exploration import Selection
 from tfnb.widgets.hub import Hub
 from tfnb.widgets.sources import LiveSource, Source, overlay_of
 from tfnb.widgets.widget import PanelWidget
 
 
-def explore(source: Any = None) -> "Explorer":
+def explore(source: Any = None, *, dock: bool = False) -> "Explorer":
     """A live view of a graph, in which any tensor is one click from its value.
 
     With no `source` it follows the kernel's session as cells run. A path, GraphDef, ``tf.Graph``,
     function or Keras model opens read-only. The result of ``placement``, ``trace``, ``find_nan``
     or ``optimize`` opens with its findings drawn on its graph.
+
+    With `dock` it opens beside the notebook, in JupyterLab and Notebook 7.
     """
     source = current() if source is None else source
     with paused_collector():
-        return Explorer(LiveSource(source) if isinstance(source, Session) else Source(source))
+        explorer = Explorer(LiveSource(source) if isinstance(source, Session) else Source(source))
+    if dock:
+        docking.dock(explorer)
+    return explorer
 
 
 def _panel(name: str, doc: str) -> Any:

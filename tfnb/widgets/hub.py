@@ -99,6 +99,16 @@ class Hub:
             raise Error(f"The explorer has no action {action!r}.")
         return method
 
+    @property
+    def is_closed(self) -> bool:
+        source = self.exploration.source
+        return isinstance(source, LiveSource) and source.is_closed
+
+    def note_no_cell_is_running(self) -> None:
+        """A hub takes it that a cell made it, and would wait for that cell's end."""
+        if self._cells:
+            self._cells.running = False
+
     def _session_changed(self, kind: str) -> None:
         if self._cells and self._cells.running:
             return
@@ -110,8 +120,7 @@ class Hub:
                 self._lock.release()
 
     def _after_cell(self) -> None:
-        source = self.exploration.source
-        if isinstance(source, LiveSource) and source.is_closed:
+        if self.is_closed:
             self.close()
         elif not self._abandoned and (self._updates or self.tensors.pins):
             with self.changing():

@@ -1,6 +1,6 @@
 // The browser's end of a widget: states arrive as traits, and actions leave as messages.
 
-export function connect(model, { onBusy, onError }) {
+export function connect(model, { onBusy, onError, onGone }) {
   const waiting = new Map();
   const queued = new Map();
   const listeners = [];
@@ -19,6 +19,8 @@ export function connect(model, { onBusy, onError }) {
     onError(error);
     resolve(error ? null : { ...reply, buffers });
   });
+
+  listen("comm_live_update", onGone); // the widget manager's word for a restart
 
   /** Resolves to the reply, or to null after an error, which is shown. */
   function ask(action, args = {}) {

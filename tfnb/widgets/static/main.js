@@ -53,6 +53,11 @@ function renderWidget({ model, el }) {
   status.textContent = "Waiting for the kernel…";
   const kernel = connect(model, {
     onBusy: (busy) => root.setAttribute("aria-busy", busy),
+    onGone: () => {
+      root.inert = true;
+      root.classList.add("tx-gone");
+      status.textContent = "The kernel has restarted. Run the cells again, and then this one.";
+    },
     onError: (error) =>
       patch(
         toast,

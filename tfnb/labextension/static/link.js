@@ -1,0 +1,134 @@
+// Tells a kernel which cells its notebook has, and keeps the answer.
+
+const MODULES = "__import__('sys').modules";
+const NOTHING = { stale: [], unrun: [], ran: {} };
+const GONE = ["restarting", "autorestarting", "dead"];
+
+const textOf = (cell) => cell.sharedModel.getSource();
+// A JSON string is also a Python literal, since stringify leaves non-BMP characters unescaped.
+const literal = (text) => JSON.stringify(text);
+
+/** One for each document, however many views it has. */
+export class Link {
+  listeners = new Set();
+  wantsExplorer = false;
+  explorer = null; // the kernel's last word on the docked explorer: see tfnb/widgets/dock.py
+  restarted = false;
+  #answer = NOTHING;
+  #announced = false; // a request is on its way, and the notebook has not changed since
+  #following = false;
+  #again = false;
+  #timer = null;
+
+  constructor(context, kernelspecs) {
+    this.context = context;
+    this.kernelspecs = kernelspecs;
+    const session = context.sessionContext;
+    session.statusChanged.connect((_, status) => GONE.includes(status) && this.#forget(true));
+    session.kernelChanged.connect(() => {
+      this.#forget(false);
+      this.follow();
+    });
+    context.model.contentChanged.connect(() => {
+      this.#announced = false;
+      this.#timer ??= setTimeout(() => this.#notify(), 50);
+    });
+    Promise.all([context.ready, kernelspecs.ready]).then(() => {
+      this.#notify();
+      this.follow();
+    });
+  }
+
+  get kernel() {
+    return this.context.sessionContext.session?.kernel;
+  }
+
+  get #cells() {
+    return this.context.isReady && !this.context.isDisposed ? [...this.context.model.cells] : [];
+  }
+
+  /** Whether this is a Python notebook that uses tfnb. */
+  get isActive() {
+    const language = this.kernelspecs.specs?.kernelspecs[this.kernel?.name]?.language;
+    return /^python/i.test(language) && this.#cells.some((cell) => /tfnb|%%graph/.test(textOf(cell)));
+  }
+
+  /** The ids of the cells that need a run, in notebook order, each with the reason. */
+  due() {
+    const { stale, unrun, ran } = this.#answer;
+    const reason = (cell) => {
+      if (unrun.includes(cell.id)) return "unrun";
+      if (Object.hasOwn(ran, cell.id) && ran[cell.id] !== textOf(cell)) return "edited";
+      return stale.includes(cell.id) && "stale";
+    };
+    const code = this.#cells.filter((cell) => cell.type === "code");
+    return new Map(code.map((cell) => [cell.id, reason(cell)]).filter(([, why]) => why));
+  }
+
+  /** Before a cell runs. The cells of a "Run All" share one request. */
+  announce() {
+    if (this.#announced) return;
+    this.#announced = true;
+    this.sync().finally(() => (this.#announced = false));
+  }
+
+  /** After a cell has run. While one request waits behind other cells, no more are queued. */
+  async follow() {
+    this.#again = true;
+    if (this.#following) return;
+    this.#following = true;
+    while (this.#again) {
+      this.#again = false;
+      await this.sync();
+    }
+    this.#following = false;
+  }
+
+  /** The request leaves before this returns, so it is ahead of any that the caller then sends. */
+  async sync() {
+    if (!this.isActive) return;
+    const kernel = this.kernel;
+    const user_expressions = this.#expressions();
+    const request = { code: "", silent: true, store_history: false, stop_on_error: false, user_expressions };
+    let content;
+    try {
+      ({ content } = await kernel.requestExecute(request).done);
+    } catch {
+      return; // the kernel has gone
+    }
+    if (kernel !== this.kernel) return;
+    if (content.status === "aborted") return this.sync(); // it was queued behind a cell that failed
+    if (content.status !== "ok") return;
+    // An expression fails, and so has no data, until tfnb is loaded.
+    const { cells, dock } = content.user_expressions ?? {};
+    this.#answer = cells?.data ? JSON.parse(cells.data["text/plain"]) : NOTHING;
+    this.explorer = dock?.data?.["application/json"] ?? {};
+    this.#notify();
+  }
+
+  #expressions() {
+    const cells = this.#cells.map((cell) => ({ id: cell.id, type: cell.type, text: textOf(cell) }));
+    const notebook = JSON.stringify({ notebook: this.context.path, cells });
+    // Left on the shell, because a "Run All" may load tfnb and dock before the next request.
+    const greet = `setattr(get_ipython(), '_tfnb_client', ${literal(this.kernel.clientId)})`;
+    const poll = `__import__('tfnb.widgets.dock').widgets.dock.poll(${this.wantsExplorer ? "True" : "False"})`;
+    return {
+      cells: `${MODULES}['tfnb.notebook.front_end'].sync(${literal(notebook)})`,
+      dock: `${greet} or ${MODULES}['tfnb.session'] and ${poll}`,
+    };
+  }
+
+  #forget(restarted) {
+    this.#answer = NOTHING;
+    this.#announced = false;
+    this.explorer = null;
+    this.restarted = restarted;
+    this.#notify();
+  }
+
+  #notify() {
+    clearTimeout(this.#timer);
+    this.#timer = null;
+    this.listeners.forEach((listener) => listener());
+  }
+}
