@@ -165,24 +165,24 @@ class Notebook:
         self.wait_until_ready()
 
     def restart(self):
-        self._on_panel("await panel.sessionContext.restartKernel()")
+        self.on_panel("await panel.sessionContext.restartKernel()")
         self.wait_until_ready()
 
     def command(self, name, **arguments):
         script = "async ([name, args]) => { await window.jupyterapp.commands.execute(name, args) }"
         self.page.evaluate(script, [name, arguments])
 
-    def _on_panel(self, body, argument=None):
+    def on_panel(self, body, argument=None):
         return self.page.evaluate(f"async (x) => {{ const panel = {_PANEL}; {body} }}", argument)
 
     def __len__(self):
-        return self._on_panel("return panel.content.widgets.length")
+        return self.on_panel("return panel.content.widgets.length")
 
     def is_trusted(self, index):
-        return self._on_panel("return panel.model.cells.get(x).trusted", index)
+        return self.on_panel("return panel.model.cells.get(x).trusted", index)
 
     def has_kernel(self):
-        return self._on_panel("return !!panel.sessionContext.session?.kernel")
+        return self.on_panel("return !!panel.sessionContext.session?.kernel")
 
     def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
@@ -193,19 +193,19 @@ class Notebook:
     def append(self, source):
         """Add a cell at the end, without running it. Gives its index."""
         cell = {"cell_type": "code", "source": source, "metadata": {"trusted": True}}
-        self._on_panel("panel.model.sharedModel.addCell(x)", cell)
+        self.on_panel("panel.model.sharedModel.addCell(x)", cell)
         return len(self) - 1
 
     def edit(self, index, source):
-        self._on_panel("panel.model.cells.get(x[0]).sharedModel.setSource(x[1])", [index, source])
+        self.on_panel("panel.model.cells.get(x[0]).sharedModel.setSource(x[1])", [index, source])
 
     def _activate(self, index):
-        self._on_panel("panel.content.deselectAll(); panel.content.activeCellIndex = x", index)
+        self.on_panel("panel.content.deselectAll(); panel.content.activeCellIndex = x", index)
 
     def start(self, index):
         """Run a cell without waiting for it."""
         self._activate(index)
-        self._on_panel(
+        self.on_panel(
             "window.cellDone = false; window.jupyterapp.commands.execute('notebook:run-cell')"
             ".finally(() => { window.cellDone = true })"
         )
@@ -217,19 +217,19 @@ class Notebook:
         """Run a cell to its end. Gives its output area."""
         self.start(index)
         self.wait(timeout)
-        outputs = self._on_panel("return panel.model.cells.get(x).outputs.toJSON()", index)
+        outputs = self.on_panel("return panel.model.cells.get(x).outputs.toJSON()", index)
         errors = ["\n".join(o["traceback"]) for o in outputs if o["output_type"] == "error"]
         assert may_fail or not errors, errors[0]
         return self.output(index)
 
     def run_all(self, timeout=3 * TIMEOUT):
         """Run every cell, as the menu does. Gives the cells as the file would hold them."""
-        self._on_panel(
+        self.on_panel(
             "window.cellDone = false; window.jupyterapp.commands.execute('notebook:run-all-cells')"
             ".finally(() => { window.cellDone = true })"
         )
         self.wait(timeout)
-        return self._on_panel("return panel.model.toJSON().cells")
+        return self.on_panel("return panel.model.toJSON().cells")
 
     def execute(self, source, **options):
         """Append a cell and run it. Gives its output area."""
@@ -237,7 +237,7 @@ class Notebook:
 
     def evaluate(self, expression):
         """The repr of a Python expression in the kernel. No cell runs."""
-        reply = self._on_panel(
+        reply = self.on_panel(
             "const request = {code: '', silent: true, user_expressions: {x}};"
             "const reply = await panel.sessionContext.session.kernel.requestExecute(request).done;"
             "return reply.content.user_expressions.x",
@@ -253,7 +253,7 @@ class Notebook:
 
     def split(self, index, line):
         self._activate(index)
-        self._on_panel(
+        self.on_panel(
             "await panel.content.activeCell.ready;"
             "panel.content.activeCell.editor.setCursorPosition({line: x, column: 0})",
             line,
@@ -273,7 +273,7 @@ class Notebook:
         self.page.locator("[data-command='notebook:interrupt-kernel']:visible").first.click()
 
     def save(self):
-        self._on_panel("await panel.context.save()")
+        self.on_panel("await panel.context.save()")
 
     def theme(self, name):
         """Switch to "Light" or "Dark". The server remembers it for later windows."""
@@ -288,5 +288,5 @@ class Notebook:
         self.page.screenshot(path=path)
 
     def close(self):
-        self._on_panel("await panel.sessionContext.shutdown()")
+        self.on_panel("await panel.sessionContext.shutdown()")
         self.page.close()

@@ -15,7 +15,7 @@ export class Link {
   explorer = null; // the kernel's last word on the docked explorer: see tfnb/widgets/dock.py
   restarted = false;
   #answer = NOTHING;
-  #announced = false; // a request is on its way, and the notebook has not changed since
+  #announced = false;
   #following = false;
   #again = false;
   #timer = null;
@@ -25,12 +25,11 @@ export class Link {
     this.kernelspecs = kernelspecs;
     const session = context.sessionContext;
     session.statusChanged.connect((_, status) => GONE.includes(status) && this.#forget(true));
-    session.kernelChanged.connect(() => {
-      this.#forget(false);
+    session.kernelChanged.connect((_, { oldValue, newValue }) => {
+      this.#forget(Boolean(oldValue) && oldValue.id === newValue?.id); // a restart is reported here too
       this.follow();
     });
     context.model.contentChanged.connect(() => {
-      this.#announced = false;
       this.#timer ??= setTimeout(() => this.#notify(), 50);
     });
     Promise.all([context.ready, kernelspecs.ready]).then(() => {
@@ -69,7 +68,8 @@ export class Link {
   announce() {
     if (this.#announced) return;
     this.#announced = true;
-    this.sync().finally(() => (this.#announced = false));
+    queueMicrotask(() => (this.#announced = false));
+    this.sync();
   }
 
   /** After a cell has run. While one request waits behind other cells, no more are queued. */
@@ -120,7 +120,6 @@ export class Link {
 
   #forget(restarted) {
     this.#answer = NOTHING;
-    this.#announced = false;
     this.explorer = null;
     this.restarted = restarted;
     this.#notify();

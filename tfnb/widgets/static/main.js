@@ -85,8 +85,8 @@ function renderWidget({ model, el }) {
   if (sidePanels.length) body.append(sidebar(root, sidePanels, kernel));
   kernel.tell("appear");
   return () => {
-    kernel.tell("vanish");
     kernel.close();
+    if (!root.inert) kernel.tell("vanish");
   };
 }
 
