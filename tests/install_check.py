@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 from uv import find_uv_bin
 
 from tests.browser.lab import Lab, chromium
+from tests.browser.test_extension import button, pane
 from tests.browser.test_lesson import FIRST, take_the_first_lesson
 from tests.rerun_lessons import LESSONS
 
@@ -73,6 +75,12 @@ def test_tfnb_lab_opens_a_working_first_lesson(source, machine, browser, tmp_pat
         notebook = lab.open(FIRST)
         take_the_first_lesson(notebook)
         assert str(machine.folder) in notebook.evaluate("tfnb.__file__")
+        button(notebook, "explore").click()
+        expect(pane(notebook).locator(".tfnb-box").first).to_be_visible()
+        index = notebook.append("%%graph added\ntf.constant(1);")
+        notebook.run(index)
+        notebook.edit(index, "%%graph added\ntf.constant(2);")
+        expect(notebook.cell(index).locator(".tfnb-mark")).to_be_attached()
         (start_page,) = tmp_path.glob("runtime/jpserver-file-to-run-*.html")
         assert f"/lab/tree/{FIRST}" in start_page.read_text()
         notebook.close()

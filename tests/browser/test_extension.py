@@ -140,7 +140,7 @@ def test_split(notebook, trained):
     notebook.split(2, line=2)
     assert len(notebook) == 5
     notebook.edit(3, "%%graph head\n" + MODEL.splitlines()[2])
-    notebook.command("tfnb:run-stale")
+    notebook.run_all()
     trained.expect_the_same(["inputs", "model", "head", "train"])
 
 
