@@ -47,10 +47,10 @@ def _hide_in_this_cell(explorer: "Explorer", shell: Any) -> None:
 
     def show() -> None:
         if shell.execution_count != count:
-            del vars(explorer)["_ipython_display_"]
+            del explorer.__dict__["_ipython_display_"]
             display(explorer)
 
-    vars(explorer)["_ipython_display_"] = show
+    explorer.__dict__["_ipython_display_"] = show
 
 
 def poll(is_open: bool) -> JSON:
