@@ -7,7 +7,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[openvino,dev,bench]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[openvino,litert,dev,bench]"
 	touch $@
 
 lab: setup
