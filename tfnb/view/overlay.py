@@ -1,8 +1,10 @@
 """What a result paints on a graph in the explorer. Plain data, so that any layer can make one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from tfnb.base.table import Table
 from tfnb.graph.snapshot import Snapshot
 
 
@@ -31,6 +33,11 @@ class Overlay:
     notes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # node to inspector rows
     focus: str | None = None
     steps: Sequence[Step] = ()  # only indexed and measured, so a long one may be lazy
+    # Listed in the inspector. A first cell that names a node, tensor or layer selects it.
+    tables: Sequence[Table] = ()
+    colourings: Mapping[str, Mapping[str, str | float]] = field(default_factory=dict)  # other marks
+    # For "node:0", its arrays by title, such as two models' values and their difference.
+    values: Callable[[str], Mapping[str, Any]] | None = None
     result: object = None  # whose findings these are
 
     def at(self, position: int | None) -> "Overlay":

@@ -1,0 +1,50 @@
+"""What the latest runs were fed, for those who look at a tensor afterwards."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import get_ident
+from typing import Any, NamedTuple
+
+_KEPT = 8  # sets of fed tensors
+
+
+class Run(NamedTuple):
+    number: int
+    feeds: dict[str, Any]
+
+
+class RunLog:
+    """Runs are kept apart: the labels of one do not go with the images of another."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.watchers: list[Callable[[], None]] = []  # called after each run
+        self._fed: dict[tuple[str, ...], tuple[int, Sequence[Any]]] = {}
+        self._looking: set[int] = set()
+
+    def note(self, names: tuple[str, ...], arrays: Sequence[Any]) -> None:
+        if self._looking and get_ident() in self._looking:
+            return
+        self.count += 1
+        if names:
+            self._fed[names] = self.count, arrays
+            if len(self._fed) > _KEPT:
+                self._fed = dict(sorted(self._fed.items(), key=lambda run: run[1][0])[1:])
+        for watcher in self.watchers:
+            watcher()
+
+    def latest(self) -> list[Run]:
+        """The last run with each set of feeds, newest first."""
+        fed = list(self._fed.items())
+        runs = [Run(number, dict(zip(names, got, strict=True))) for names, (number, got) in fed]
+        return sorted(runs, key=lambda run: -run.number)
+
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """This thread's runs meanwhile are only a look."""
+        outermost = {get_ident()} - self._looking
+        try:
+            self._looking |= outermost
+            yield
+        finally:
+            self._looking -= outermost
