@@ -114,7 +114,6 @@ def test_delete_and_undo(notebook, trained, run_between):
     trained.expect_the_same()
 
 
-@pytest.mark.xfail(reason="the copy's equal tensors make the cells below stale")
 def test_copy_run_and_delete_the_copy(notebook, trained):
     notebook.on_cell(2, "copy-cell")
     notebook.on_cell(2, "paste-cell-below")
@@ -124,7 +123,6 @@ def test_copy_run_and_delete_the_copy(notebook, trained):
     trained.expect_the_same()
 
 
-@pytest.mark.xfail(reason="a re-run's equal tensor is of another class, and counts as a change")
 def test_rename(notebook, trained):
     notebook.edit(2, MODEL.replace("graph model", "graph net"))
     notebook.run(2)
@@ -138,12 +136,7 @@ def test_merge(notebook, trained):
     trained.expect_the_same(["inputs", "train"])
 
 
-_UPPER_HALF = pytest.mark.xfail(reason="the upper half has a new id, and is not reported as due")
-
-
-@pytest.mark.parametrize(
-    "command", ["notebook:run-all-cells", pytest.param("tfnb:run-stale", marks=_UPPER_HALF)]
-)
+@pytest.mark.parametrize("command", ["notebook:run-all-cells", "tfnb:run-stale"])
 def test_split(notebook, trained, command):
     notebook.split(2, line=2)
     assert len(notebook) == 5

@@ -41,6 +41,11 @@ class Page:
         self.deleted.append(self.cells[index]["id"])
         return self.cells.pop(index)
 
+    def split(self, index, upper, lower):
+        """As JupyterLab does it: the lower half keeps the id."""
+        self.cells[index]["text"] = lower
+        self.insert(index, upper)
+
     def sync(self):
         message = json.dumps({"notebook": "a.ipynb", "cells": self.cells})
         with capture_output() as captured:
@@ -134,6 +139,34 @@ def test_a_split_and_a_merge(page):
     page.cells[1]["text"] += "\n\n" + page.delete(2)["text"]
     page.run_all()
     assert_as_trained(page)
+
+
+@pytest.mark.parametrize("page", [True], indirect=True)
+@pytest.mark.parametrize("finish", [Page.run_all, lambda page: page.execute("%tfnb refresh")])
+@pytest.mark.parametrize(
+    ("whole", "upper", "lower"), [("model", "model", "b"), ("model", "a", "model"), ("", "", "")]
+)
+def test_a_split_that_leaves_the_id_with_the_lower_half(page, finish, whole, upper, lower):
+    page.edit(1, "model", whole), page.run(1)
+    _, first, second = MODEL.splitlines()
+    page.split(1, f"%%graph {upper}\n{first}", f"%%graph {lower}\n{second}")
+    finish(page)
+    assert len(cells := tfnb.current().cells) == 4
+    assert_as_trained(page, cells)
+
+
+@pytest.mark.parametrize("extension", [True, False])
+@pytest.mark.parametrize("value", ["t", "t.op", "[t, 2]", "tf.Variable(t)", "keras.layers.ReLU()"])
+def test_an_equal_value_marks_nothing_whichever_cell_of_that_name_ran(run, extension, value):
+    define = f"%%graph a\nt = tf.constant(1.0)\nv = {value}\nk = 2.0"
+    page, s = Page(run, [define, "%%graph b\nv\nu = t * k"], extension), tfnb.current()
+    page.run_all(), page.run(0), page.sync()
+    assert s.stale == []
+    page.insert(1, define), page.run(1), page.delete(1)
+    page.execute("k = t = v = 7")
+    assert s.stale == []
+    page.edit(0, "2.0", "3.0"), page.run(0)
+    assert s.stale == ["b"]
 
 
 def test_a_deletion_is_announced_and_can_be_undone(page):
@@ -290,8 +323,12 @@ def random_move(draw, page, fresh):
     elif move == "merge" and index + 1 < len(page.cells):
         cell["text"] += "\n" + page.cells.pop(index + 1)["text"].partition("\n")[2]
     elif move == "split" and len(lines) > 2:
-        cell["text"] = "\n".join(lines[:2])
-        page.insert(index + 1, "\n".join([header(), *lines[2:]]))
+        halves = "\n".join(lines[:2]), "\n".join([header(), *lines[2:]])
+        if draw.random() < 0.5 and cell["type"] == "code":
+            page.split(index, *halves)
+        else:
+            cell["text"] = halves[0]
+            page.insert(index + 1, halves[1])
     elif move == "raw":
         cell["type"] = "raw" if cell["type"] == "code" else "code"
     elif move == "delete":

@@ -36,7 +36,8 @@ class Notebook:
         self._namespace = namespace
         self._readings = readings
         self._outputs = outputs
-        self._met: set[str] = set()  # the cells that have run here, unlike those of a saved session
+        # Each cell that has run here, unlike those of a saved session, as `Readings` knows it.
+        self._met: dict[str, Hashable] = {}
         self._deleted: dict[str, tuple[Cell, list[str]]] = {}  # each with the order then
         self._shown = core.cells
 
@@ -81,6 +82,9 @@ class Notebook:
         report, at_start, key = CellReport(name), dict(namespace), place.cell_id if place else name
         rewound = self._earlier_values(name if name in core.cells else replaces, place, replay)
         namespace.update(rewound)
+        if name in core.cells and self._met.get(name, key) != key:  # a copy, or half of a split
+            self._readings.hand_over([self._met[name]], key)
+            self._met[name] = key
         before, readings = dict(namespace), self._readings.read(key, reads, self._binders())
         outcomes: list[Outcome] = []
         was_stale = core.stale
@@ -101,7 +105,7 @@ class Notebook:
             self._readings.bound(key, before, source)
             namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
             self._shown = core.cells
-            self._met.add(name)
+            self._met[name] = key
             if place:
                 self.places.note(place, Made(name, source, text))
             if replay:
@@ -177,9 +181,8 @@ class Notebook:
 
     def _binders(self) -> dict[str, Hashable]:
         """For each name that holds a graph cell's value, that cell as `Readings` knows it."""
-        ids = {made.name: place.cell_id for place, made in self.places.made.items()}
         return {
-            key: ids.get(name, name)
+            key: self._met.get(name, name)
             for name, cell in reversed(self.core.cells.items())
             for key in self._held([cell])
         }
@@ -228,11 +231,12 @@ class Notebook:
             if cell.source is None and name not in before and not self.places.of(name):
                 self.places.note(Place(cell_id, name), Made(name))
 
-    def leave(self, places: Iterable[Place]) -> None:
-        """These are deleted, or are no graph cells any more."""
-        places = list(places)
-        self._readings.orphan(place.cell_id for place in places if not self.places.shows(place))
+    def leave(self, places: list[Place], deleted: Iterable[str] = ()) -> None:
+        """These places are deleted, or are no graph cells any more."""
         self._remove(self.places.vacate(places))
+        gone = {*deleted, *(place.cell_id for place in places if not self.places.shows(place))}
+        staying = {self._met.get(name) for name in self.core.cells}  # as a deleted copy's does
+        self._readings.hand_over((cell for cell in gone if cell not in staying), None)
 
     def _remove(self, names: Iterable[str]) -> None:
         cells = self.core.cells
@@ -256,8 +260,7 @@ class Notebook:
     def see(self, notebook: str, cells: list[VisibleCell]) -> None:
         known = {cell.id for cell in self.places.visible}
         left, back = self.places.see(notebook, cells)
-        self._readings.orphan(known - {cell.id for cell in cells})
-        self.leave(left)
+        self.leave(left, known - {cell.id for cell in cells})
         self.places.absent.difference_update(back)
         self._bring_back(self.places.made[place].name for place in back)
         self.check_readings()
@@ -276,11 +279,12 @@ class Notebook:
         """Graph cells that are not in the graph, though the notebook has been run past them."""
         places, cells, due = self.places, self.core.cells, []
         reached = False
+        held = set(cells).difference(places.given_up())
         for cell in reversed(places.visible):
             reached |= cell.id in places.executed
             if (code := cell.graph_code) and (reached or self._follows_an_edit(cell)):
                 made = places.made.get(Place(cell.id))
-                if (made.name if made else code[0]) not in cells:
+                if made.name not in cells if made else code[0] not in held:
                     due.append(cell)
         return due[::-1]
 

@@ -61,8 +61,9 @@ class Places:
                 return cell.graph_code is not None
             return cell.type == "code" and (place.part == 0 or place not in self.absent)
 
-        for place in [p for p in self.made if self.made[p].text and not is_there(p)]:
-            if place not in self.absent and (heir := self._heir(self.made[place])):
+        for place in [p for p, made in self.made.items() if made.text and p not in self.absent]:
+            heir = self._upper_half(place, by_id[place.cell_id]) if place.cell_id in by_id else None
+            if heir := heir or (None if is_there(place) else self._heir(self.made[place])):
                 self.note(heir, self.made.pop(place))
         there = {place for place in self.made if is_there(place)}
         return [p for p in self.made if p not in there], [p for p in self.absent if p in there]
@@ -75,6 +76,24 @@ class Places:
                 return Place(cell.id)
         return None
 
+    def _upper_half(self, place: Place, cell: VisibleCell) -> Place | None:
+        """A split leaves the id with the lower half, and the name and first line with the upper."""
+        made = self.made[place]
+        if cell.text == made.text:
+            return None
+        lost = _signs(made.name, made.source) - _signs(*cell.graph_code or (None, cell.text))
+        for above in self.visible[: self.visible.index(cell)]:
+            code = None if Place(above.id) in self.made else above.graph_code
+            if code and lost & _signs(*code):
+                return Place(above.id)
+        return None
+
+    def given_up(self) -> set[str]:
+        """The names that cells ran under, and which none of those shows any more."""
+        ran = ((self.made.get(Place(cell.id)), cell.graph_code) for cell in self.visible)
+        names = [(made.name, code[0]) for made, code in ran if made and code]
+        return {old for old, _ in names} - {new for _, new in names}
+
     def in_order(self, cells: Mapping[str, Any], before: Place | None = None) -> list[str]:
         """The cells as the notebook shows them, if that is known; or just those above a place."""
         row = {cell.id: number for number, cell in enumerate(self.visible)}
@@ -86,3 +105,8 @@ class Places:
 
     def shows(self, place: Place | None) -> bool:
         return place is not None and any(cell.id == place.cell_id for cell in self.visible)
+
+
+def _signs(name: str | None, source: str | None) -> set[tuple[str, str]]:
+    first_line = (source or "").strip().partition("\n")[0]
+    return {sign for sign in (("name", name or ""), ("line", first_line)) if sign[1]}

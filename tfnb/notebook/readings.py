@@ -96,12 +96,14 @@ class Readings:
                 if any(old is value for old, _ in definition.earlier):
                     self.redefine(definition, value)
 
-    def orphan(self, cells: Iterable[Hashable]) -> None:
+    def hand_over(self, cells: Iterable[Hashable], heir: Hashable | None) -> None:
+        """What these cells defined is now the heir's to define, or with None, anyone's."""
         gone = set(cells)
         for definitions in self._definitions.values():
             for definition in (d for d in definitions if d.cell in gone):
-                definition.cell = None
-        self._last_bound_by = {k: c for k, c in self._last_bound_by.items() if c not in gone}
+                definition.cell = heir
+        binders = ((k, heir if c in gone else c) for k, c in self._last_bound_by.items())
+        self._last_bound_by = {name: cell for name, cell in binders if cell is not None}
 
 
 def names_read(*codes: CodeType) -> list[str]:

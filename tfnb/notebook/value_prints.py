@@ -38,8 +38,15 @@ def print_of(value: Any) -> bytes:
         else:
             seen[id(thing)] = len(seen), thing
             parts = list(_parts(thing))
-            waiting += (*parts, len(parts), type(thing).__name__)
+            waiting += (*parts, len(parts), _kind(thing))
     return digest(found)
+
+
+def _kind(thing: Any) -> str:
+    """The draft changes the classes of ops and tensors, as when a re-run matches earlier ones."""
+    if isinstance(thing, tf.Operation) or tf.is_symbolic_tensor(thing):
+        return "node"
+    return type(thing).__name__
 
 
 def _parts(thing: Any) -> Iterator[Any]:
