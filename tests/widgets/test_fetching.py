@@ -33,7 +33,7 @@ def test_the_form_lists_just_the_needed_feeds_and_remembers_them(s, model, page)
     assert cells(page.fetch(x={"source": "typed", "text": "3 4"})) == [["11.0"]]
     assert cells(page.click("x")) == [["3.0", "4.0"]]
     assert cells(page.fetch(x={"source": "zeros", "shape": "2, 2"})) == [["0.0", "0.0"]] * 2
-    assert s._core.last_feeds == {}
+    assert s._core.run_log.latest() == []
 
 
 def test_last_feeds_and_notebook_variables(s, model, page, monkeypatch):
@@ -64,6 +64,16 @@ def test_feeds_that_belong_together_are_not_mixed(s, page):
     with s.cell("later"):
         tf.constant(1)
     assert cells(state := page.click("loss")) == [["0"]] and state["pins"][0]["latest"] == "6"
+
+
+def test_the_feeds_of_two_runs_are_not_mixed(s, page):
+    with s.cell("model"):
+        x, labels = (v1.placeholder(tf.int32, [None], name=name) for name in ("x", "labels"))
+        tf.reduce_sum(tf.square(x, name="predicted") * labels, name="loss")
+    s.run("loss:0", {x: [1, 2], labels: [1, 1]})
+    s.run("predicted:0", {x: [5, 5]})
+    assert cells(page.click("loss")) == [["5"]]
+    assert cells(page.click("predicted")) == [["25"], ["25"]]
 
 
 def test_typed_text_is_not_evaluated(model, page, tmp_path):

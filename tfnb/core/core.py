@@ -51,7 +51,7 @@ class Core:
         self.runner = Runner(self.draft, self.runtime)
         self.lookup = Lookup(self)
         self.run = self.runner.run
-        self.last_feeds = self.runner.last_feeds
+        self.run_log = self.runner.log
         self.notify = notify
         runs = CellRuns(self)
         self.cell, self.scratch, self.changing = runs.cell, runs.scratch, runs.changing

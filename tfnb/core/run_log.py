@@ -1,6 +1,6 @@
 """What the latest runs were fed, for those who look at a tensor afterwards."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -38,6 +38,12 @@ class RunLog:
         fed = list(self._fed.items())
         runs = [Run(number, dict(zip(names, got, strict=True))) for names, (number, got) in fed]
         return sorted(runs, key=lambda run: -run.number)
+
+    def feeding(self, names: Collection[str]) -> dict[str, Any]:
+        """What one run gave these tensors: the newest of the runs that fed most of them."""
+        runs = (run.feeds for run in self.latest())
+        best = max(runs, key=lambda feeds: sum(name in feeds for name in names), default={})
+        return {name: best[name] for name in names if name in best}
 
     @contextmanager
     def unrecorded(self) -> Iterator[None]:

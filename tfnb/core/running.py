@@ -8,6 +8,7 @@ from tfnb._tf.draft_ops import is_inside_loop
 from tfnb.base.text import listing
 from tfnb.build.draft import Draft
 from tfnb.core.requests import Request, map_leaves
+from tfnb.core.run_log import RunLog
 from tfnb.errors import FeedError, GraphError, StaleWarning, warn
 from tfnb.graph.record import Port, Query, Record
 from tfnb.runtime.runtime import Prepared, Runtime
@@ -23,7 +24,7 @@ class ResolvedRun:
         self.prepared: Prepared | None = None
         self.warning: str | None = None
         fed = request.query.feeds
-        self.names = [f"{record.name}:{port}" for record, port in fed]
+        self.names = tuple(f"{record.name}:{port}" for record, port in fed)
         # TensorFlow gets each live tensor once, and none that is fed.
         places = {(record.key, port): -1 - i for i, (record, port) in enumerate(fed)}
         fetches: list[Port] = []
@@ -37,7 +38,7 @@ class ResolvedRun:
 
 class Runner:
     def __init__(self, draft: Draft, runtime: Runtime) -> None:
-        self.last_feeds: dict[str, Any] = {}
+        self.log = RunLog()
         self._draft = draft
         self._ledger = draft.ledger
         self._runtime = runtime
@@ -83,8 +84,7 @@ class Runner:
                 self._resolved[key] = resolved
         arrays = resolved.request.arrays(feeds.values())
         results = self._execute(resolved, arrays, timeout, options, run_metadata)
-        if arrays:
-            self.last_feeds.update(zip(resolved.names, arrays, strict=True))
+        self.log.note(resolved.names, arrays)
         if not resolved.direct:
             results = [results[i] if i >= 0 else arrays[-1 - i] for i in resolved.places]
         builders = iter(resolved.request.builders)

@@ -1,7 +1,6 @@
 """Fetching one tensor for a reader who is only looking."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -21,7 +20,7 @@ def peek(core: Core, name: str, feeds: Mapping[str, Any], found: Needs) -> Any:
     """The value of `name`. These feeds do not become the session's last feeds."""
     if found.on_copy:
         return run_on_copy(core, core.cone(name, feeds), TIMEOUT)
-    with _keeping(core.last_feeds):
+    with core.run_log.unrecorded():
         return core.run(name, feeds, timeout=TIMEOUT)
 
 
@@ -36,13 +35,3 @@ def run_on_copy(core: Core, cone: Cone, seconds: float) -> Any:
             if messages.dead_fetch(error.message) is None:
                 raise
             raise GraphError(f"{fetch!r} is in a branch that was not taken.") from None
-
-
-@contextmanager
-def _keeping(mapping: dict[str, Any]) -> Iterator[None]:
-    before = dict(mapping)
-    try:
-        yield
-    finally:
-        mapping.clear()
-        mapping.update(before)

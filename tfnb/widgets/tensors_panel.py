@@ -112,7 +112,8 @@ class TensorsPanel(Panel):
     def _refresh_pins(self, source: LiveSource) -> None:
         for name, pin in self.pins.items():
             pin.record(again := look(source, name, pin.form))
-            on_show = self._form.settled(again.needs.feeds, source.core.last_feeds)
+            wanted = again.needs.feeds
+            on_show = self._form.settled(wanted, source.core.run_log.feeding(wanted))
             same = self._seen_at == (name, None, None) and on_show == again.entries
             if same and not again.needs.effects:
                 self._take(again)
@@ -126,7 +127,8 @@ class TensorsPanel(Panel):
         node, source = self._node(seen.name), shared.source
         where = [node.op, node.cell and f"cell {node.cell}", node.line and f"line {node.line}"]
         live = isinstance(source, LiveSource) and not shared.scene.function
-        last = source.core.last_feeds if isinstance(source, LiveSource) else {}
+        wanted = seen.needs.feeds
+        last = source.core.run_log.feeding(wanted) if isinstance(source, LiveSource) else {}
         repeatable = live and bool(seen.value is not None or seen.error)
         notices = list(seen.notices)
         if self._outdated:
@@ -235,7 +237,8 @@ class TensorsPanel(Panel):
         source = self.exploration.source
         if not isinstance(source, LiveSource):
             return None
-        wanted, last = source.core.needs(name).feeds, source.core.last_feeds
+        wanted = source.core.needs(name).feeds
+        last = source.core.run_log.feeding(wanted)
         entries = self._form.settled(wanted, last)
         return feed_dict(entries, wanted, last) if entries else None
 
