@@ -15,6 +15,7 @@ from tfnb.errors import NotFoundError
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.view import grouping, nesting
 from tfnb.view.arrays import Ints, Neighbours, Wiring, ints, scramble, sum_by
+from tfnb.view.filing import Filing
 from tfnb.view.levels import Part, Siblings, distinct_edges
 
 SMALL = 30  # a graph of this many boxes is drawn whole
@@ -41,6 +42,7 @@ class Outline:
             self.wiring = wiring = Wiring(snapshot, context)
             self.is_variable = nesting.variables(wiring)
             self.container = nesting.containers(wiring, self.is_variable)
+            self.filing = Filing(wiring, self.is_variable, self.container)
         self.sizes = np.bincount(self.container, minlength=len(wiring))
         self.root = Part("", "scope", "", np.flatnonzero(self.sizes).tolist())
         self.is_small = len(self.root.heads) <= SMALL

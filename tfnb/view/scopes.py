@@ -5,14 +5,18 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from tfnb._tf.protobufs import DT_BFLOAT16, DT_DOUBLE, DT_FLOAT, DT_HALF
+from tfnb._tf.protobufs import DT_BFLOAT16, DT_DOUBLE, DT_FLOAT, DT_HALF, DT_INT32, DT_INT64
 from tfnb.graph import kinds
-from tfnb.graph.protos import variable_type
-from tfnb.graph.snapshot import CONTROL, Output
+from tfnb.graph.protos import tensor_type, variable_type
+from tfnb.graph.snapshot import CONTROL, Node, Output
+from tfnb.view.arrays import Flags
 from tfnb.view.outline import Outline
 
 _FLOATS = {DT_FLOAT, DT_DOUBLE, DT_HALF, DT_BFLOAT16}
+_STORED = _FLOATS | {dtype.as_datatype_enum for dtype in (tf.int8, tf.uint8, tf.qint8, tf.quint8)}
+_COUNTERS = ("int32", "int64", "uint32", "uint64", "bool")
 
 
 class Scope(NamedTuple):
@@ -55,6 +59,43 @@ def parameters(outline: Outline) -> Any:
             sizes[constants] = [_weights(nodes[i].proto.attr) for i in constants.tolist()]
         outline.memo["parameters"] = sizes
     return outline.memo["parameters"]
+
+
+def weights(outline: Outline) -> Flags:
+    """The variables that the model computes with, or a frozen graph's array constants."""
+    if "weights" not in outline.memo:
+        wiring, filing, held = outline.wiring, outline.filing, variable_types(outline)
+        found = np.zeros(len(wiring), bool)
+        for number in filing.used_in:  # but not counters, nor the state of a random generator
+            found[number] = number not in held or held[number].dtype not in _COUNTERS
+        for number in np.flatnonzero(wiring.has_op("Const")).tolist():
+            node = wiring.nodes[number]
+            was_variable = node.name.endswith("/resource") or f"{node.name}/read" in wiring.number
+            if was_variable or not held:
+                found[number] = _constant_type(node) in _STORED
+        for number in np.flatnonzero(found & ~outline.is_variable).tolist():
+            if _constant_type(wiring.nodes[number]) not in _FLOATS:  # its bias is whole numbers
+                beside = (i for user in wiring.consumers(number) for i in wiring.sources(user))
+                found[[i for i in beside if _is_bias(outline, i, number)]] = True
+        outline.memo["weights"] = found
+    flags: Flags = outline.memo["weights"]
+    return flags
+
+
+def _constant_type(node: Node) -> int | None:
+    """The dtype of a constant that is no scalar."""
+    if node.op != "Const" or "value" not in node.attrs:
+        return None
+    tensor = node.attrs["value"].tensor
+    return tensor.dtype if tensor.tensor_shape.dim else None
+
+
+def _is_bias(outline: Outline, number: int, kernel: int) -> bool:
+    bias, kernel_node = outline.wiring.nodes[number], outline.wiring.nodes[kernel]
+    if _constant_type(bias) not in (DT_INT32, DT_INT64):
+        return False
+    own, other = (tensor_type(n.attrs["value"].tensor).shape or () for n in (bias, kernel_node))
+    return own in (other[:1], other[-1:])
 
 
 def _weights(attrs: Any) -> int:

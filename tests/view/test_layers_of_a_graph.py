@@ -1,0 +1,73 @@
+import math
+
+import pytest
+import tensorflow as tf
+
+from tests.view.graphs import built, placeholder, sketch, tangle
+from tests.view.models import five_layers, trained_in_cells
+from tfnb.graph.protos import variable_type
+from tfnb.render import snapshot_of
+from tfnb.view.layers import layers
+
+
+def test_a_keras_model_has_the_layers_that_keras_lists():
+    model = five_layers()
+    snapshot = snapshot_of(model)
+    found = layers(snapshot)
+    assert list(found) == found.top
+    for ours, theirs in zip(found, model.layers[1:], strict=True):
+        assert ours.name == f"net/{theirs.name}" and found.named(theirs.name) == ours
+        assert snapshot.output(ours.output).shape == theirs.output.shape
+        sizes = (math.prod(variable_type(snapshot.nodes[name]).shape) for name in ours.weights)
+        assert sum(sizes) == theirs.count_params()
+    assert str(found.of("hidden/kernel").output) == "net/hidden/Relu:0"
+
+
+def test_layers_in_cells_have_their_keras_names_and_nothing_of_the_optimizer():
+    session, _, _ = trained_in_cells()
+    with session:
+        snapshot = snapshot_of(session)
+    first, again, second = found = layers(snapshot)
+    assert [layer.name for layer in found] == ["dense", "dense (call 2)", "dense_1"]
+    assert first.weights == again.shared == ("dense/kernel", "dense/bias") and not again.weights
+    assert [snapshot.nodes[layer.output.node].op for layer in found] == ["Relu", "Relu", "BiasAdd"]
+    assert found.named("dense_1/") == second
+    assert not any(found.of(name) for name in snapshot.nodes if name.startswith(("adam", "grad")))
+
+
+def test_a_tensorflow_1_scope_is_a_layer_without_its_slots():
+    def build():
+        x = placeholder()
+        for name in ("first", "second"):
+            with tf.name_scope(name):
+                with tf.name_scope("weights"):
+                    w = tf.Variable(tf.ones([4, 4]), name="w")
+                with tf.name_scope("product"):
+                    x = x @ w
+                x = tf.tanh(x)
+        tf.compat.v1.train.AdamOptimizer().minimize(tf.reduce_sum(x))
+        tf.compat.v1.train.Saver()
+
+    assert [(each.name, each.weights, str(each.output)) for each in layers(built(build))] == [
+        ("first", ("first/weights/w",), "first/Tanh:0"),
+        ("second", ("second/weights/w",), "second/Tanh:0"),
+    ]
+
+
+def test_a_fused_tensor_belongs_to_the_layer_of_its_last_op():
+    fused = "net/act/Relu;net/conv/BiasAdd;net/conv/Conv2D"
+    snapshot = sketch(
+        ("x", "Placeholder"), (fused, "CONV_2D", "x"), ("net/pool/Mean", "MEAN", fused)
+    )
+    assert [(each.name, each.output.node) for each in layers(snapshot)] == [
+        ("net/act", fused),
+        ("net/pool", "net/pool/Mean"),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_no_node_is_in_two_layers(seed):
+    found = layers(tangle(seed))
+    members = [name for layer in found for name in layer.nodes]
+    assert len(members) == len(set(members))
+    assert all(found.of(name) == layer for layer in found for name in layer.nodes)

@@ -1,0 +1,74 @@
+"""What each node is for: the model's own computation, training it, or looking after its state."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from tfnb.graph.snapshot import CONTROL
+from tfnb.view.arrays import Flags, Ints, Neighbours, Wiring
+from tfnb.view.nesting import INPUT_OPS
+
+_GRADIENT = re.compile(r"/(gradients|gradient_tape)(_\d+)?/")
+_UPKEEP_SCOPE = re.compile(r"/(save|Regularizer|AssignMovingAvg|Assert)(_\d+)?/")
+_OPTIMIZER = re.compile(r"^(Resource)?(Sparse)?Apply")
+_UPKEEP = re.compile(
+    r"^Assign|^(Resource)?Scatter(?!Nd$)|^Save|^Restore|^MergeV2Checkpoints|IsInitialized"
+    r"|^IsVariableInit|Summary|^DisableCopyOnRead|^NoOp$|^CountUpTo|^Assert$"
+)
+
+
+class Purposes:
+    """`training` flags gradients and all that is computed from them. `forward` flags the model."""
+
+    def __init__(self, wiring: Wiring, is_variable: Flags, container: Ints) -> None:
+        self._wiring = wiring
+        data = wiring.port != CONTROL
+        source, target = wiring.source[data], wiring.target[data]
+        self.users = Neighbours(len(wiring), source, target)
+        self.inputs = Neighbours(len(wiring), target, source)
+        self.gradient = self._named(_GRADIENT)
+        self.training = self.gradient | self._matching(_OPTIMIZER)
+        _spread(self.training, self.users)
+        uses = np.bincount(source, minlength=len(wiring))
+        ends = ((uses == 0) & wiring.has_op("Identity", "NoOp")).tolist()  # as a whole step is
+        _spread(self.training, lambda number: (i for i in wiring.consumers(number) if ends[i]))
+        upkeep = self._matching(_UPKEEP) | self._named(_UPKEEP_SCOPE)
+        self.stored = stored = is_variable.copy()  # with the reads that only hand a value on
+        relays = wiring.has_op("ReadVariableOp", "Identity").tolist()
+        _spread(stored, lambda number: (i for i in self.users(number) if relays[i]))
+        aside = self.training | upkeep | ((uses == 0) & (stored | is_variable[container]))
+        # A result may serve nothing but a gradient or a summary, and is the model's all the same.
+        fed = wiring.has_op(*INPUT_OPS) & ~is_variable
+        _spread(fed, self.users)
+        np.add.at(uses, source[self.gradient[target] | (fed[source] & ~self.training[target])], 1)
+        left = uses.tolist()
+
+        def spent(number: int) -> Iterable[int]:
+            for each in self.inputs(number):
+                left[each] -= 1
+                if not left[each]:
+                    yield each
+
+        _spread(aside, spent)
+        self.forward: Flags = ~aside
+
+    def _named(self, pattern: re.Pattern[str]) -> Flags:
+        scopes = [name.rpartition("/")[0] for name in self._wiring.names]
+        matching = {scope for scope in set(scopes) if pattern.search(f"/{scope}/")}
+        return np.fromiter(map(matching.__contains__, scopes), bool, len(scopes))
+
+    def _matching(self, pattern: re.Pattern[str]) -> Flags:
+        return self._wiring.has_op(*filter(pattern.search, self._wiring.op_names))
+
+
+def _spread(flags: Flags, onward: Callable[[int], Iterable[int]]) -> None:
+    """Flag all that can be reached from what is flagged."""
+    pending = np.flatnonzero(flags).tolist()
+    seen = set(pending)
+    while pending:
+        for number in onward(pending.pop()):
+            if number not in seen:
+                seen.add(number)
+                pending.append(number)
+    flags[list(seen)] = True
