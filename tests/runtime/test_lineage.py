@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
+from tests.build.test_properties import shortcuts
 from tests.cells import Cells
 from tfnb.runtime import lineage
 
@@ -125,3 +126,30 @@ def test_a_value_goes_between_resource_and_reference_variables(s, between):
     if between == "undo":
         s.undo()
     assert s.run("v:0") == 3
+
+
+@pytest.mark.filterwarnings("ignore::tfnb.StaleWarning")
+@pytest.mark.parametrize("small_runs", [False, True])
+@pytest.mark.parametrize("reopen", [False, True])
+def test_a_stale_cell_reads_and_trains_the_variable_of_today(tmp_path, small_runs, reopen):
+    weight = "with tf.device('/cpu:{}'): w = tf.Variable(1.0, name='w')"
+    with shortcuts(small_runs), contextlib.ExitStack() as sessions:
+        cell = Cells(s := sessions.enter_context(tfnb.Session(cpus=2)))
+        cell("weight", weight.format(0))
+        cell("use", "tf.multiply(w, 2.0, name='twice')\ntf.group(w.assign_add(1.0), name='step')")
+        s.run("step")
+        earlier = cell.names["w"]
+        cell("weight", weight.format(1))
+        s.assign(earlier, 10.0)
+        assert s.stale == ["use"] and s.run("w:0") == 10
+        if reopen:
+            s.save(tmp_path / "session")
+            s = sessions.enter_context(tfnb.Session.open(tmp_path / "session"))
+        assert s.run("twice:0") == 20
+        assert list(s._core.cone("twice:0").values.values()) == [10]
+        s.run("step"), s.run("step")
+        assert s.run(["w:0", "twice:0"]) == [12, 24]
+        s.assign("w:0", 3.0)
+        assert s.run("twice:0") == 6
+        s.assign("w:0", 4.0)
+        assert list(s._core.cone("twice:0").values.values()) == [4]

@@ -89,7 +89,7 @@ def named_cone(
     resources = [record.resource for record in variables if record.resource]
     if any(map(runtime.initializers.is_pending, resources)):
         runtime.give_values(resources, arrays)
-    values = runtime.store.values(resources)
+    values = runtime.lineage.values(resources)
     core.warn_if_stale(records)
 
     executed = set(records)

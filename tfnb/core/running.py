@@ -130,7 +130,10 @@ class Runner:
                     resolved.warning = self.stale_warning(prepared.cone)
             if resolved.warning:
                 warn(resolved.warning, StaleWarning)
-            results = self._runtime.execute(prepared, arrays, **extra)
+                with self._runtime.lineage.lending(prepared.cone):
+                    results = self._runtime.execute(prepared, arrays, **extra)
+            else:
+                results = self._runtime.execute(prepared, arrays, **extra)
             if results is not None:
                 return results
 

@@ -28,6 +28,9 @@ class Variables:
             raise GraphError(f"{record.describe()} is not a variable.")
         return record.resource
 
+    def _holder(self, resource: Resource) -> Resource:
+        return self._core.runtime.lineage.holder(resource)
+
     def claim(self, resources: Iterable[Resource], aliases: Any = None) -> list[Resource]:
         return self._core.runtime.lineage.claim(resources, aliases)
 
@@ -62,7 +65,7 @@ class Variables:
                 return given.copy()[()]
             cell.presets.apply()
         with core.lock:
-            resource = self._resource(variable)
+            resource = self._holder(self._resource(variable))
             if core.runtime.initializers.is_pending(resource):
                 core.runtime.give_values([resource])
             value = core.runtime.store.value(resource)
@@ -85,6 +88,7 @@ class Variables:
             resource = self._resource(variable)
         array = self._fitted(resource, value)
         with core.lock:
+            resource = self._holder(resource)
             core.runtime.store.trained.add(resource)
             core.runtime.store.set_values({resource: array})
             if not resource.handle.active:

@@ -4,7 +4,8 @@ Whenever a variable comes back with the same name, dtype, shape and initializer,
 that it last had: after a move to another device, an undo, a deletion, or a cell that failed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -32,7 +33,46 @@ class Lineage:
         return self._first.setdefault(resource.identity, resource.identity)
 
     def note(self, resources: Iterable[Resource]) -> None:
-        self._holders.update((self._identity(r), r) for r in _variables(resources))
+        retired_first = sorted(_variables(resources), key=lambda resource: resource.handle.active)
+        self._holders.update((self._identity(r), r) for r in retired_first)
+
+    def holder(self, resource: Resource) -> Resource:
+        """The version of this variable that has its latest value. Call under the lock."""
+        if resource.handle.active or not _variables([resource]):
+            return resource
+        if self._identity(resource) in self._kept:
+            self._store.guard.atomically(lambda: self.claim([resource]))
+        return self._holders.get(self._identity(resource), resource)
+
+    def values(self, resources: Iterable[Resource]) -> dict[Resource, Any]:
+        """The latest value of each, whichever version of it has that. Call under the lock."""
+        holders = {resource: self.holder(resource) for resource in resources}
+        held = self._store.values(dict.fromkeys([*holders, *holders.values()])) if holders else {}
+        return held | {r: held[holder] for r, holder in holders.items() if holder in held}
+
+    @contextmanager
+    def lending(self, cone: Iterable[Record]) -> Iterator[None]:
+        """Around a stale cell's run, which reads and trains earlier versions of its variables."""
+        store = self._store
+        with store.guard.lock:
+            used = {record.resource for record in cone if record.resource}
+            holders = {r: holder for r in used if (holder := self.holder(r)) is not r}
+            held = store.values(holders.values()) if holders else {}
+            if lent := {r: held[holder] for r, holder in holders.items() if holder in held}:
+                store.set_values(lent)
+
+        def take_back() -> None:
+            for resource, value in store.values(holders).items():
+                if resource not in lent or not np.array_equal(value, lent[resource]):
+                    store.set_values({holders[resource]: value})
+                    if resource in store.trained:
+                        store.trained.add(holders[resource])
+
+        try:
+            yield
+        finally:
+            if holders:
+                store.guard.atomically(take_back)
 
     def claim(self, resources: Iterable[Resource], aliases: Any = None) -> list[Resource]:
         """Make these the holders. Gives those that there was an earlier holder or value for.
