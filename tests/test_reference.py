@@ -89,4 +89,5 @@ def test_every_call_has_help_and_takes_its_options_by_keyword():
         assert inspect.getdoc(member), member
         parameters = inspect.signature(member).parameters.values() if callable(member) else ()
         optional = (p for p in parameters if p.default is not p.empty and p.kind != p.KEYWORD_ONLY)
-        assert {p.name for p in optional} <= {"feed_dict", "name", "source", "session"}, member
+        allowed = {"feed_dict", "inputs", "name", "source", "session"}
+        assert {p.name for p in optional} <= allowed, member

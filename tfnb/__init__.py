@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tfnb.render import show
     from tfnb.results.diff import diff
     from tfnb.session import Session, current
+    from tfnb.sources.probes import find_nan, trace
     from tfnb.widgets.explorer import explore
 
 # TensorFlow reads this as it loads. Its warnings and errors still show.
@@ -25,12 +26,15 @@ _LAZY = {
     "current": "tfnb.session",
     "diff": "tfnb.results.diff",
     "explore": "tfnb.widgets.explorer",
+    "find_nan": "tfnb.sources.probes",
     "show": "tfnb.render",
+    "trace": "tfnb.sources.probes",
 }
 
 _MODULES = ("course", "translate")  # not in __all__, since OpenVINO may be absent
 
 __all__ = ["Error", "Notice", "Session", "StaleWarning", "current", "diff", "explore", "show"]
+__all__ += ["find_nan", "trace"]
 
 
 def __getattr__(name: str) -> Any:

@@ -121,10 +121,11 @@ def picture(
     return Picture(outline, folding, title=title, pending=colour_by == "state", **looks)
 
 
-def snapshot_of(source: Any, *, tags: Any = None) -> Snapshot:
+def snapshot_of(source: Any, **options: Any) -> Snapshot:
+    """The options are those of `read.snapshot`."""
     if core := core_of(source):
         return core.snapshot()
-    return source if isinstance(source, Snapshot) else read.snapshot(source, tags=tags)
+    return source if isinstance(source, Snapshot) else read.snapshot(source, **options)
 
 
 def show(
@@ -136,8 +137,10 @@ def show(
     function: str | None = None,
     colour_by: str = "op",
     tags: Any = None,
+    inputs: Any = None,
+    training: bool | None = None,
 ) -> Picture:
-    """Draw a session, a file, a GraphDef, a `tf.Graph`, a `tf.function` or a Keras model.
+    """Draw a session, a file, a graph, a function, a `tf.Module`, a Keras model or a dataset.
 
     Nothing is run. A large graph is folded until it can be read.
 
@@ -148,8 +151,10 @@ def show(
         function: draw the body of this function; any unique part of its name will do.
         colour_by: "op", "cell", "device", "state", "colocation" or "none".
         tags: which graph of a SavedModel that holds several.
+        inputs: arrays that choose a function's trace, or make one.
+        training: True draws a Keras model's training graph.
     """
-    snapshot = snapshot_of(source, tags=tags)
+    snapshot = snapshot_of(source, tags=tags, inputs=inputs, training=training)
     if function is not None:
         matches = [name for name in snapshot.functions if function in name]
         snapshot = functions.body(snapshot, matches[0] if len(matches) == 1 else function)

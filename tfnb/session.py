@@ -288,14 +288,16 @@ class Session:
         validate_colocation: bool = False,
         share: "Loaded | None" = None,
         name: str | None = None,
+        inputs: Any = None,
+        training: bool | None = None,
     ) -> "Loaded":
         """Add a model, with its weights, as a cell of its own. ``h["x:0"]`` then gives a tensor.
 
         Loading it again keeps trained values. Load only models that you would trust as code.
 
         Args:
-            source: the path of a GraphDef, MetaGraph, SavedModel or event log; or a GraphDef,
-                `tf.Graph`, function, Keras model or session.
+            source: the path of a GraphDef, MetaGraph, SavedModel, Keras file or event log; or a
+                GraphDef, `tf.Graph`, function, `tf.Module`, Keras model or session.
             prefix: a scope to put every node under.
             input_map: ``{"x:0": tensor}`` puts a tensor of this graph, or data, in the place of
                 the model's; ``{"^op": operation}`` redirects control edges.
@@ -309,6 +311,8 @@ class Session:
             validate_colocation: refuse colocation with missing nodes, rather than drop it.
             share: an earlier load of this model, whose variables and tables this one uses.
             name: the cell's name. A load under the same name replaces it.
+            inputs: arrays or `tf.TensorSpec`s that choose a function's trace, or make one.
+            training: True gives a Keras model's training graph.
         """
         from tfnb.loading.load import LoadArguments, load
 
@@ -325,6 +329,8 @@ class Session:
             clear_devices=clear_devices,
             validate_colocation=validate_colocation,
             share=share,
+            inputs=inputs,
+            training=training,
         )
         return load(self._core, source, request)
 

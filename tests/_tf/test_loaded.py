@@ -10,7 +10,7 @@ from tensorflow.core.protobuf.control_flow_pb2 import ControlFlowContextDef
 from tensorflow.python.framework import function, ops
 from tensorflow.python.ops import control_flow_util, control_flow_util_v2
 
-from tfnb._tf import inference, loaded, sources
+from tfnb._tf import functions, inference, loaded, sources
 from tfnb._tf.tf2.building import eagerly
 
 v1 = tf.compat.v1
@@ -147,10 +147,10 @@ def test_shapes_and_constants_are_worked_out():
 
 def test_traces_are_listed_without_making_one():
     function = tf.function(lambda: 1)
-    assert sources.traces(function) == []
+    assert functions.traces(function) == []
     with tf.Graph().as_default(), eagerly():
         assert function() == 1
-    assert len(sources.traces(function)) == 1
+    assert len(functions.traces(function)) == 1
 
 
 def test_records_are_read_up_to_the_damage(tmp_path):

@@ -1,6 +1,6 @@
 """A model as it was found, before any check or repair."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,3 +24,6 @@ class Model:
     name: str = ""  # of a function or a Keras model
     held: Callable[[], Weights] = lambda: Weights({}, {})  # those of a source in memory
     originals: Mapping[str, Any] = field(default_factory=dict)  # its eager variables, by node
+    feeds: Mapping[str, Any] | None = None  # by tensor, where `inputs` were a call's arguments
+    arguments: Sequence[str] = ()  # a function's placeholders, in the order of its arguments
+    origin: Path | None = None  # the archive or Keras file that it was taken from

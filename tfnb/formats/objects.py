@@ -1,37 +1,36 @@
-"""Models that are Python objects: graphs, sessions, functions and Keras models."""
+"""Models that are Python objects: graphs, sessions, datasets and whatever can be traced."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from tfnb._tf import sources
+from tfnb._tf import functions
 from tfnb._tf.protobufs import GraphDef, MetaGraphDef
-from tfnb._tf.tf2 import legacy_keras
 from tfnb._tf.tf2.building import eagerly
-from tfnb._tf.tf2.keras_weights import require_tensorflow_backend
-from tfnb._tf.tf2.twins import node_name, tf_variable
+from tfnb._tf.tf2.twins import node_name
 from tfnb.base.text import free_name
 from tfnb.errors import GraphError
+from tfnb.formats import tracing
 from tfnb.formats.meta_graph import TRAINABLE
 from tfnb.formats.model import Model, Weights
-from tfnb.graph import calls, edit
+from tfnb.graph import calls, edit, kinds
 from tfnb.graph.library import callees
 from tfnb.graph.protos import copied
 from tfnb.graph.snapshot import colocation_of, set_colocation
 
 
-def model_of(source: Any) -> Model:
-    for matches, convert in _KINDS:
-        if matches(source):
+def model_of(source: Any, inputs: Any = None, training: bool | None = None) -> Model:
+    for kind, convert in _GRAPHS:
+        if isinstance(source, kind):
             return convert(source)
-    raise GraphError(
-        f"Cannot read a graph from a {type(source).__name__}. Give a path, a session, a GraphDef, "
-        "a tf.Graph, a tf.function, a concrete function or a Keras model."
-    )
+    if not tracing.is_traceable(source):
+        raise GraphError(
+            f"Cannot read a graph from a {type(source).__name__}. Give a path, a session, a "
+            "GraphDef, a tf.Graph, a function, a tf.Module, a Keras model or a dataset."
+        )
+    return _from_trace(tracing.trace(source, inputs, training))
 
 
 def _from_graph(graph: Any) -> Model:
@@ -63,60 +62,26 @@ def _from_session(session: Any) -> Model:
     return Model("The session", plain.graph_def, plain.meta, held=values)
 
 
-def _from_keras(model: Any) -> Model:
-    if isinstance(model, keras.Layer):
-        require_tensorflow_backend()
-    if getattr(model, "inputs", None):
-        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-        specs = keras.tree.map_structure(
-            lambda t: tf.TensorSpec(t.shape, t.dtype, name=_plain(t.name)), inputs
-        )
-    else:
-        built = (model.get_build_config() or {}).get("input_shape")
-        if not built:
-            raise GraphError(
-                f"The Keras model {model.name!r} has no known inputs. Start it with keras.Input, "
-                "or pass tf.function(model).get_concrete_function(tf.TensorSpec(...))."
-            )
-        specs = keras.tree.map_shape_structure(
-            lambda shape: tf.TensorSpec([None, *shape[1:]], model.input_dtype, name="input"), built
-        )
-    traced = tf.function(lambda inputs: model(inputs, training=False), autograph=False)
-    frozen = {id(tf_variable(variable)) for variable in model.non_trainable_variables}
-    with eagerly():
-        concrete = _traced(lambda: traced.get_concrete_function(specs), repr(model.name))
-    found = _from_concrete(concrete, f"The Keras model {model.name!r}", frozen)
-    return replace(found, name=model.name)
-
-
-def _from_function(function: Any) -> Model:
-    name = getattr(function, "__name__", "function")
-    with eagerly():
-        made = [] if function.input_signature is not None else sources.traces(function)
-        if len(made) > 1:
-            raise GraphError(
-                f"The tf.function {name!r} has been traced {len(made)} ways. "
-                "Pass the one you mean: f.get_concrete_function(...)."
-            )
-        concrete = made[0] if made else _traced(function.get_concrete_function, repr(name))
-    return _from_concrete(concrete, f"The function {name!r}")
-
-
-def _traced(trace: Callable[[], Any], name: str) -> Any:
+@eagerly()
+def _from_dataset(dataset: Any) -> Model:
+    variant = tf.data.experimental.to_variant(dataset)
+    if tf.is_symbolic_tensor(variant):
+        raise GraphError("This dataset was built in a graph. Give that session or graph instead.")
     try:
-        return trace()
-    except (TypeError, ValueError) as error:
-        raise GraphError(
-            f"Cannot trace {name}: {error}\n"
-            "Pass a concrete function: f.get_concrete_function(tf.TensorSpec(...))."
-        ) from error
+        written = tf.raw_ops.DatasetToGraphV2(
+            input_dataset=variant, external_state_policy=1, strip_device_assignment=True
+        )  # that policy lets generators and random ops pass
+    except tf.errors.OpError as error:
+        raise GraphError(f"TensorFlow cannot describe this dataset: {error.message}") from None
+    return Model("The dataset", GraphDef.FromString(written.numpy()), MetaGraphDef())
 
 
 @eagerly()
-def _from_concrete(
-    concrete: Any, label: str = "The function", frozen: frozenset[int] | set[int] = frozenset()
-) -> Model:
+def _from_trace(traced: tracing.Traced) -> Model:
     """The function's graph, with a variable, table or constant in place of each capture."""
+    concrete, label, frozen = traced.concrete, traced.label, traced.frozen
+    if functions.is_compiled(concrete):  # XLA compiles calls, not graphs
+        concrete = functions.as_one_call(concrete)
     graph_def = concrete.graph.as_graph_def(add_shapes=True)
     nodes = {node.name: node for node in graph_def.node}
     by_handle = {id(variable.handle): variable for variable in concrete.variables}
@@ -149,23 +114,46 @@ def _from_concrete(
         name for name, v in variables.items() if v.trainable and id(v) not in frozen
     )
     _write_signature(meta.signature_def["serving_default"], concrete, concrete.inputs[:split])
+    if not concrete.outputs and (effects := concrete.graph.control_outputs):
+        step = free_name("step", nodes)
+        edit.add_node(graph_def.node, step, "NoOp", sorted(f"^{op.name}" for op in effects))
+        meta.signature_def["serving_default"].outputs["step"].name = step
 
     @eagerly()
     def values() -> Weights:
-        if not all(hasattr(variable.handle, "numpy") for variable in variables.values()):
-            raise GraphError(
-                f"{label} has variables that were made in a graph, not eagerly, so it holds no "
-                "weights. If a cell made it, call it in a cell instead of loading it."
-            )
         if uncopied:
             raise GraphError(
                 f"{label} captures {uncopied[0]!r}, an iterator, a queue or another graph's "
                 "tensor, which cannot be copied. Make it an argument of the function."
             )
-        arrays = {name: _array(variable) for name, variable in variables.items()}
+        try:
+            arrays = {name: _array(variable) for name, variable in variables.items()}
+        except (NotImplementedError, AttributeError):
+            raise GraphError(
+                f"{label} has variables that were made in a graph, not eagerly, so it holds no "
+                "weights. Pass the session that has them."
+            ) from None
         return Weights(arrays, {name: _entries(*table) for name, table in tables.items()})
 
-    return Model(label, graph_def, meta, held=values, originals=variables)
+    return Model(
+        label,
+        graph_def,
+        meta,
+        name=traced.name,
+        held=values,
+        originals=variables,
+        feeds=traced.feeds,
+        arguments=_arguments(concrete, split),
+    )
+
+
+def _arguments(concrete: Any, number: int) -> list[str]:
+    """A saved signature sorts its arguments, but passes them on in their first order."""
+    own = [tensor.op.name for tensor in concrete.inputs[:number]]
+    inner = [op for op in concrete.graph.get_operations() if op.type in kinds.CALLS]
+    if "signature_wrapper" in concrete.graph.name and len(inner) == 1:
+        return [tensor.op.name for tensor in inner[0].inputs if tensor.op.name in own]
+    return own
 
 
 def _make_variable(node: Any, variable: Any) -> None:
@@ -178,14 +166,14 @@ def _table_types(handle: Any, graph_def: Any) -> tuple[Any, Any] | None:
     """The key and value dtypes, if a captured handle is looked up in, here or in a call."""
     if handle.dtype != tf.resource:
         return None
-    functions = {f.signature.name: f for f in graph_def.library.function}
+    library = {f.signature.name: f for f in graph_def.library.function}
     pending = [(graph_def.node, handle.op.name)]
     for nodes, name in pending:
         for node in (node for node in nodes if name in node.input):
             if node.op in ("LookupTableFindV2", "LookupTableInsertV2"):
                 return tf.as_dtype(node.attr["Tin"].type), tf.as_dtype(node.attr["Tout"].type)
             position = calls.argument_index(node.op, list(node.input).index(name))
-            for called in (functions[name] for name in callees(node, functions)):
+            for called in (library[name] for name in callees(node, library)):
                 pending.append((called.node_def, called.signature.input_arg[position].name))
     return None
 
@@ -235,24 +223,10 @@ def _plain(name: str) -> str:
     return node_name(name.removesuffix(":0"))
 
 
-def _is_keras(source: Any) -> bool:
-    return isinstance(source, keras.Layer) or legacy_keras.is_layer(source)
-
-
-def _is(kind: Any) -> Callable[[Any], bool]:
-    return lambda source: isinstance(source, kind)
-
-
-_KINDS: list[tuple[Callable[[Any], bool], Callable[[Any], Model]]] = [
-    (_is(GraphDef), lambda graph_def: Model("The GraphDef", copied(graph_def), MetaGraphDef())),
-    (_is(MetaGraphDef), lambda meta: Model("The MetaGraph", copied(meta.graph_def), meta)),
-    (_is(tf.Graph), _from_graph),
-    (_is(tf.compat.v1.Session), _from_session),
-    (_is(tf.types.experimental.ConcreteFunction), _from_concrete),
-    (_is_keras, _from_keras),
-    (lambda source: hasattr(source, "get_concrete_function"), _from_function),
-    (  # what tf.saved_model.load gives
-        lambda source: "serving_default" in getattr(source, "signatures", ()),
-        lambda loaded: _from_concrete(loaded.signatures["serving_default"]),
-    ),
+_GRAPHS: list[tuple[Any, Callable[[Any], Model]]] = [
+    (GraphDef, lambda graph_def: Model("The GraphDef", copied(graph_def), MetaGraphDef())),
+    (MetaGraphDef, lambda meta: Model("The MetaGraph", copied(meta.graph_def), meta)),
+    (tf.Graph, _from_graph),
+    (tf.compat.v1.Session, _from_session),
+    (tf.data.Dataset, _from_dataset),
 ]

@@ -8,8 +8,8 @@ from typing import Any
 
 from tfnb._tf.protobufs import MetaGraphDef, SavedModel
 from tfnb.base.text import listing
-from tfnb.errors import FileError
-from tfnb.formats import locate, objects
+from tfnb.errors import FileError, GraphError
+from tfnb.formats import locate, objects, tracing
 from tfnb.formats.model import Model
 from tfnb.graph import limits, shapes
 from tfnb.graph.snapshot import Snapshot
@@ -17,18 +17,37 @@ from tfnb.graph.snapshot import Snapshot
 Tags = str | Iterable[str] | None
 
 
-def snapshot(source: Any, *, tags: Tags = None) -> Snapshot:
+def snapshot(
+    source: Any, *, tags: Tags = None, inputs: Any = None, training: bool | None = None
+) -> Snapshot:
     """The graph as it is written, even with unknown ops, cycles or dangling inputs."""
-    found = model(source, tags=tags, any_tags=True)
+    found = model(source, tags=tags, any_tags=True, inputs=inputs, training=training)
     return shapes.with_inferred(snapshot_of(found.graph_def, found.label))
 
 
-def model(source: Any, *, tags: Tags = None, any_tags: bool = False) -> Model:
+def model(
+    source: Any,
+    *,
+    tags: Tags = None,
+    any_tags: bool = False,
+    inputs: Any = None,
+    training: bool | None = None,
+) -> Model:
     """Everything that a source says of itself. `any_tags` settles a choice by the first graph."""
+    if isinstance(source, Model):
+        return source
     if isinstance(source, SavedModel):
         source = _choose(source, tags, any_tags, "The SavedModel")
-    if not isinstance(source, str | os.PathLike):
-        return objects.model_of(source)
+    if isinstance(source, str | os.PathLike):
+        found = _from_file(source, tags, any_tags)
+    else:
+        found = objects.model_of(source, inputs, training)
+    if training and not tracing.is_traceable(source):
+        raise GraphError(tracing.no_training(found.label))
+    return found
+
+
+def _from_file(source: Any, tags: Tags, any_tags: bool) -> Model:
     if "://" in str(source):
         raise FileError(f"{source} is an address. Download the model, and give its path.")
     file, parsed = locate.read_graph_file(Path(os.path.expanduser(os.fsdecode(source))))

@@ -49,6 +49,8 @@ class LoadArguments:
     clear_devices: bool
     validate_colocation: bool
     share: Loaded | None
+    inputs: Any = None
+    training: bool | None = None
 
 
 class _ShapesRefusedError(FileError):
@@ -62,7 +64,12 @@ def load(core: Core, source: Any, request: LoadArguments) -> Loaded:
     if not isinstance(request.prefix, str) or not isinstance(request.name, str | None):
         raise GraphError("prefix and name must be strings.")
     with progress("Loading") as stage, paused_collector():
-        model = model_of(source, request.tags)
+        model = model_of(source, request.tags, request.inputs, request.training)
+        if any(_is_of(core, variable) for variable in model.originals.values()):
+            raise GraphError(
+                f"{model.label} has variables that a cell of this session made. Call it in a "
+                "cell instead of loading it."
+            )
         try:
             handle = _load(core, model, request, stage, recorded_shapes=True)
         except _ShapesRefusedError:
@@ -70,6 +77,10 @@ def load(core: Core, source: Any, request: LoadArguments) -> Loaded:
     if handle.notices:
         warn("\n".join(handle.notices))
     return handle
+
+
+def _is_of(core: Core, variable: Any) -> bool:
+    return bool(tf.is_symbolic_tensor(variable.handle) and variable.handle.graph is core.graph)
 
 
 def _load(
@@ -243,10 +254,12 @@ def _notebook_cell() -> tuple[str, str] | None:
     return (cell_id, request["header"]["msg_id"]) if cell_id else None
 
 
-def model_of(source: Any, tags: read.Tags) -> Model:
+def model_of(
+    source: Any, tags: read.Tags, inputs: Any = None, training: bool | None = None
+) -> Model:
     core = core_of(source)
     if core is None:
-        return read.model(source, tags=tags)
+        return read.model(source, tags=tags, inputs=inputs, training=training)
     described = MetaGraphDef()
     described.collection_def[meta_graph.TRAINABLE].node_list.value.extend(
         core.lookup.trainable_names()

@@ -1,0 +1,1 @@
+"""Any source, with its inputs, ready to run apart from the notebook's session."""
