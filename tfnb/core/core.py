@@ -91,6 +91,11 @@ class Core:
         return len(self.runtime.sent)
 
     @property
+    def steps(self) -> int:
+        """How many runs have changed state."""
+        return self.runtime.steps
+
+    @property
     def is_building(self) -> bool:
         """Whether this thread is inside a cell."""
         return self.draft.open_cell is not None

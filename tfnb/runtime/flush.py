@@ -26,6 +26,7 @@ class Flush:
 
     def __init__(self, records: Sequence[Record], name_of: Callable[[Record], str]) -> None:
         self.added = [name_of(record) for record in records]
+        self._number = 0  # among the session's flushes, of which only the last are kept
         self.initialized: list[str] = []
         self.input_map: dict[str, str] = {}
         # Copies, so that a later edit neither changes this account nor is kept in memory by it.

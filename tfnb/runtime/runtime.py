@@ -45,6 +45,7 @@ class Prepared:
     fetches: Sequence[Port] = ()
     assigns: Sequence[Resource] = ()  # those that the run itself initializes
     credit: float | None = None  # seconds that a run apart may cost before it is worth moving in
+    changes_state: bool = False
 
 
 class Runtime:
@@ -59,6 +60,7 @@ class Runtime:
         self.settings = settings
         self.sent: set[int] = set()
         self.flushes: deque[Flush] = deque(maxlen=_FLUSHES_KEPT)
+        self.steps = 0  # how many runs have changed state
         self.initializers = Initializers(self._run_initializers, library.functions.get)
         self.store = Store(settings, library, self.initializers, self.send, guard)
         self.variants = program_order.Variants()
@@ -97,6 +99,7 @@ class Runtime:
         self.sent.update(record.key for record in new)
         flush = Flush(new, self._name_of)
         if new:
+            flush._number = self.flushes[-1]._number + 1 if self.flushes else 1
             self.flushes.append(flush)
         return flush
 
@@ -172,6 +175,7 @@ class Runtime:
         acting = (r for r in cone if not effects.is_pure(r.op) and r not in initializers)
         if any(effects.changes_state(record.proto, functions) for record in acting):
             self.store.trained.update(record.resource for record in cone if record.resource)
+            prepared.changes_state = True
         return prepared
 
     def order_within(self, query: Query, cone: Sequence[Record]) -> program_order.Edges:
@@ -235,6 +239,7 @@ class Runtime:
         finally:
             self._running.discard(run)
             self.store.after_run()
+        self.steps += prepared.changes_state
         if prepared.assigns:
             self.initializers.done.update(prepared.assigns)
             prepared.assigns = ()

@@ -1,10 +1,10 @@
 """The node buffer: what waits, what was sent, and the graph cell by cell."""
 
 from collections import defaultdict
-from typing import Any
 
 from tfnb.base.text import count
 from tfnb.graph.snapshot import Node
+from tfnb.runtime.flush import Flush
 from tfnb.widgets.panel import Panel, State, action, name_list, row_list
 from tfnb.widgets.sources import LiveSource
 
@@ -23,7 +23,6 @@ class BufferPanel(Panel):
             if node.state != "retired":
                 by_cell[node.cell].append(node)
         position = cells.index(shared.replayed) if shared.replayed else len(cells) - 1
-        flushes = list(enumerate(session.flushes, 1))[-_FLUSHES:]
         return {
             "summary": f"{count(len(waiting), 'node')} pending"
             if waiting
@@ -31,7 +30,7 @@ class BufferPanel(Panel):
             "flushable": bool(waiting or buffer.initializers),
             "cells": [_cell(name, by_cell[name], waiting, name in stale) for name in cells],
             "initializers": name_list(buffer.initializers),
-            "flushes": [_flush(number, flush) for number, flush in reversed(flushes)],
+            "flushes": [_flush(flush) for flush in reversed(session.flushes[-_FLUSHES:])],
             "replay": {
                 "position": position,
                 "last": len(cells) - 1,
@@ -64,9 +63,9 @@ def _cell(name: str, nodes: list[Node], waiting: set[str], is_stale: bool) -> St
     }
 
 
-def _flush(number: int, flush: Any) -> State:
+def _flush(flush: Flush) -> State:
     return {
-        "title": f"Flush {number}",
+        "title": f"Flush {flush._number}",
         "summary": f"{count(len(flush.added), 'node')} · {len(flush.input_map):,} mapped",
         "added": name_list(flush.added),
         "map": row_list(map(list, flush.input_map.items()), len(flush.input_map)),

@@ -14,15 +14,16 @@ export function h(selector, props, ...children) {
 /** Update in place, so that focus, scrolling and a slider being dragged all survive. */
 export function patch(parent, ...content) {
   const wanted = content.flat(Infinity).filter((item) => item || item === 0);
+  const identities = wanted.map((item) => (item.tag ? `${item.tag} ${item.props.key ?? ""}` : "#text"));
+  const needed = new Set(identities);
+  for (const node of [...parent.childNodes]) if (!needed.has(node.identity)) node.remove();
   wanted.forEach((item, index) => {
-    let node = parent.childNodes[index];
-    const identity = item.tag ? `${item.tag} ${item.props.key ?? ""}` : "#text";
-    if (node?.identity !== identity) {
-      const fresh = item.tag ? createElement(item.tag) : document.createTextNode("");
-      fresh.identity = identity;
-      node ? node.replaceWith(fresh) : parent.append(fresh);
-      node = fresh;
-    }
+    const [identity, there] = [identities[index], parent.childNodes[index] ?? null];
+    // An element with a key stays itself, open or scrolled, when others come and go around it.
+    let node = there;
+    while (node && node.identity !== identity) node = item.props?.key ? node.nextSibling : null;
+    node ??= Object.assign(item.tag ? createElement(item.tag) : document.createTextNode(""), { identity });
+    if (node !== there) parent.insertBefore(node, there);
     if (item.tag) updateElement(node, item);
     else node.data = item;
   });
@@ -108,9 +109,9 @@ export function section(title, ...content) {
   return h("section", { key: title }, h(".heading", {}, title), content);
 }
 
-export function disclosure(title, detail, ...content) {
+export function disclosure(key, title, detail, ...content) {
   const summary = h("summary", {}, h("span.grow", {}, title), h("span.muted", {}, detail));
-  return h("details", {}, summary, content);
+  return h("details", { key }, summary, content);
 }
 
 export function facts(rows) {

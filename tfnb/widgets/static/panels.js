@@ -32,7 +32,7 @@ export function inspectorPanel(element, kernel) {
       state.attributes.length > 0 && section("Attributes", facts(state.attributes)),
       state.ops.length > 0 && section("Ops", facts(state.ops)),
       state.consumers.total > 0 && section("Used by", nodeList(kernel, state.consumers)),
-      description && disclosure("Documentation", "", h(".prose", {}, description)),
+      description && disclosure("documentation", "Documentation", "", h(".prose", {}, description)),
     );
   });
 }
@@ -81,6 +81,7 @@ export function bufferPanel(element, kernel) {
     );
   const cellRow = ({ name, state, summary, pending, merged }) =>
     disclosure(
+      name,
       [h("span.dot", { class: state, title: state }), nameText(name)],
       summary,
       nodeList(kernel, pending),
@@ -88,6 +89,7 @@ export function bufferPanel(element, kernel) {
     );
   const flushRow = ({ title, summary, added, map }) =>
     disclosure(
+      title,
       title,
       summary,
       map.total > 0 && [h(".muted", {}, "Input map"), pairs(map)],
@@ -120,6 +122,7 @@ export function bufferPanel(element, kernel) {
 export function devicesPanel(element, kernel) {
   const group = ({ name, colour, summary, nodes }) =>
     disclosure(
+      name,
       [colour && h("span.swatch", { style: `background:${colour}` }), nameText(name)],
       summary,
       nodeList(kernel, nodes),
