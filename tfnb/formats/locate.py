@@ -1,16 +1,19 @@
 """From a path as people give it (a folder, a checkpoint prefix) to the file with the graph."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from tfnb.base.text import listing
 from tfnb.errors import FileError
-from tfnb.formats import checkpoint, events
-from tfnb.formats.parse import parse
+from tfnb.formats import checkpoint, events, keras_files
+from tfnb.formats.parse import Other, parse
 
 _SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
 _GRAPH_SUFFIXES = (".meta", ".pb", ".pbtxt")
+_MODEL_SUFFIXES = (".keras", ".h5", ".hdf5", ".tflite")
+_DEPTH = 3  # how many folders down a model is looked for
 
 
 def read_graph_file(path: Path) -> tuple[Path, Any]:
@@ -27,6 +30,9 @@ def read_graph_file(path: Path) -> tuple[Path, Any]:
                     f"{path} is a checkpoint, which holds weights but no graph. "
                     "Give the graph's file, with this one as checkpoint=."
                 )
+            holder = next((one for one in path.parents if one.is_file()), None)
+            if holder and parse(holder) is Other.ARCHIVE:
+                return holder, Other.ARCHIVE
             raise FileError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
         return path, parse(path)
     except OSError as error:
@@ -41,6 +47,10 @@ def saved_model_in(folder: Path) -> Path | None:
 def _in_folder(folder: Path) -> tuple[Path, Any]:
     if file := saved_model_in(folder):
         return file, parse(file)
+    if all((folder / name).is_file() for name in ("session.json", "graph.pb")):
+        raise FileError(f"{folder} is a saved session. Open it with tfnb.Session.open.")
+    if keras_files.is_model_folder(folder):
+        return folder, Other.KERAS
     latest = checkpoint.latest(folder)
     if latest and (meta := Path(f"{latest}.meta")).is_file():
         return meta, parse(meta)
@@ -51,20 +61,38 @@ def _in_folder(folder: Path) -> tuple[Path, Any]:
             return file, parse(file)
     if logged := _in_logs(folder):
         return logged
-    files = sorted(
-        file
-        for file in folder.iterdir()
-        if file.suffix.lower() in _GRAPH_SUFFIXES and not file.name.startswith(".")
-    )
-    if len(files) == 1:
-        return files[0], parse(files[0])
-    if files:
-        raise FileError(
-            f"{folder} holds several graphs: {listing(f.name for f in files)}. Pick one."
-        )
+    found = _models_below(folder)
+    if len(found) == 1:
+        return read_graph_file(found[0])
+    if found:
+        names = listing((str(one.relative_to(folder)) for one in found), 10)
+        raise FileError(f"{folder} holds several graphs: {names}. Pick one.")
     raise FileError(
-        f"{folder} holds no saved_model.pb, no MetaGraph and no event file with a graph in it."
+        f"{folder} holds no saved_model.pb, no MetaGraph, no Keras or LiteRT model and no event "
+        "file with a graph in it."
     )
+
+
+def _models_below(folder: Path) -> list[Path]:
+    """The nearest files and SavedModels."""
+    level = _visible(folder)
+    for _ in range(_DEPTH + 1):
+        files = [one for one in level if one.is_file() and not one.name.endswith(".weights.h5")]
+        folders = [one for one in level if one.is_dir()]
+        folders = [one for one in folders if os.access(one, os.R_OK | os.X_OK)]
+        whole = [one for one in folders if saved_model_in(one) or any(one.glob("*.meta"))]
+        found = [file for file in files if file.suffix.lower() in _GRAPH_SUFFIXES] or [
+            *whole,
+            *(file for file in files if file.suffix.lower() in _MODEL_SUFFIXES),
+        ]
+        if found:
+            return found
+        level = [below for one in folders for below in _visible(one)]
+    return []
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(one for one in folder.iterdir() if not one.name.startswith((".", "__")))
 
 
 def _in_logs(folder: Path) -> tuple[Path, Any] | None:

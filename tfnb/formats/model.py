@@ -23,7 +23,13 @@ class Model:
     saved_model: bool = False
     name: str = ""  # of a function or a Keras model
     held: Callable[[], Weights] = lambda: Weights({}, {})  # those of a source in memory
-    originals: Mapping[str, Any] = field(default_factory=dict)  # its eager variables, by node
+    variables: Mapping[str, Any] = field(default_factory=dict)  # the eager ones, by node
+    keras: Any = None  # the Keras model that was traced
     feeds: Mapping[str, Any] | None = None  # by tensor, where `inputs` were a call's arguments
     arguments: Sequence[str] = ()  # a function's placeholders, in the order of its arguments
     origin: Path | None = None  # the archive or Keras file that it was taken from
+
+    @property
+    def originals(self) -> Mapping[str, Any]:
+        """The variables that the user holds."""
+        return {} if self.origin else self.variables

@@ -139,9 +139,10 @@ def _from_trace(traced: tracing.Traced) -> Model:
         label,
         graph_def,
         meta,
-        name=traced.name,
+        name=getattr(traced.keras, "name", ""),
         held=values,
-        originals=variables,
+        variables=variables,
+        keras=traced.keras,
         feeds=traced.feeds,
         arguments=_arguments(concrete, split),
     )

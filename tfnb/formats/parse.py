@@ -1,5 +1,6 @@
-"""One file to a GraphDef, MetaGraphDef or SavedModel message, by its content."""
+"""One file to a GraphDef, MetaGraphDef or SavedModel message, or another kind, by its content."""
 
+import enum
 import io
 import re
 from itertools import islice
@@ -10,7 +11,7 @@ from google.protobuf import message, text_format
 
 from tfnb._tf.protobufs import GraphDef, MetaGraphDef, SavedModel
 from tfnb.errors import FileError
-from tfnb.formats import events
+from tfnb.formats import events, keras_files
 from tfnb.graph import limits
 
 _KINDS = (GraphDef, MetaGraphDef, SavedModel)
@@ -22,11 +23,6 @@ _FIRST_FIELD = re.compile(r"^[ \t]*(\w+)\s*[:{<]", re.MULTILINE)
 _FOREIGN = {
     rb"version https://git-lfs": "a Git LFS pointer, not the model. Run `git lfs pull`",
     rb"(\.\./)*\.git/annex/|/annex/objects/": "a git-annex pointer. Run `git annex get`",
-    rb"PK\x03\x04": "a zip archive. Unpack it; for a .keras file, pass the model that "
-    "keras.saving.load_model gives; for a saved session, use tfnb.Session.open",
-    rb"\x89HDF": "an HDF5 file. Pass the model that keras.saving.load_model gives",
-    rb"\x1f\x8b": "a gzip archive. Unpack it first",
-    rb"....TFL3": "a TensorFlow Lite model. Give the model that it was converted from",
     rb"\x93NUMPY": "a NumPy array",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text. Save it as UTF-8",
     rb"\s*<(!|\?|html)": "a web page or XML. Download the raw file",
@@ -34,13 +30,26 @@ _FOREIGN = {
 }
 
 
+class Other(enum.Enum):
+    """A file that is no protobuf, by how it starts."""
+
+    LITE = rb"....TFL3"
+    KERAS = rb"\x89HDF"
+    ARCHIVE = rb"PK\x03\x04|\x1f\x8b|BZh\d1AY|\xfd7zXZ|.{257}ustar[ \0]"
+
+
 def parse(path: Path) -> Any:
-    """The message in a file. It holds at least one node."""
+    """The message in a file, which holds at least one node; or the `Other` kind that it is."""
     try:
         with path.open("rb") as stream:
             head = stream.read(4096)
             if events.is_log(path):
                 return events.last_graph(path)
+            if head.startswith(b"PK") and keras_files.is_model_archive(path):
+                return Other.KERAS
+            for kind in Other:
+                if re.match(kind.value, head, re.DOTALL):
+                    return kind
             refuse_foreign(head, path)
             size = path.stat().st_size
             limits.check_bytes(size, str(path))
@@ -81,7 +90,7 @@ def _parse_binary(data: bytes, path: Path) -> Any:
     raise FileError(
         f"{path} holds no TensorFlow graph: it is truncated or damaged, has no nodes, nests "
         f"deeper than {limits.MAX_NESTING} levels, or is not a GraphDef, MetaGraph, SavedModel "
-        "or event file."
+        "or event file, nor a Keras or LiteRT model."
     )
 
 

@@ -2,15 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tfnb._tf.protobufs import MetaGraphDef, SavedModel
 from tfnb.base.text import listing
 from tfnb.errors import FileError, GraphError
-from tfnb.formats import locate, objects, tracing
+from tfnb.formats import archives, keras_files, locate, objects, tracing
+from tfnb.formats.lite.model import LiteModel
 from tfnb.formats.model import Model
+from tfnb.formats.parse import Other
 from tfnb.graph import limits, shapes
 from tfnb.graph.snapshot import Snapshot
 
@@ -21,42 +24,91 @@ def snapshot(
     source: Any, *, tags: Tags = None, inputs: Any = None, training: bool | None = None
 ) -> Snapshot:
     """The graph as it is written, even with unknown ops, cycles or dangling inputs."""
-    found = model(source, tags=tags, any_tags=True, inputs=inputs, training=training)
+    found = any_model(source, tags=tags, any_tags=True, inputs=inputs, training=training)
+    if not isinstance(found, Model):
+        return found.snapshot
     return shapes.with_inferred(snapshot_of(found.graph_def, found.label))
 
 
-def model(
+def model(source: Any, **options: Any) -> Model:
+    """As `any_model`, for what can join a session."""
+    found = any_model(source, **options)
+    if not isinstance(found, Model):
+        raise FileError(
+            f"{found.label} is a LiteRT model, which cannot join a session. See its values with "
+            "tfnb.explore(path, inputs=...), or give the model that it was converted from."
+        )
+    return found
+
+
+def any_model(
     source: Any,
     *,
     tags: Tags = None,
     any_tags: bool = False,
     inputs: Any = None,
     training: bool | None = None,
-) -> Model:
+) -> Model | LiteModel:
     """Everything that a source says of itself. `any_tags` settles a choice by the first graph."""
-    if isinstance(source, Model):
+    if isinstance(source, Model | LiteModel):
         return source
     if isinstance(source, SavedModel):
         source = _choose(source, tags, any_tags, "The SavedModel")
-    if isinstance(source, str | os.PathLike):
-        found = _from_file(source, tags, any_tags)
+    if not isinstance(source, str | os.PathLike):
+        found: Model | LiteModel = objects.model_of(source, inputs, training)
+    elif "://" in str(source):
+        raise FileError(f"{source} is an address. Download the model, and give its path.")
     else:
-        found = objects.model_of(source, inputs, training)
-    if training and not tracing.is_traceable(source):
+        path = Path(os.path.expanduser(os.fsdecode(source)))
+        found = _from_file(path, str, tags, any_tags, inputs, training)
+    if training and not (tracing.is_traceable(source) or getattr(found, "keras", None)):
         raise GraphError(tracing.no_training(found.label))
     return found
 
 
-def _from_file(source: Any, tags: Tags, any_tags: bool) -> Model:
-    if "://" in str(source):
-        raise FileError(f"{source} is an address. Download the model, and give its path.")
-    file, parsed = locate.read_graph_file(Path(os.path.expanduser(os.fsdecode(source))))
+def _from_file(
+    path: Path,
+    shown: Callable[[Path], str],
+    tags: Tags,
+    any_tags: bool,
+    inputs: Any,
+    training: bool | None,
+) -> Model | LiteModel:
+    """`shown` gives a file's name for messages."""
+    file, parsed = locate.read_graph_file(path)
+    label = shown(file)
+    if parsed is Other.ARCHIVE:
+        return _from_archive(file, path, tags, any_tags, inputs, training)
+    if parsed is Other.LITE:
+        from tfnb.formats.lite import graph  # needs the extra
+
+        return graph.read(file, label, inputs)
+    if parsed is Other.KERAS:
+        traced = objects.model_of(keras_files.load(file, label), inputs, training)
+        return replace(traced, label=label, origin=file)
     if isinstance(parsed, SavedModel):
-        meta = _choose(parsed, tags, any_tags, str(file))
-        return Model(str(file), meta.graph_def, meta, file, saved_model=True)
+        meta = _choose(parsed, tags, any_tags, label)
+        return Model(label, meta.graph_def, meta, file, saved_model=True)
     if isinstance(parsed, MetaGraphDef):
-        return Model(str(file), parsed.graph_def, parsed, file)
-    return Model(str(file), parsed, MetaGraphDef(), file)
+        return Model(label, parsed.graph_def, parsed, file)
+    return Model(label, parsed, MetaGraphDef(), file)
+
+
+def _from_archive(archive: Path, path: Path, *options: Any) -> Model | LiteModel:
+    """`path` may go on inside the archive, as in ``models.zip/small``."""
+    folder = archives.unpacked(archive)
+    inside = folder / path.relative_to(archive) if archive in path.parents else folder
+    if (alone := folder / archive.stem).is_file() and inside == folder:  # as gzip leaves it
+        inside = alone
+
+    def shown(text: Any) -> str:
+        return str(text).replace(str(folder), str(archive))
+
+    try:
+        found = _from_file(inside, shown, *options)
+    except FileError as error:
+        raise FileError(shown(error)) from None
+    return replace(found, origin=path) if isinstance(found, Model) else found
 
 
 def snapshot_of(graph_def: Any, label: str) -> Snapshot:

@@ -27,7 +27,7 @@ class Traced(NamedTuple):
     concrete: Any
     label: str
     feeds: Mapping[str, Any] | None = None  # None where the inputs go by the signature
-    name: str = ""
+    keras: Any = None
     frozen: frozenset[int] = frozenset()  # the ids of variables that Keras does not train
 
 
@@ -252,7 +252,7 @@ def _keras(model: Any, inputs: Any, training: bool) -> Traced:
     else:  # a dict may go by the keys of the model's own dict, which need not be its inputs' names
         feeds = feeds_for(concrete, Arguments(((inputs,), {}), {}), exact=False)
     frozen = frozenset(id(tf_variable(variable)) for variable in model.non_trainable_variables)
-    return Traced(concrete, label, feeds, model.name, frozen)
+    return Traced(concrete, label, feeds, model, frozen)
 
 
 def _spec_of(tensor: Any) -> Any:

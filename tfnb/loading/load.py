@@ -4,7 +4,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from tfnb.core.core import Core, core_of
 from tfnb.core.importing import Import, importing
 from tfnb.core.requests import as_list
 from tfnb.errors import FileError, GraphError, cause_of, warn
-from tfnb.formats import meta_graph, read
+from tfnb.formats import keras_files, meta_graph, read
 from tfnb.formats.meta_graph import TRAINABLE
 from tfnb.formats.model import Model, Weights
 from tfnb.formats.validate import LOAD_LESS
@@ -69,6 +69,14 @@ def load(core: Core, source: Any, request: LoadArguments) -> Loaded:
             raise GraphError(
                 f"{model.label} has variables that a cell of this session made. Call it in a "
                 "cell instead of loading it."
+            )
+        given = request.checkpoint
+        if isinstance(given, str | os.PathLike) and keras_files.holds_weights(
+            path := Path(given).expanduser()
+        ):
+            model, request = (
+                keras_files.with_weights(model, path),
+                replace(request, checkpoint=None),
             )
         try:
             handle = _load(core, model, request, stage, recorded_shapes=True)
@@ -206,8 +214,12 @@ _ORIGINS: weakref.WeakKeyDictionary[Core, dict[str, tuple[str, str]]] = weakref.
 def default_name(model: Model, prefix: str) -> str:
     if prefix:
         return f"load {prefix.rstrip('/')}"
-    if model.file:
-        path = (model.file.parent if model.saved_model else model.file).resolve()
+    if (
+        path := model.origin
+        or (model.file and model.saved_model and model.file.parent)
+        or model.file
+    ):
+        path = path.resolve()
         here = Path(os.getcwd()).resolve()
         return f"load {path.relative_to(here) if path.is_relative_to(here) else path}"
     nodes = model.graph_def.node

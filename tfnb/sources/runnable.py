@@ -7,6 +7,9 @@ from typing import Any, Self
 import tensorflow as tf
 
 from tfnb._tf.tf2.building import eagerly
+from tfnb.core.core import core_of
+from tfnb.formats import read
+from tfnb.formats.lite.model import LiteModel
 from tfnb.formats.model import Model
 from tfnb.graph.snapshot import Snapshot
 from tfnb.loading.load import model_of
@@ -14,6 +17,7 @@ from tfnb.loading.loaded import Loaded
 from tfnb.session import Session
 from tfnb.sources import ends
 from tfnb.sources.feeding import feeds_by_key
+from tfnb.sources.lite import LiteRun
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,17 @@ class Runnable:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def opened(
+    source: Any, inputs: Any = None, *, training: bool | None = None, **options: Any
+) -> Runnable | LiteRun:
+    """As `runnable`, for `.tflite` files too."""
+    if core_of(source) is None:
+        source = read.any_model(source, tags=options.get("tags"), inputs=inputs, training=training)
+    if isinstance(source, LiteModel):
+        return LiteRun(source, inputs)
+    return runnable(source, inputs, training=training, **options)
 
 
 @eagerly()

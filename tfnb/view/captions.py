@@ -59,6 +59,8 @@ def _describe_node(outline: Outline, box: Box, part: Part, *, show_type: bool) -
     op = "variable" if box.role == "variable" and whole else _OP_WORDS.get(node.op, node.op)
     named = box.title.rpartition("/")[2].rstrip("_0123456789").lower()
     words = [] if named in (op.lower(), op.lower().removesuffix("v2")) else [op]
+    if "fused_activation_function" in node.attrs:  # of a LiteRT op
+        words = [f"{op} + {node.attrs['fused_activation_function'].s.decode()}"]
     if node.op == "Const":
         words = [constant_text(node)]
     elif show_type:

@@ -31,8 +31,8 @@ _OP_KINDS = (
     ("control", PINK, r"^(Ref)?(Switch|Merge|Enter|Exit|NextIteration)$|LoopCond|NoOp|Assert"
         r"|^(Stateless)?(If|While|Case)$|Call$|_Retval|TensorArray|TensorList|^Stack|PyFunc"
         r"|Summary|^_(Host)?(Send|Recv)|^Print"),
-    ("layer", BLUE, r"Conv(?!ert)|MatMul|Einsum|Pool|BatchNorm|BiasAdd|LSTM|GRU|RNN|LRN"),
-    ("activation", INDIGO, r"Relu|^[ES]e?lu|Sigmoid|Tanh|Soft(max$|plus|sign)"),
+    ("layer", BLUE, r"Conv(?!ert)|MatMul|Einsum|Pool|BatchNorm|BiasAdd|LSTM|GRU|RNN|LRN|Fully"),
+    ("activation", INDIGO, r"Relu|^[ES]e?lu|Sigmoid|Logistic|Tanh|Soft(max$|plus|sign)"),
     ("random", YELLOW, r"Random|TruncatedNormal|Multinomial"),
     ("array", GREY, r"Shape|^Reshape|Squeeze|ExpandDims|Transpose|Concat|^Split|Slice|^(Un)?[Pp]ack"
         r"|Gather|Tile|Pad|^Cast|Identity|^Size|^Rank|^Range|Broadcast|StopGradient|Reverse|ToBatch|ToSpace|OneHot"),
@@ -97,6 +97,8 @@ def colouring(outline: Outline, by: str = "op", marks: Marks | None = None) -> C
 
 @cache
 def op_kind(op: str) -> str:
+    if op.isupper() and op != "LRN":  # LiteRT's CONV_2D is Conv2D
+        op = op.title().replace("_", "")
     return next(kind for kind, _, pattern in _OP_KINDS if re.search(pattern, op))
 
 

@@ -1,0 +1,1 @@
+"""LiteRT (TensorFlow Lite) files, which are drawn and run but do not join a session."""

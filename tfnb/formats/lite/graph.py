@@ -1,0 +1,191 @@
+"""A LiteRT file as a snapshot: a node for each op, input and constant."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf.protobufs import NodeDef
+from tfnb.errors import FileError
+from tfnb.formats.lite import flatbuffer
+from tfnb.formats.lite.flatbuffer import listed, text
+from tfnb.formats.lite.model import LiteModel, Quantization
+from tfnb.graph import edit, limits
+from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
+
+_ROLES = {  # of an op's inputs, for naming its constants
+    **dict.fromkeys(("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D"), ("input", "filter", "bias")),
+    "TRANSPOSE_CONV": ("output_shape", "filter", "input", "bias"),
+    "FULLY_CONNECTED": ("input", "weights", "bias"),
+    "RESHAPE": ("input", "shape"),
+    "TRANSPOSE": ("input", "perm"),
+    "GATHER": ("params", "indices"),
+    "STRIDED_SLICE": ("input", "begin", "end", "strides"),
+    **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), ("input", "paddings")),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "EXPAND_DIMS", "ARG_MAX"), ("input", "axis")),
+    **dict.fromkeys(("ADD", "SUB", "MUL", "DIV", "BATCH_MATMUL"), ("x", "y")),
+}
+
+
+def read(path: Path, label: str, inputs: Any = None) -> LiteModel:
+    """The signature is the one that takes a dict's keys, or `serving_default`, or the first."""
+    try:
+        found = LiteModel(label, path.read_bytes())
+    except OSError as error:
+        raise FileError(f"Cannot read {label}: {error.strerror}.") from error
+    with flatbuffer.explained(label):
+        model = flatbuffer.unpacked(found.data)
+        limits.check_nodes(sum(len(one.tensors or ()) for one in model.subgraphs), label)
+        _Reader(model, found).read(set(inputs) if isinstance(inputs, Mapping) else None)
+    return found
+
+
+class _Reader:
+    def __init__(self, model: Any, found: LiteModel) -> None:
+        self._model, self._found = model, found
+        self._nodes: dict[str, Node] = {}
+        self._taken: dict[str, int] = {}  # a name, and the last number put after it
+        self._drawn: set[int] = set()  # the subgraphs
+
+    def read(self, wanted: set[str] | None) -> None:
+        found = self._found
+        signatures = sorted(
+            self._model.signatureDefs or (),
+            key=lambda one: (
+                set(_keys(one.inputs).values()) != wanted,
+                one.signatureKey != b"serving_default",
+            ),
+        )
+        main = signatures[0] if signatures else None
+        if main:
+            found.signature, found.subgraph = text(main.signatureKey), main.subgraphIndex
+        subgraph = self._model.subgraphs[found.subgraph]
+        keys = _keys(main.inputs) | _keys(main.outputs) if main else {}
+        refs = self._subgraph(found.subgraph, "", keys)
+        found.numbers = {ref: number for number, ref in refs.items()}
+        for side, numbers, given in (
+            (found.inputs, subgraph.inputs, main and main.inputs),
+            (found.outputs, subgraph.outputs, main and main.outputs),
+        ):
+            pairs = [(text(one.name), one.tensorIndex) for one in given or ()]
+            place = {number: index for index, number in enumerate(listed(numbers))}
+            pairs = pairs or [(str(refs[n]).removesuffix(":0"), n) for n in place]
+            side.update((k, str(refs[n])) for k, n in sorted(pairs, key=lambda p: place[p[1]]))
+        for other in signatures[1:]:
+            keys = _keys(other.inputs) | _keys(other.outputs)
+            self._subgraph(other.subgraphIndex, f"{text(other.signatureKey)}/", keys)
+        found.snapshot = Snapshot(self._nodes)
+
+    def _subgraph(
+        self, index: int, scope: str, keys: Mapping[int, str], given: list[Ref] | None = None
+    ) -> dict[int, Ref]:
+        """Adds its nodes, and gives each tensor's place. `given` is what a caller passes."""
+        if index in self._drawn:
+            return {}
+        self._drawn.add(index)
+        subgraph = self._model.subgraphs[index]
+        tensors, operators = subgraph.tensors or [], subgraph.operators or []
+        refs: dict[int, Ref] = {}
+
+        def name_for(number: int, otherwise: str) -> str:
+            # A name lists the ops that were fused into the tensor, the last one first.
+            own = text(tensors[number].name).partition(";")[0].removesuffix(":0")
+            return self._free(scope + (keys.get(number) or own.replace(":", "_") or otherwise))
+
+        for place, number in enumerate(listed(subgraph.inputs)):
+            refs[number] = Ref(name_for(number, "input"))
+            op, inputs = ("Placeholder", []) if given is None else ("ARGUMENT", given[place:][:1])
+            self._add(refs[number].node, op, inputs, [tensors[number]], {})
+        types = [flatbuffer.op_type(self._model, operator) for operator in operators]
+        names = []
+        for operator, op in zip(operators, types, strict=True):
+            outputs = listed(operator.outputs)
+            names.append(name_for(outputs[0], op) if outputs else self._free(scope + op))
+            refs.update((number, Ref(names[-1], port)) for port, number in enumerate(outputs))
+        for operator, op, name in zip(operators, types, names, strict=True):
+            roles = _ROLES.get(op, ())
+            for place, number in enumerate(listed(operator.inputs)):
+                if number >= 0 and number not in refs:  # its own name is often a neighbour's
+                    role = roles[place] if place < len(roles) else f"input_{place}"
+                    refs[number] = self._constant(self._free(f"{name}/{role}"), tensors[number])
+            inputs = [refs[number] for number in listed(operator.inputs) if number >= 0]
+            attrs = flatbuffer.options(operator)
+            results = self._bodies(name, inputs[op == "IF" :], attrs)
+            self._add(name, op, inputs, [tensors[n] for n in listed(operator.outputs)], attrs)
+            self._nodes[name] = self._nodes[name]._replace(controls=results)
+        for number in listed(subgraph.outputs):
+            if number not in refs:
+                refs[number] = self._constant(name_for(number, "output"), tensors[number])
+        return refs
+
+    def _bodies(self, caller: str, given: list[Ref], attrs: Mapping[str, Any]) -> tuple[str, ...]:
+        """Adds the subgraphs that an op runs, and gives the nodes of their results."""
+        results = []
+        for key, index in attrs.items():
+            if key.endswith("subgraph_index"):
+                role = key.removesuffix("subgraph_index").rstrip("_") or "body"
+                refs = self._subgraph(index, f"{caller}/{role}/", {}, given)
+                numbers = listed(self._model.subgraphs[index].outputs)
+                results += [refs[number].node for number in numbers if number in refs]
+        return tuple(dict.fromkeys(results))
+
+    def _free(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._taken[wanted] += 1
+            name = f"{wanted}_{self._taken[wanted]}"
+        self._taken[name] = 0
+        return name
+
+    def _constant(self, name: str, tensor: Any) -> Ref:
+        raw = flatbuffer.content(self._model, tensor, self._found.data)
+        if tensor.isVariable or (raw is None and 0 not in listed(tensor.shape)):
+            self._add(name, "VARIABLE", [], [tensor], {})
+        else:
+            array = flatbuffer.array(tensor, np.zeros(0, np.uint8) if raw is None else raw)
+            value = tf.make_tensor_proto(array)
+            attrs = {"value": {"tensor": value}, "dtype": {"type": value.dtype}}
+            self._add(name, "Const", [], [tensor], attrs)
+        return Ref(name)
+
+    def _add(
+        self, name: str, op: str, inputs: list[Ref], tensors: list[Any], attrs: dict[str, Any]
+    ) -> None:
+        if attrs.get("fused_activation_function") == "NONE":
+            del attrs["fused_activation_function"]
+        own = [text(tensor.name) for tensor in tensors]
+        for port, tensor in enumerate(tensors):
+            suffix = f"_{port}" if port else ""
+            attrs[f"tensor_name{suffix}"] = self._found.names[Ref(name, port)] = own[port]
+            if quantized := _quantization(tensor):
+                self._found.quantization[Ref(name, port)] = quantized
+                attrs[f"scale{suffix}"] = quantized.scale.squeeze().tolist()
+                attrs[f"zero_point{suffix}"] = quantized.zero_point.squeeze().tolist()
+                if quantized.scale.size > 1:
+                    attrs[f"quantized_dimension{suffix}"] = quantized.axis
+        proto = NodeDef(name=name, op=op)
+        edit.set_attrs(proto, {key: _attr(value) for key, value in attrs.items()})
+        outputs = tuple(Output(flatbuffer.dtype(one), flatbuffer.shape(one)) for one in tensors)
+        merged = tuple(one for one in own if one and one.removesuffix(":0") != name)
+        self._nodes[name] = Node(name, op, tuple(inputs), (), "", proto, (), outputs, merged=merged)
+
+
+def _keys(entries: Any) -> dict[int, str]:
+    return {entry.tensorIndex: text(entry.name) for entry in entries or ()}
+
+
+def _quantization(tensor: Any) -> Quantization | None:
+    given = tensor.quantization
+    if given is None or not listed(given.scale) or "int" not in flatbuffer.dtype(tensor):
+        return None
+    zero_point = np.array(listed(given.zeroPoint) or [0], np.int64)
+    return Quantization(np.array(given.scale, np.float32), zero_point, given.quantizedDimension)
+
+
+def _attr(value: Any) -> Any:
+    if not isinstance(value, list | np.ndarray):
+        return value
+    items = listed(value)
+    return {"list": {"f" if any(isinstance(item, float) for item in items) else "i": items}}
