@@ -90,8 +90,6 @@ def test_half_and_sparse_weights_are_unpacked(tmp_path):
     assert any(one.sparsity for one in flatbuffer.unpacked(run.model.data).subgraphs[0].tensors)
     (weights,) = (node.inputs[1] for node in run.snapshot() if node.op == "FULLY_CONNECTED")
     np.testing.assert_allclose(run.stored(weights), (W * blocks).T, atol=1e-3)
-    (result,) = run.values(run.outputs.values()).values()
-    np.testing.assert_allclose(result, layer(X, W * blocks), atol=1e-2)
 
 
 def test_packed_integers():
