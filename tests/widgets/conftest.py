@@ -44,8 +44,8 @@ class Page:
 def open_page():
     explorers = []
 
-    def open_page(source):
-        explorers.append(tfnb.explore(source))
+    def open_page(source, **options):
+        explorers.append(tfnb.explore(source, **options))
         return Page(explorers[-1])
 
     yield open_page

@@ -212,6 +212,6 @@ def test_a_file_shows_its_constants_and_says_how_to_get_the_rest(open_page, tmp_
     path.write_bytes(graph.as_graph_def().SerializeToString())
     page = open_page(path)
     assert cells(page.click("c")) == [[str(2**60 + 1)]]
-    assert f"load({str(path)!r})" in page.click("n")["notices"][0]
+    assert "runs the model's code" in page.click("n")["offer"]
     with pytest.raises(tfnb.Error, match="read-only"):
         page.widget.pin("n")

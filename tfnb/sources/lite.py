@@ -15,7 +15,7 @@ from tfnb.errors import FeedError, FileError, GraphError, NotFoundError, warn
 from tfnb.formats.lite.model import LiteModel
 from tfnb.graph import kinds
 from tfnb.graph.protos import attr
-from tfnb.graph.snapshot import Node, Ref, Snapshot
+from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.sources.feeding import feeds_by_key
 
 _PROGRAM = Path(__file__).with_name("lite_process.py")
@@ -55,14 +55,15 @@ class LiteRun:
         node = self.model.snapshot.nodes[ref.node]
         if node.op == "Const":
             return tf.make_ndarray(attr(node, "value").tensor)
-        if self._is_constant(node):  # LiteRT's CPU delegate unpacks weights out of sight
+        if self.is_constant(ref.node):  # LiteRT's CPU delegate unpacks weights out of sight
             (packed,) = node.inputs
             if node.op == "DENSIFY":
                 return self.stored(packed)
             return self.values([packed])[packed].astype(np.float32)
         return self._run.get(self.model.numbers[ref]) if ref in self.model.numbers else None
 
-    def _is_constant(self, node: Node) -> bool:
+    def is_constant(self, name: str) -> bool:
+        node = self.model.snapshot.nodes[name]
         for op in ("DEQUANTIZE", "DENSIFY"):
             if node.op == op and len(node.inputs) == 1:
                 node = self.model.snapshot.nodes[node.inputs[0].node]
@@ -80,7 +81,7 @@ class LiteRun:
         wanted = [
             number
             for ref, number in model.numbers.items()
-            if not self._is_constant(snapshot.nodes[ref.node])
+            if not self.is_constant(ref.node)
             and str(snapshot.output(ref)).partition("[")[0] not in kinds.OPAQUE_DTYPES
         ]
         request = pickle.dumps((model.data, model.signature, model.subgraph, feeds, wanted))

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tfnb._tf.tf2.building import eagerly
 from tfnb.core.core import core_of
+from tfnb.errors import FeedError
 from tfnb.formats import read
 from tfnb.formats.lite.model import LiteModel
 from tfnb.formats.model import Model
-from tfnb.graph.snapshot import Snapshot
+from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.loading.load import model_of
 from tfnb.loading.loaded import Loaded
 from tfnb.session import Session
@@ -94,6 +96,11 @@ def _loaded(session: Session, model: Model, inputs: Any, checkpoint: Any) -> Run
     else:
         keyed = feeds_by_key(inputs, named, model.label, snapshot, all_needed=key is not None)
         feeds = {named.get(name, name): value for name, value in keyed.items()}
+    for name, value in feeds.items():
+        wanted = snapshot.output(Ref.parse(name))
+        if wanted and not wanted.admits(np.shape(value)):
+            shape = list(np.shape(value))
+            raise FeedError(f"{model.label} takes {wanted} for {name!r}, not the shape {shape}.")
     if key is None:
         outputs = ends.results(snapshot, list(feeds or named.values()))
     else:

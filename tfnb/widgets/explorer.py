@@ -7,27 +7,41 @@ from typing import Any
 import traitlets
 
 from tfnb.base.gc import paused_collector
-from tfnb.session import Session, current
+from tfnb.session import current
 from tfnb.view.tensors.value import Value
 from tfnb.widgets import dock as docking
 from tfnb.widgets.exploration import Selection
 from tfnb.widgets.hub import Hub
-from tfnb.widgets.sources import LiveSource, Source, overlay_of
+from tfnb.widgets.model_sources import source_for
+from tfnb.widgets.sources import Source, overlay_of
 from tfnb.widgets.widget import PanelWidget
 
 
-def explore(source: Any = None, *, dock: bool = False) -> "Explorer":
+def explore(
+    source: Any = None,
+    *,
+    inputs: Any = None,
+    training: bool | None = None,
+    tags: Any = None,
+    checkpoint: Any = None,
+    dock: bool = False,
+) -> "Explorer":
     """A live view of a graph, in which any tensor is one click from its value.
 
-    With no `source` it follows the kernel's session as cells run. A path, GraphDef, ``tf.Graph``,
-    function or Keras model opens read-only. The result of ``placement``, ``trace``, ``find_nan``
-    or ``optimize`` opens with its findings drawn on its graph.
+    With no `source` it follows the kernel's session as cells run. A file, function, module or
+    Keras model with `inputs` runs as a copy; without them it opens read-only, with a button that
+    loads it. The result of ``placement``, ``trace``, ``find_nan`` or ``optimize`` opens with its
+    findings drawn on its graph.
 
-    With `dock` it opens beside the notebook, in JupyterLab and Notebook 7.
+    Args:
+        inputs: an array, a tuple in the order of the arguments, or a dict by name.
+        training: True gives a Keras model's training graph.
+        tags, checkpoint: as for `Session.load`.
+        dock: open beside the notebook, in JupyterLab and Notebook 7.
     """
     source = current() if source is None else source
     with paused_collector():
-        explorer = Explorer(LiveSource(source) if isinstance(source, Session) else Source(source))
+        explorer = Explorer(source_for(source, inputs, training, tags=tags, checkpoint=checkpoint))
     if dock:
         docking.dock(explorer)
     return explorer
@@ -55,7 +69,7 @@ class Explorer(PanelWidget):
 
     def __init__(self, source: Source) -> None:
         hub = Hub(source, self._copy_selection)
-        first = "tensors" if source.is_live and not source.overlay else "inspector"
+        first = "inspector" if source.overlay else "tensors"
         super().__init__(hub, list(hub.panels), first)
         self._widgets: dict[str, PanelWidget] = {}
         self.__doc__ = Explorer.__doc__  # anywidget gives each instance a bare class of its own
@@ -125,6 +139,7 @@ class Explorer(PanelWidget):
         """Remove the explorer and its panels from the page, and stop following the session."""
         if hasattr(self, "_widgets"):
             self._hub.close()
+            self._hub.exploration.source.close()
             for widget in self._widgets.values():
                 widget.close()
         super().close()

@@ -43,7 +43,7 @@ def look(source: LiveSource, name: str, form: FeedForm, *, allowed: Sequence[str
 
 
 def _fetch(seen: Look, source: LiveSource, form: FeedForm, allowed: Sequence[str]) -> None:
-    needs = seen.needs = source.core.needs(seen.name)
+    needs = seen.needs = source.needs(seen.name)
     last = source.core.run_log.feeding(needs.feeds)
     if needs.no_value:
         seen.notices.append(needs.no_value)

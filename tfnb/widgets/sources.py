@@ -1,15 +1,15 @@
 """What an explorer looks at: a live session, or a graph that is only read."""
 
-import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tfnb.base.text import count
+from tfnb.core.cones import Needs
 from tfnb.core.core import Core
 from tfnb.errors import GraphError
 from tfnb.graph.protos import array_of
-from tfnb.graph.snapshot import Node, Snapshot
+from tfnb.graph.snapshot import Node, Output, Snapshot
 from tfnb.render import snapshot_of
 from tfnb.session import Session
 from tfnb.view.overlay import Overlay
@@ -20,20 +20,28 @@ class Source:
     """A graph that does not run: a file, a GraphDef, a function, or a probe's result."""
 
     is_live = False
+    offer = ""  # what to say beside a button that loads it
+    notices: Sequence[str] = ()  # about every value
 
     def __init__(self, source: Any) -> None:
         self.overlay = overlay_of(source) if is_result(source) else None
         self._snapshot = self.overlay.snapshot if self.overlay else snapshot_of(source)
-        is_path = isinstance(source, str | os.PathLike)
-        self.title = Path(source).resolve().name if is_path else type(source).__name__
-        load = f"tfnb.current().load({os.fspath(source)!r})" if is_path else "s.load(source)"
+        self.title = type(source).__name__
         self.no_values = (
             "This is a record of one run. To fetch from the session, too, use "
             "tfnb.explore().overlay = result."
             if self.overlay
-            else "This graph is open read-only, so only its constants have values. "
-            f"To fetch the rest, run {load} and then tfnb.explore()."
+            else "This graph is open read-only, so only its constants have values."
         )
+
+    def loaded(self) -> "Source":
+        return self
+
+    def last_feeds(self, wanted: Mapping[str, Output]) -> dict[str, Any]:
+        return {}
+
+    def close(self) -> None:
+        """Free what the explorer alone holds."""
 
     @property
     def cells(self) -> list[str]:
@@ -80,6 +88,12 @@ class LiveSource(Source):
     @property
     def core(self) -> Core:
         return self.session._core
+
+    def last_feeds(self, wanted: Mapping[str, Output]) -> dict[str, Any]:
+        return self.core.run_log.feeding(wanted)
+
+    def needs(self, name: str) -> Needs:
+        return self.core.needs(name)
 
     @property
     def is_closed(self) -> bool:

@@ -12,6 +12,7 @@ from tfnb.view.tensors.value import Value
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.feed_form import FeedForm, feed_dict, summary
 from tfnb.widgets.fetching import Look, look
+from tfnb.widgets.model_sources import LiteSource
 from tfnb.widgets.panel import LISTED, Panel, State, action
 from tfnb.widgets.pins import Pin
 from tfnb.widgets.sources import LiveSource, constant_of
@@ -74,6 +75,8 @@ class TensorsPanel(Panel):
     def _look(self, name: str, allowed: Sequence[str] = ()) -> Look:
         shared, node = self.exploration, self._node(name)
         source, function = shared.source, shared.scene.function
+        if isinstance(source, LiteSource):
+            return source.look(name, self._form)
         if node.op == "Const" and "value" in node.attrs and node.state != "stale":
             try:
                 return Look(name, value=Value(name, constant_of(node)))
@@ -90,7 +93,7 @@ class TensorsPanel(Panel):
         seen = look(source, name, self._form, allowed=allowed)
         if shared.findings and seen.value is not None:
             notices.append("The value below is fetched now, from the session.")
-        seen.notices[:0] = notices
+        seen.notices[:0] = [*source.notices, *notices]
         return seen
 
     def _take(self, seen: Look) -> None:
@@ -122,13 +125,15 @@ class TensorsPanel(Panel):
         shared, seen = self.exploration, self.current()
         pins = [pin.state() for pin in self.pins.values()]
         if seen is None:
-            what = "its value" if shared.source.is_live else "its type, or a constant's value"
-            return {"pins": pins, "hint": f"Click a node or an edge\nto see {what}."}
+            has_values = isinstance(shared.source, LiveSource | LiteSource)
+            what = "its value" if has_values else "its type, or a constant's value"
+            hint = f"Click a node or an edge\nto see {what}."
+            return {"pins": pins, "hint": hint, "offer": shared.source.offer}
         node, source = self._node(seen.name), shared.source
         where = [node.op, node.cell and f"cell {node.cell}", node.line and f"line {node.line}"]
         live = isinstance(source, LiveSource) and not shared.scene.function
         wanted = seen.needs.feeds
-        last = source.core.run_log.feeding(wanted) if isinstance(source, LiveSource) else {}
+        last = source.last_feeds(wanted)
         repeatable = live and bool(seen.value is not None or seen.error)
         notices = list(seen.notices)
         if self._outdated:
@@ -151,6 +156,7 @@ class TensorsPanel(Panel):
             "pinnable": (live and value is not None and not seen.needs.effects),
             "pinned": seen.name in self.pins,
             "pins": pins,
+            "offer": source.offer,
         }
 
     def _type(self, name: str) -> str:
@@ -196,6 +202,11 @@ class TensorsPanel(Panel):
             self._start_pin(seen)
         if allowed and isinstance(self.exploration.source, LiveSource):
             self._refresh_pins(self.exploration.source)
+
+    @action
+    def load(self) -> None:
+        self.exploration.source = self.exploration.source.loaded()
+        self.forget()
 
     @action
     def choose(self, name: str) -> None:

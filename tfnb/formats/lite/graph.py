@@ -88,11 +88,15 @@ class _Reader:
         subgraph = self._model.subgraphs[index]
         tensors, operators = subgraph.tensors or [], subgraph.operators or []
         refs: dict[int, Ref] = {}
+        in_file = {text(tensor.name) for tensor in tensors}
 
         def name_for(number: int, otherwise: str) -> str:
             # A name lists the ops that were fused into the tensor, the last one first.
-            own = text(tensors[number].name).partition(";")[0].removesuffix(":0")
-            return self._free(scope + (keys.get(number) or own.replace(":", "_") or otherwise))
+            whole = text(tensors[number].name)
+            own = whole.partition(";")[0].removesuffix(":0").replace(":", "_")
+            if own != whole and own in in_file:  # that means another tensor, as its weights
+                own += "_fused"
+            return self._free(scope + (keys.get(number) or own or otherwise))
 
         for place, number in enumerate(listed(subgraph.inputs)):
             refs[number] = Ref(name_for(number, "input"))

@@ -44,3 +44,9 @@ class LiteModel:
     numbers: dict[Ref, int] = field(default_factory=dict)  # of the tensors outside any body
     names: dict[Ref, str] = field(default_factory=dict)  # the file's own, which may repeat
     quantization: dict[Ref, Quantization] = field(default_factory=dict)
+
+    def name_of(self, name: str) -> str:
+        """The snapshot's name for a tensor that is given by the file's."""
+        if Ref.parse(name).node in self.snapshot.nodes:
+            return name
+        return next((str(ref) for ref, own in self.names.items() if own == name), name)

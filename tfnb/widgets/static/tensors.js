@@ -130,6 +130,13 @@ export function tensorsPanel(element, kernel) {
     patch(
       element,
       h(".stack.selected", { key: "selected" }, state.name ? selectedTensor() : hint(state.hint)),
+      state.offer &&
+        h(
+          ".notice.question.stack",
+          { key: "offer" },
+          state.offer,
+          h("button.primary", { onclick: () => kernel.ask("tensors.load") }, "Load the model"),
+        ),
       state.pins.length > 0 && section("Pinned", state.pins.map(pinRow)),
     );
   }
