@@ -44,6 +44,16 @@ def test_the_result_is_the_graph_that_a_run_executes(s, y):
     assert {node.name for node in s.optimize(y).after.node} == ran | {"x"}
 
 
+def test_a_changed_node_says_what_changed(s, y):
+    with s.cell("more"):
+        twice = tf.add(y, y, name="twice")
+        z = tf.exp(tf.multiply(tf.identity(twice, name="relay"), y, name="scaled"))
+    rows = [row for one in s.optimize(z) for row in one.table if row["change"] == "changed"]
+    how = {row["node"]: row["how"] for row in rows}
+    assert "relay:0 → twice:0" in how["scaled"] and "same:0 → x:0" in how["product"]
+    assert all("→" in text or "control inputs" in text for text in how.values()), how
+
+
 def test_choosing_passes(s, y):
     assert [one.name for one in s.optimize(y, passes=list(PASSES))] == list(PASSES)
     assert s.optimize(y, passes=["constfold"])._after.nodes["active"].op == "Relu"

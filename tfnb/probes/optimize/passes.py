@@ -10,7 +10,9 @@ from tfnb._tf.grappler import grappler_pass, import_verbatim
 from tfnb._tf.inference import infer_outputs
 from tfnb.base.text import did_you_mean
 from tfnb.errors import GraphError, NotFoundError
+from tfnb.graph import edit
 from tfnb.graph.cone import Cone
+from tfnb.graph.diff import compare
 from tfnb.graph.digests import array_digest
 from tfnb.graph.order import postorder
 from tfnb.graph.protos import copied
@@ -109,6 +111,21 @@ def fates(before: Snapshot, after: Snapshot) -> dict[str, str]:
         heads = [name for name in found if found[name] == fate]
         found.update(dict.fromkeys(postorder(heads, absorbed), fate))
     return found
+
+
+def changes(before: Snapshot, after: Snapshot, names: Iterable[str]) -> dict[str, str]:
+    """For each of these nodes, how its op, inputs, device and attributes differ."""
+
+    def alone(snapshot: Snapshot, name: str) -> Snapshot:
+        node = snapshot.nodes[name]
+        notes = dict.fromkeys(key for key in node.attrs if key.startswith("_"))  # Grappler's own
+        return snapshot.with_nodes([edit.with_attrs(node, **notes)])
+
+    return {
+        name: compare(alone(before, name), alone(after, name)).reasons.get(name)
+        or "an attribute is written in another way"
+        for name in names
+    }
 
 
 def _meaning(node: Node) -> tuple[Any, ...]:

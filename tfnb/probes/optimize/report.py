@@ -67,8 +67,13 @@ class Pass(_Rewriting):
             return node.op if node else ""
 
         names = sorted(self._fates, key=lambda name: _FATES.index(self._fates[name]))
-        rows = ((n, self._fates[n], op(self._before, n), op(self._after, n)) for n in names)
-        return Table(count(len(names), "node"), ("node", "change", "op before", "op after"), rows)
+        how = grappler.changes(self._before, self._after, self.changed)
+        rows = (
+            (name, self._fates[name], how.get(name, ""), op(self._before, name), op(self._after, name))
+            for name in names
+        )
+        columns = ("node", "change", "how", "op before", "op after")
+        return Table(count(len(names), "node"), columns, rows)
 
     def _overlay(self) -> Overlay:
         """The graph after the pass, with the nodes that are gone dimmed where they were."""
