@@ -7,7 +7,7 @@ import tensorflow as tf
 import tfnb
 from tfnb.base import ipython
 from tfnb.probes import peek
-from tfnb.widgets import tensors_panel
+from tfnb.widgets import fetching
 
 v1 = tf.compat.v1
 
@@ -170,7 +170,7 @@ def test_a_stale_tensor_gives_its_old_value_with_a_warning(s, page):
 
 
 def test_pins_record_each_cell_and_slow_values_are_marked_old(s, model, page, monkeypatch):
-    monkeypatch.setattr(tensors_panel, "QUICK", 0)
+    monkeypatch.setattr(fetching, "QUICK", 0)
     page.widget.pin(model)
     page.click("w/Read/ReadVariableOp")
     s.run("step")

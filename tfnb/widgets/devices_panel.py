@@ -1,13 +1,11 @@
 """Nodes by requested device and by colocation, and the way to their real placement."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-
-from tfnb.base.text import count
+from tfnb.base.text import bytes_text, count
+from tfnb.probes.placement.report import Placement
+from tfnb.probes.runtime_names import short_device
 from tfnb.view import colours, devices
-from tfnb.view.overlay import Overlay
 from tfnb.widgets.exploration import Exploration
-from tfnb.widgets.panel import LISTED, Panel, State, action, name_list
+from tfnb.widgets.panel import LISTED, Panel, State, action, name_list, row_list
 from tfnb.widgets.sources import LiveSource, overlay_of
 from tfnb.widgets.tensors_panel import TensorsPanel
 
@@ -16,7 +14,6 @@ class DevicesPanel(Panel):
     def __init__(self, exploration: Exploration, tensors: TensorsPanel) -> None:
         super().__init__(exploration)
         self._tensors = tensors
-        self._placed: tuple[Overlay, Mapping[str, str]] | None = None
 
     def state(self) -> State:
         shared = self.exploration
@@ -40,26 +37,34 @@ class DevicesPanel(Panel):
             text = "Select a node to place." if live else "Real placement needs a session."
         return {
             **outline.memo["devices panel"],
-            "real": self._real(),
+            **self._real(),
             "coloured": shared.colour == "device" and not shared.styling().get("marks"),
             "placement": {"possible": possible, "text": text},
         }
 
-    def _real(self) -> list[State]:
-        if self._placed is None or self._placed[0] is not self.exploration.overlay:
-            return []
-        by_device = defaultdict(list)
-        for name, device in self._placed[1].items():
-            by_device[device].append(name)
-        return [_group(device, names) for device, names in sorted(by_device.items())]
+    def _real(self) -> State:
+        placed = self.exploration.overlay and self.exploration.overlay.result
+        if not isinstance(placed, Placement):
+            return {"real": []}
+        transfers = (
+            {
+                "name": one.tensor.lstrip("^"),
+                "route": f"{short_device(one.source)} → {short_device(one.destination)}",
+                "size": "control" if one.tensor.startswith("^") else bytes_text(one.bytes),
+            }
+            for one in placed.transfers
+        )
+        return {
+            "real": [_group(device, names) for device, names in placed.partitions.items()],
+            "transfers": row_list(transfers, len(placed.transfers)),
+        }
 
     @action
     def place(self) -> None:
         shared = self.exploration
         if isinstance(shared.source, LiveSource) and (name := shared.selection.node):
             placement = shared.source.session.placement(name, self._tensors.feed_dict(name))
-            self._placed = (overlay_of(placement), placement.devices)
-            shared.show_overlay(self._placed[0])
+            shared.show_overlay(overlay_of(placement))
 
 
 def _group(name: str, names: list[str], colour: str | None = None) -> State:

@@ -11,7 +11,7 @@ from tfnb.view.fold import fold
 from tfnb.view.model import View
 from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
-from tfnb.view.overlay import Overlay
+from tfnb.view.overlay import OWN_MARKS, Overlay
 from tfnb.widgets.scenes import Neighbourhood, TrailStep, whole_of
 from tfnb.widgets.sources import Source
 
@@ -40,6 +40,7 @@ class Exploration:
         self.findings: Overlay | None = None  # the overlay as it stands at `step`
         self.replayed: str | None = None  # the last cell shown, while replaying
         self.colour = "op"
+        self.colouring: str | None = None  # one of the overlay's, which takes the place of `colour`
         self.highlight: str | None = None
         self.selection = Selection()
         self.reveals = 0  # counts the requests to bring the selection into sight
@@ -89,8 +90,11 @@ class Exploration:
         self.follow()
 
     def show_overlay(self, overlay: Overlay | None, step: int | None = None) -> None:
+        if overlay is not None and overlay is not self.overlay and self.source.is_live:
+            overlay = overlay.within(self.latest)
         self.overlay, self.step, self.replayed = overlay, step, None
         self.findings = overlay.at(step) if overlay else None
+        self.colouring = self.findings and self.findings.first_colouring()
         self._rebuild()
         if self.findings and self.findings.focus in self.findings.snapshot.nodes:
             del self.scenes[1:]
@@ -127,23 +131,27 @@ class Exploration:
         """How `fold` is to colour and label the scene."""
         if not self.findings or self.scene.function:
             return {"colour_by": self.colour}
+        title = "op" if self.colouring == OWN_MARKS else self.colouring
         return {
-            "colour_by": "op" if self.findings.marks else self.colour,
-            "marks": self.findings.marks,
+            "colour_by": title or self.colour,
+            "marks": self.findings.all_colourings().get(self.colouring or ""),
             "labels": self.findings.edge_labels,
-            "dimmed": self.findings.dimmed,
+            "dimmed": self.findings.dimmed | self.findings.outside,
         }
 
     def view(self) -> View:
-        key = (self.scene.outline, self.scene.folding, self.colour, self.findings)
+        key = (self.scene.outline, self.scene.folding, self.colour, self.colouring, self.findings)
         if self._folded is None or self._folded[0] != key:
             self._folded = key, fold(self.scene.outline, self.scene.folding, **self.styling())
         return self._folded[1]
 
+    def find(self, name: str) -> Selection | None:
+        return _find(self.scenes[0].outline, name)
+
     def select(self, name: str, *, reveal: bool = False) -> None:
         """Select ``"node"``, ``"node:0"`` or ``"scope/"``, leaving scenes that do not hold it."""
         for depth in reversed(range(len(self.scenes))):
-            if found := _find(self.scenes[depth].outline.snapshot, name):
+            if found := _find(self.scenes[depth].outline, name):
                 break
         else:
             raise NotFoundError(f"There is no node or scope {name!r} in this graph.")
@@ -221,17 +229,17 @@ def _categories(overlay: Overlay) -> dict[str, str]:
     return {name: mark for name, mark in overlay.marks.items() if isinstance(mark, str)}
 
 
-def _find(snapshot: Snapshot, name: str) -> Selection | None:
-    node, port = Ref.parse(name)
+def _find(outline: Outline, name: str) -> Selection | None:
+    snapshot, (node, port) = outline.snapshot, Ref.parse(name)
     if name in snapshot.nodes:
         return Selection(name)
     if node in snapshot.nodes:
         return Selection(node, port)
-    if twin := next((one.name for one in snapshot if node in one.merged), None):
+    if "other names" not in outline.memo:
+        outline.memo["other names"] = {twin: one.name for one in snapshot for twin in one.merged}
+    if twin := outline.memo["other names"].get(node):
         return Selection(twin, None if node == name else port)
-    prefix = name.rstrip("/") + "/"
-    inside = any(other.startswith(prefix) for other in snapshot.nodes)
-    return Selection(scope=prefix[:-1]) if inside else None
+    return Selection(scope=name.rstrip("/")) if outline.has_scope(name) else None
 
 
 def _up_to(snapshot: Snapshot, cells: list[str], last: str) -> Snapshot:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tfnb.base import ipython
+from tfnb.core.run_log import RunLog
 from tfnb.errors import FeedError
 from tfnb.graph.snapshot import Output
 from tfnb.view.tensors import feeds as tensor_feeds
@@ -25,15 +24,39 @@ class Entry(NamedTuple):
     shape: str = ""
 
 
+class Fed(NamedTuple):
+    arrays: dict[str, Any]
+    text: str  # "x = batch, keep = last feed"
+
+
 class FeedForm:
-    def __init__(self, entries: Mapping[str, Entry] | None = None) -> None:
-        self.entries = dict(entries or {})
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
 
     def submit(self, entries: Mapping[str, Mapping[str, str]]) -> None:
         self.entries.update({name: Entry(**entry) for name, entry in entries.items()})
 
-    def settled(self, wanted: Wanted, last: Mapping[str, Any]) -> dict[str, Entry] | None:
-        """An entry for each feed, or None if some must be asked for."""
+    def feeds(self, log: RunLog, wanted: Wanted) -> Fed | None:
+        """A value for each feed, or None if some must be asked for."""
+        last = log.feeding(wanted)
+        entries = self._settled(wanted, last)
+        if entries is None:
+            return None
+        used = {name for name, entry in entries.items() if entry.source == "last"}
+        is_earlier = any(log.feeding([name])[name] is not last[name] for name in used)
+        return _fed(entries, wanted, last, "an earlier run's" if is_earlier else "last feed")
+
+    def some_feeds(self, log: RunLog, wanted: Wanted) -> Fed:
+        """Those that go together: the reader's own batch, or else that of the latest run."""
+        runs = (run.feeds for run in log.latest())
+        last = next((feeds for feeds in runs if not feeds.keys().isdisjoint(wanted)), {})
+        own = {n: e for n, e in self.entries.items() if n in wanted and e.source != "last"}
+        if any(wanted[name].shape != () for name in own):
+            last = {n: array for n, array in last.items() if n in wanted and wanted[n].shape == ()}
+        entries = {name: Entry("last") for name in wanted if name in last} | own
+        return _fed(entries, wanted, last, "last feed")
+
+    def _settled(self, wanted: Wanted, last: Mapping[str, Any]) -> dict[str, Entry] | None:
         chosen = {name: self._entry(name, last) for name in wanted}
         # The labels of the last run go with the images of the last run, not with others.
         batched = (name for name, output in wanted.items() if output.shape != ())
@@ -46,8 +69,9 @@ class FeedForm:
         entry = self.entries.get(name, Entry("last"))
         return None if entry.source == "last" and name not in last else entry
 
-    def rows(self, wanted: Wanted, last: Mapping[str, Any]) -> list[State]:
-        entries = self.settled(wanted, last) or {}
+    def rows(self, log: RunLog, wanted: Wanted) -> list[State]:
+        last = log.feeding(wanted)
+        entries = self._settled(wanted, last) or {}
         return [
             self._row(name, output, entries.get(name) or self._entry(name, last), last)
             for name, output in wanted.items()
@@ -74,23 +98,16 @@ class FeedForm:
         }
 
 
-def feed_dict(entries: Mapping[str, Entry], wanted: Wanted, last: Mapping[str, Any]) -> Any:
-    feeds = {}
+def _fed(entries: Mapping[str, Entry], wanted: Wanted, last: Mapping[str, Any], run: str) -> Fed:
+    arrays, words = {}, []
     for name, entry in entries.items():
         try:
-            feeds[name] = _value(entry, wanted[name], last.get(name))
+            arrays[name] = _value(entry, wanted[name], last.get(name))
         except FeedError as error:
             raise FeedError(f"Feed {name}: {error}") from None
-    return feeds
-
-
-def summary(entries: Mapping[str, Entry]) -> str:
-    """``x = batch, keep = last feed``."""
-    words = []
-    for name, (source, text, _) in entries.items():
-        told = {"last": "last feed", "typed": " ".join(text.split())[:24]}.get(source, source)
-        words.append(f"{name.removesuffix(':0')} = {told.removeprefix(_VARIABLE)}")
-    return "Feeds: " + ", ".join(words) if words else ""
+        told = {"last": run, "typed": " ".join(entry.text.split())[:24]}.get(entry.source)
+        words.append(f"{name.removesuffix(':0')} = {told or entry.source.removeprefix(_VARIABLE)}")
+    return Fed(arrays, ", ".join(words))
 
 
 def _value(entry: Entry, output: Output, last: Any) -> Any:
@@ -104,5 +121,4 @@ def _value(entry: Entry, output: Output, last: Any) -> Any:
     variable = entry.source.removeprefix(_VARIABLE)
     if not tensor_feeds.candidates({variable: ipython.namespace().get(variable)}, output):
         raise FeedError(f"the notebook no longer has a variable {variable!r} that fits {output}.")
-    value = ipython.namespace()[variable]
-    return value if isinstance(value, list | tuple | bytes | str) else np.asarray(value)
+    return tensor_feeds.batched(ipython.namespace()[variable], output)

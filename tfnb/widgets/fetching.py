@@ -2,19 +2,24 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
 from tfnb.core.cones import Needs
+from tfnb.core.core import Core
+from tfnb.core.run_log import RunLog
 from tfnb.errors import Error, Notice
 from tfnb.probes.peek import peek
 from tfnb.view.tensors.value import Value
-from tfnb.widgets.feed_form import Entry, FeedForm, feed_dict
-from tfnb.widgets.sources import LiveSource
+from tfnb.widgets.feed_form import Fed, Wanted
 
+QUICK = 1.0  # seconds; what takes longer is not fetched again after each cell
 _ON_COPY = "Computed on a copy, so that no seed or statistic has moved."
+
+Feeder = Callable[[RunLog, Wanted], Fed | None]  # None: some feeds must be asked for
 
 
 @dataclass(eq=False)
@@ -22,38 +27,50 @@ class Look:
     name: str
     needs: Needs = Needs()
     value: Value | None = None
-    entries: dict[str, Entry] = field(default_factory=dict)  # the feeds that were used
+    fed: Fed = Fed({}, "")
     notices: list[str] = field(default_factory=list)
     error: str = ""
+    interrupted: bool = False
     seconds: float = 0.0
 
+    @property
+    def is_slow(self) -> bool:
+        return self.seconds > QUICK
 
-def look(source: LiveSource, name: str, form: FeedForm, *, allowed: Sequence[str] = ()) -> Look:
-    """Fetch `name` if its feeds are settled, and no node but those `allowed` changes state."""
+
+@contextmanager
+def looking(name: str) -> Iterator[Look]:
+    """Warnings and errors go into the look, since no cell's output would show them."""
     seen, started = Look(name), time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", Notice)
         try:
-            _fetch(seen, source, form, allowed)
+            yield seen
         except (Error, tf.errors.OpError, MemoryError, KeyboardInterrupt) as error:
-            seen.error = explain(error)
+            seen.error, seen.interrupted = explain(error), isinstance(error, KeyboardInterrupt)
     seen.notices += dict.fromkeys(str(w.message) for w in caught if isinstance(w.message, Notice))
     seen.seconds = time.perf_counter() - started
+
+
+def look(
+    core: Core,
+    name: str,
+    feeder: Feeder,
+    *,
+    allowed: Sequence[str] = (),
+    judge: Callable[[str], Needs] | None = None,
+) -> Look:
+    """Fetch `name` if its feeds are settled, and no node but those `allowed` changes state."""
+    with looking(name) as seen:
+        needs = seen.needs = (judge or core.needs)(name)
+        if needs.no_value:
+            seen.notices.append(needs.no_value)
+        elif fed := feeder(core.run_log, needs.feeds):
+            seen.fed = fed
+            if set(needs.effects) <= set(allowed):
+                seen.value = Value(name, peek(core, name, fed.arrays, needs))
+                seen.notices += [_ON_COPY] * needs.on_copy
     return seen
-
-
-def _fetch(seen: Look, source: LiveSource, form: FeedForm, allowed: Sequence[str]) -> None:
-    needs = seen.needs = source.needs(seen.name)
-    last = source.core.run_log.feeding(needs.feeds)
-    if needs.no_value:
-        seen.notices.append(needs.no_value)
-    elif (entries := form.settled(needs.feeds, last)) is not None:
-        seen.entries = entries
-        feeds = feed_dict(entries, needs.feeds, last)
-        if set(needs.effects) <= set(allowed):
-            value = peek(source.core, seen.name, feeds, needs)
-            seen.value = Value(seen.name, value)
-            seen.notices += [_ON_COPY] * needs.on_copy
 
 
 def explain(error: BaseException) -> str:

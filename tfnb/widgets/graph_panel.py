@@ -52,16 +52,24 @@ class GraphPanel(Panel):
         if shared.highlight and (names := shared.selected_nodes()):
             lit = sorted(view.boxes_of(_HIGHLIGHTS[shared.highlight](shared.outline, names)))
         colours = [name for name in _COLOURS if live or name not in ("cell", "state")]
-        if marked := bool(shared.styling().get("marks")):
-            colours = ["overlay"]
+        own = self._colourings()
+        summary = " · ".join([count(size, "node"), *shared.source.remarks()])
+        if (
+            live
+            and shared.findings
+            and shared.findings.snapshot.nodes.keys() != shared.latest.nodes.keys()
+        ):
+            summary = (
+                f"the overlay's own {count(size, 'node')}, not the {len(shared.latest):,} here"
+            )
         empty = "Run a %%graph cell, and its nodes appear here." if live else "No nodes."
         return {
             "drawing": self.drawing()["serial"],
             "title": shared.source.title,
-            "summary": " · ".join([count(size, "node"), *shared.source.remarks()]),
+            "summary": summary,
             "empty": "" if view.boxes else empty,
-            "colour": colours[0] if marked else shared.colour,
-            "colours": [[name, name] for name in colours],
+            "colour": shared.colouring if shared.colouring in own else shared.colour,
+            "colours": [[name, name] for name in dict.fromkeys([*own, *colours])],
             "trail": [scene.label for scene in shared.scenes],
             "box": box,
             "tensor": selection.text if selection.port is not None else None,
@@ -70,6 +78,11 @@ class GraphPanel(Panel):
             "actions": self._offers(view.boxes[box]) if box else [],
             "stepper": self._stepper(),
         }
+
+    def _colourings(self) -> list[str]:
+        shared = self.exploration
+        findings = None if shared.scene.function else shared.findings
+        return list(findings.all_colourings()) if findings else []
 
     def _offers(self, box: Box) -> list[State]:
         """What can be done with the selected box."""
@@ -211,8 +224,11 @@ class GraphPanel(Panel):
 
     @action
     def colour(self, colour: str) -> None:
-        if colour in _COLOURS:
-            self.exploration.colour = colour
+        shared = self.exploration
+        if colour in self._colourings():
+            shared.colouring = colour
+        elif colour in _COLOURS:
+            shared.colour, shared.colouring = colour, None
 
     @action
     def step(self, position: int) -> None:

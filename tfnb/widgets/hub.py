@@ -12,6 +12,7 @@ from tfnb.widgets.buffer_panel import BufferPanel
 from tfnb.widgets.devices_panel import DevicesPanel
 from tfnb.widgets.exploration import Exploration
 from tfnb.widgets.fetching import explain
+from tfnb.widgets.findings_panel import FindingsPanel
 from tfnb.widgets.graph_panel import GraphPanel
 from tfnb.widgets.inspector_panel import InspectorPanel
 from tfnb.widgets.panel import Panel, State
@@ -28,6 +29,7 @@ class Hub:
         self.graph, self.tensors = GraphPanel(shared), TensorsPanel(shared)
         self.panels: dict[str, Panel] = {
             "graph": self.graph,
+            "findings": FindingsPanel(shared),
             "tensors": self.tensors,
             "inspector": InspectorPanel(shared),
             "scopes": ScopesPanel(shared),
@@ -65,12 +67,28 @@ class Hub:
     def _publish(self) -> None:
         self.exploration.follow()
         self._on_change()
+        self._follow_pins(not self._abandoned)
         for update in list(self._updates):
             update()
 
+    def _follow_pins(self, wanted: bool) -> None:
+        if pins := self.tensors.pins:
+            (pins.viewers.add if wanted else pins.viewers.discard)(self._pins_moved)
+
+    def _pins_moved(self) -> None:
+        """In the middle of a training loop."""
+        if self._updates and self._lock.acquire(blocking=False):
+            try:
+                with self.changing():
+                    pass
+            finally:
+                self._lock.release()
+
     def states(self, name: str) -> dict[str, State]:
-        drawing = {"drawing": self.graph.drawing()} if name == "graph" else {}
-        return {**drawing, name: self.panels[name].state()}
+        if name != "graph":
+            return {name: self.panels[name].state()}
+        under = self.panels["findings"].state()
+        return {"drawing": self.graph.drawing(), name: self.graph.state(), "findings": under}
 
     def attend(self, update: Callable[[], None], is_shown: bool) -> None:
         """Only widgets on a page are updated, so a replaced explorer costs nothing."""
@@ -81,6 +99,7 @@ class Hub:
             if not is_shown:
                 self._updates.pop(update, None)
             self._abandoned = not self._updates
+            self._follow_pins(not self._abandoned)
             if self._abandoned:
                 self.tensors.forget()
 
@@ -122,7 +141,7 @@ class Hub:
     def _after_cell(self) -> None:
         if self.is_closed:
             self.close()
-        elif not self._abandoned and (self._updates or self.tensors.pins):
+        elif not self._abandoned and (self._updates or self.tensors.has_pins):
             with self.changing():
                 self.tensors.state_may_have_changed()
         else:
@@ -132,4 +151,6 @@ class Hub:
         while self._stops:
             self._stops.pop()()
         self._updates.clear()
+        self._abandoned = True
+        self._follow_pins(False)
         self.tensors.forget()

@@ -1,7 +1,7 @@
 """An explorer's source that runs apart from the notebook: a model's copy, or a `.tflite` file."""
 
+import copy
 import os
-import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,8 @@ import numpy as np
 
 from tfnb.core.cones import Needs
 from tfnb.core.core import core_of
-from tfnb.errors import Error, GraphError, Notice
+from tfnb.core.run_log import RunLog
+from tfnb.errors import GraphError, Notice
 from tfnb.formats import read
 from tfnb.formats.lite.model import LiteModel
 from tfnb.formats.model import Model
@@ -21,8 +22,8 @@ from tfnb.session import Session
 from tfnb.sources.lite import LiteRun
 from tfnb.sources.runnable import Runnable, opened
 from tfnb.view.tensors.value import Value
-from tfnb.widgets.feed_form import FeedForm, Wanted, feed_dict
-from tfnb.widgets.fetching import Look, explain
+from tfnb.widgets.feed_form import FeedForm
+from tfnb.widgets.fetching import Look, looking
 from tfnb.widgets.sources import LiveSource, Source, is_result
 
 
@@ -103,8 +104,9 @@ class CopySource(LiveSource):
 class LiteSource(Source):
     def __init__(self, run: LiteRun, title: str) -> None:
         super().__init__(run.model)
-        self._run, self._given, self.title = run, run.feeds, title
-        self._entries: Any = None  # those of the form, that the run was made for
+        self._run, self._log, self.title = run, RunLog(), title
+        self._log.note(tuple(run.feeds), list(run.feeds.values()))
+        self._fed: dict[str, Any] = {}  # what the run was made for
         self.no_values = "A LiteRT model has no state to follow, so its tensors cannot be pinned."
 
     def remarks(self) -> list[str]:
@@ -113,19 +115,13 @@ class LiteSource(Source):
     def name_of(self, thing: Any) -> str:
         return self._run.model.name_of(super().name_of(thing))
 
-    def last_feeds(self, wanted: Wanted) -> dict[str, Any]:
-        return self._given
+    @property
+    def run_log(self) -> RunLog:
+        return self._log
 
     def look(self, name: str, form: FeedForm) -> Look:
-        seen, started = Look(name), time.perf_counter()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", Notice)
-            try:
-                self._fetch(seen, Ref.parse(name), form)
-            except (Error, MemoryError, KeyboardInterrupt) as error:
-                seen.error = explain(error)
-        seen.notices += [str(one.message) for one in caught if isinstance(one.message, Notice)]
-        seen.seconds = time.perf_counter() - started
+        with looking(name) as seen:
+            self._fetch(seen, Ref.parse(name), form)
         return seen
 
     def _fetch(self, seen: Look, ref: Ref, form: FeedForm) -> None:
@@ -136,11 +132,11 @@ class LiteSource(Source):
                 return
             wanted = {name: self._wanted(Ref.parse(name)) for name in model.inputs.values()}
             seen.needs = Needs(wanted)
-            if (entries := form.settled(wanted, self._given)) is None:
+            if (fed := form.feeds(self._log, wanted)) is None:
                 return
-            if entries != self._entries:
-                self._run = LiteRun(model, feed_dict(entries, wanted, self._given))
-            seen.entries = self._entries = entries
+            if not all(np.array_equal(v, self._fed.get(n, ())) for n, v in fed.arrays.items()):
+                self._run, self._fed = LiteRun(model, fed.arrays), copy.deepcopy(fed.arrays)
+            seen.fed = fed
         if (stored := self._run.stored(ref)) is None:
             seen.notices.append("LiteRT gives no value for this tensor.")
             return

@@ -1,15 +1,16 @@
 """What an explorer looks at: a live session, or a graph that is only read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from tfnb.base.text import count
 from tfnb.core.cones import Needs
 from tfnb.core.core import Core
+from tfnb.core.run_log import RunLog
 from tfnb.errors import GraphError
 from tfnb.graph.protos import array_of
-from tfnb.graph.snapshot import Node, Output, Snapshot
+from tfnb.graph.snapshot import Node, Snapshot
 from tfnb.render import snapshot_of
 from tfnb.session import Session
 from tfnb.view.overlay import Overlay
@@ -37,8 +38,9 @@ class Source:
     def loaded(self) -> "Source":
         return self
 
-    def last_feeds(self, wanted: Mapping[str, Output]) -> dict[str, Any]:
-        return {}
+    @property
+    def run_log(self) -> RunLog:
+        return RunLog()
 
     def close(self) -> None:
         """Free what the explorer alone holds."""
@@ -89,8 +91,9 @@ class LiveSource(Source):
     def core(self) -> Core:
         return self.session._core
 
-    def last_feeds(self, wanted: Mapping[str, Output]) -> dict[str, Any]:
-        return self.core.run_log.feeding(wanted)
+    @property
+    def run_log(self) -> RunLog:
+        return self.core.run_log
 
     def needs(self, name: str) -> Needs:
         return self.core.needs(name)

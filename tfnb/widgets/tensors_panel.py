@@ -3,21 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfnb.errors import Error, GraphError
+from tfnb.errors import GraphError
 from tfnb.graph.snapshot import Node, Ref
-from tfnb.view.tensors import slices
-from tfnb.view.tensors.stats import histogram, statistics
-from tfnb.view.tensors.text import dtype_name, element, plain, shape_text
+from tfnb.view.tensors.axes import meaning_of
+from tfnb.view.tensors.exhibit import Exhibit
 from tfnb.view.tensors.value import Value
 from tfnb.widgets.exploration import Exploration, Selection
-from tfnb.widgets.feed_form import FeedForm, feed_dict, summary
-from tfnb.widgets.fetching import Look, look
+from tfnb.widgets.feed_form import FeedForm
+from tfnb.widgets.fetching import Look, look, looking
 from tfnb.widgets.model_sources import LiteSource
 from tfnb.widgets.panel import LISTED, Panel, State, action
-from tfnb.widgets.pins import Pin
+from tfnb.widgets.pins import Pin, Pins
 from tfnb.widgets.sources import LiveSource, constant_of
-
-QUICK = 1.0  # seconds; a slower tensor is fetched again after a cell only if it is pinned
 
 _IN_FUNCTION = (
     "This tensor is inside the function {!r}, so it has a value only during a call. "
@@ -28,15 +25,24 @@ _IN_FUNCTION = (
 class TensorsPanel(Panel):
     def __init__(self, exploration: Exploration) -> None:
         super().__init__(exploration)
-        self.pins: dict[str, Pin] = {}
-        self._form = FeedForm()
+        self.form = FeedForm()
         self._seen: Look | None = None
         self._seen_at: tuple[Any, ...] = ()
         self._outdated = False
         self._consent = 0  # names the question on show, which can be answered once
         self._chosen: tuple[Selection, str] | None = None
-        self._summary: State = {}
+        self._exhibits: dict[str, Exhibit] | None = None
         self._slice: dict[str, Any] = {}
+
+    @property
+    def pins(self) -> Pins | None:
+        source = self.exploration.source
+        is_open = isinstance(source, LiveSource) and not source.is_closed
+        return Pins.of(source.core) if is_open else None
+
+    @property
+    def has_pins(self) -> bool:
+        return bool(self.pins and self.pins.by_name)
 
     def _choices(self) -> list[str]:
         """The tensors that the selection offers; for a node without outputs, the node itself."""
@@ -66,7 +72,7 @@ class TensorsPanel(Panel):
 
     def forget(self) -> None:
         """Let go of the value, which may be large."""
-        self._seen = None
+        self._seen = self._exhibits = None
 
     def _node(self, name: str) -> Node:
         nodes = self.exploration.outline.snapshot.nodes
@@ -75,13 +81,18 @@ class TensorsPanel(Panel):
     def _look(self, name: str, allowed: Sequence[str] = ()) -> Look:
         shared, node = self.exploration, self._node(name)
         source, function = shared.source, shared.scene.function
+        if shared.findings and shared.findings.values and not function:
+            with looking(name) as seen:
+                found = shared.findings.values(name)
+                seen.value = Value(name, dict(found)) if found else None
+            if seen.value is not None or seen.error:
+                return seen
         if isinstance(source, LiteSource):
-            return source.look(name, self._form)
+            return source.look(name, self.form)
         if node.op == "Const" and "value" in node.attrs and node.state != "stale":
-            try:
-                return Look(name, value=Value(name, constant_of(node)))
-            except Error as error:
-                return Look(name, error=str(error))
+            with looking(name) as seen:
+                seen.value = Value(name, constant_of(node))
+            return seen
         if function:
             return Look(name, notices=[_IN_FUNCTION.format(function)])
         recorded = shared.findings.edge_labels.get(name) if shared.findings else None
@@ -90,57 +101,46 @@ class TensorsPanel(Panel):
             return Look(name, notices=[*notices, source.no_values])
         if node.state == "retired" or node.name not in shared.latest.nodes:
             return Look(name, notices=[*notices, "This node is not in today's graph."])
-        seen = look(source, name, self._form, allowed=allowed)
+        seen = look(source.core, name, self.form.feeds, allowed=allowed, judge=source.needs)
         if shared.findings and seen.value is not None:
             notices.append("The value below is fetched now, from the session.")
         seen.notices[:0] = [*source.notices, *notices]
         return seen
 
     def _take(self, seen: Look) -> None:
-        self._seen, self._outdated, self._summary = seen, False, {}
+        self._seen, self._outdated, self._exhibits = seen, False, None
         self._consent += 1
 
     def state_may_have_changed(self) -> None:
         """After a cell, or a run that the reader agreed to."""
-        source, seen = self.exploration.source, self._seen
-        if not isinstance(source, LiveSource):
-            return
-        ran = seen is not None and seen.needs.effects and seen.value is not None
-        if seen and (ran or seen.seconds > QUICK):
+        seen = self._seen
+        if seen and (seen.is_slow or (seen.needs.effects and seen.value is not None)):
             self._outdated = True
         else:
             self.forget()
-        self._refresh_pins(source)
-
-    def _refresh_pins(self, source: LiveSource) -> None:
-        for name, pin in self.pins.items():
-            pin.record(again := look(source, name, pin.form))
-            wanted = again.needs.feeds
-            on_show = self._form.settled(wanted, source.core.run_log.feeding(wanted))
-            same = self._seen_at == (name, None, None) and on_show == again.entries
-            if same and not again.needs.effects:
-                self._take(again)
+        if self.pins:
+            self.pins.refresh()
 
     def state(self) -> State:
         shared, seen = self.exploration, self.current()
-        pins = [pin.state() for pin in self.pins.values()]
+        pinned = dict(self.pins.by_name) if self.pins else {}
+        pins = [pin.state() for pin in pinned.values()]
         if seen is None:
-            has_values = isinstance(shared.source, LiveSource | LiteSource)
+            runs = isinstance(shared.source, LiveSource | LiteSource)
+            has_values = runs or (shared.findings and shared.findings.values)
             what = "its value" if has_values else "its type, or a constant's value"
-            hint = f"Click a node or an edge\nto see {what}."
+            hint = f"Click a layer, a node or an edge\nto see {what}."
             return {"pins": pins, "hint": hint, "offer": shared.source.offer}
         node, source = self._node(seen.name), shared.source
         where = [node.op, node.cell and f"cell {node.cell}", node.line and f"line {node.line}"]
-        live = isinstance(source, LiveSource) and not shared.scene.function
-        wanted = seen.needs.feeds
-        last = source.last_feeds(wanted)
-        repeatable = live and bool(seen.value is not None or seen.error)
+        value, *beside = self._values(seen) or [None]
+        is_fetched = not (shared.scene.function or (value and value["title"]))
+        is_harmless = source.is_live and is_fetched and not seen.needs.effects
         notices = list(seen.notices)
         if self._outdated:
             notices.append("A cell has run since this was fetched.")
         if seen.value is not None and seen.value.value is None:
             notices.append("It ran. An operation has no value.")
-        value = self._value(seen)
         return {
             "name": seen.name,
             "type": value["type"] if value else self._type(seen.name),
@@ -148,13 +148,16 @@ class TensorsPanel(Panel):
             "others": [[name, f"{name}  {self._type(name)}"] for name in self._choices()],
             "notices": notices,
             "error": seen.error,
-            "feeds": [] if seen.needs.no_value else self._form.rows(seen.needs.feeds, last),
-            "fed": "" if seen.error else summary(seen.entries),
+            "feeds": []
+            if seen.needs.no_value
+            else self.form.rows(source.run_log, seen.needs.feeds),
+            "fed": f"Feeds: {seen.fed.text}" if seen.fed.text and not seen.error else "",
             "question": self._question(seen),
             "value": value,
-            "repeatable": repeatable and not seen.needs.effects,
-            "pinnable": (live and value is not None and not seen.needs.effects),
-            "pinned": seen.name in self.pins,
+            "beside": beside,
+            "repeatable": is_harmless and bool(seen.value is not None or seen.error),
+            "pinnable": is_harmless and value is not None,
+            "pinned": seen.name in pinned,
             "pins": pins,
             "offer": source.offer,
         }
@@ -173,18 +176,16 @@ class TensorsPanel(Panel):
             "consent": self._consent,
         }
 
-    def _value(self, seen: Look) -> State | None:
+    def _values(self, seen: Look) -> list[State]:
+        """The value, or each of an overlay's values, all cut alike."""
         if seen.value is None or seen.value.value is None:
-            return None
-        array = plain(seen.value.value)
-        self._summary = self._summary or _summary(seen.value.value)
-        modes = self._summary["modes"]
-        if self._slice.get("mode") not in modes:
-            self._slice = {"mode": modes[0]} if modes else {}
-        if modes and self._summary.get("cut") != self._slice:
-            window = vars(slices.window(array, **self._slice))
-            self._summary = self._summary | {"window": window, "cut": self._slice}
-        return self._summary
+            return []
+        if self._exhibits is None:
+            value = seen.value.value
+            meaning = meaning_of(self.exploration.outline.snapshot, Ref.parse(seen.name))
+            arrays = value if isinstance(value, Mapping) else {"": value}
+            self._exhibits = {title: Exhibit(array, meaning) for title, array in arrays.items()}
+        return [one.state(self._slice) | {"title": title} for title, one in self._exhibits.items()]
 
     @action
     def fetch(
@@ -193,15 +194,15 @@ class TensorsPanel(Panel):
         seen = self.current()
         if seen is None or seen.name != name:
             return
-        self._form.submit(feeds)
+        self.form.submit(feeds)
         if consent not in (None, self._consent):
             return  # the second half of a double click, or the answer to an older question
         allowed = () if consent is None else seen.needs.effects
-        self._take(seen := self._look(name, allowed))
-        if name in self.pins and seen.value is not None and not allowed:
-            self._start_pin(seen)
-        if allowed and isinstance(self.exploration.source, LiveSource):
-            self._refresh_pins(self.exploration.source)
+        self._take(self._look(name, allowed))
+        if self.pins and (allowed or name in self.pins.by_name):
+            for pin in self.pins.by_name.values():  # one that lacked feeds takes these
+                pin.feeder = self.form.feeds
+            self.pins.refresh()
 
     @action
     def load(self) -> None:
@@ -225,50 +226,21 @@ class TensorsPanel(Panel):
         source = self.exploration.source
         if not isinstance(source, LiveSource):
             raise GraphError(source.no_values)
-        name = source.core.lookup.full_name(name)
-        if name not in self.pins:
-            self._start_pin(look(source, name, self._form))
-
-    def _start_pin(self, seen: Look) -> None:
-        """A history starts again when its feeds change."""
-        pin = self.pins.get(seen.name)
-        if pin is None or pin.form.entries != seen.entries:
-            pin = self.pins[seen.name] = Pin(seen.name, seen.entries)
-        pin.record(seen)
+        name, pins = source.core.lookup.full_name(name), Pins.of(source.core).by_name
+        pins.setdefault(name, Pin(name, self.form.feeds)).refresh(source.core)
 
     @action
     def unpin(self, name: Any) -> None:
         source = self.exploration.source
-        if isinstance(source, LiveSource) and not (isinstance(name, str) and name in self.pins):
-            name = source.core.lookup.full_name(name)
-        self.pins.pop(name, None)
+        if isinstance(source, LiveSource):
+            pins = Pins.of(source.core).by_name
+            is_known = isinstance(name, str) and name in pins  # its node may be gone
+            pins.pop(name if is_known else source.core.lookup.full_name(name), None)
 
     def feed_dict(self, name: str) -> dict[str, Any] | None:
         """The feeds that a fetch of `name` would use, or None while some are still to be chosen."""
         source = self.exploration.source
         if not isinstance(source, LiveSource):
             return None
-        wanted = source.core.needs(name).feeds
-        last = source.core.run_log.feeding(wanted)
-        entries = self._form.settled(wanted, last)
-        return feed_dict(entries, wanted, last) if entries else None
-
-
-def _summary(value: Any) -> State:
-    """All that depends on the whole of a value, which is worked out once."""
-    array = plain(value)
-    summary: State = {
-        "type": dtype_name(value) + shape_text(array.shape),
-        "shape": array.shape,
-        "modes": slices.modes(array),
-        "page": (slices.TABLE_ROWS, slices.TABLE_COLUMNS),
-        "figures": [],
-    }
-    if array.size > 1:
-        stats = statistics(array)
-        bars = histogram(array, stats)
-        summary["figures"] = stats.rows()
-        if len(bars.counts) > 1 and array.size > 8:
-            ends = {"low": stats.minimum, "high": stats.maximum}
-            summary["histogram"] = vars(bars) | {k: element(n, digits=4) for k, n in ends.items()}
-    return summary
+        fed = self.form.feeds(source.run_log, source.core.needs(name).feeds)
+        return (fed and fed.arrays) or None

@@ -35,6 +35,7 @@ class PanelWidget(anywidget.AnyWidget):
     _tab = _state()  # the side panel in front; the others are not kept up to date
     _drawing = _state()
     _graph = _state()
+    _findings = _state()
     _tensors = _state()
     _inspector = _state()
     _scopes = _state()

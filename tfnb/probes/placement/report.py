@@ -109,7 +109,10 @@ class Placement(Result):
                 notes[node][f"{transfer.tensor} to {short_device(transfer.destination)}"] = size
             labels[transfer.tensor] = "sent" if transfer.bytes is None else f"{size} sent"
         marks = {name: short_device(device) for name, device in self._placed.devices.items()}
-        return Overlay(self._title, self._placed.snapshot, marks, labels, notes=notes)
+        tables = self.transfers._table, self.table
+        return Overlay(
+            self._title, self._placed.snapshot, marks, labels, notes=notes, tables=tables
+        )
 
     @cached_property
     def partitioned(self) -> Picture:

@@ -73,15 +73,24 @@ def candidates(namespace: Mapping[str, Any], wanted: Output) -> dict[str, str]:
     """The notebook's variables that could be fed, each with a few words on what it holds."""
     found = {}
     for name, value in list(namespace.items()):
-        if name.startswith("_") or name in ("In", "Out"):
-            continue
-        described = _described(value)
-        if described is None:
+        described = None if name.startswith("_") or name in ("In", "Out") else _described(value)
+        if described is None or (described[0] == "string") != (wanted.dtype == "string"):
             continue
         dtype, shape = described
-        if (dtype == "string") == (wanted.dtype == "string") and wanted.admits(shape):
+        if wanted.admits(shape):
             found[name] = dtype + shape_text(shape)
+        elif wanted.admits((1, *shape)):
+            found[name] = f"{dtype}{shape_text(shape)}, as a batch of one"
     return found
+
+
+def batched(candidate: Any, wanted: Output) -> Any:
+    """One of the `candidates`, with the batch axis if it lacks that."""
+    described = _described(candidate)
+    is_whole = described is None or wanted.admits(described[1])
+    if isinstance(candidate, list | tuple | bytes | str):
+        return candidate if is_whole else [candidate]
+    return np.asarray(candidate) if is_whole else np.asarray(candidate)[np.newaxis]
 
 
 def _described(value: Any) -> tuple[str, Shape] | None:

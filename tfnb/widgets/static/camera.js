@@ -4,6 +4,7 @@ const MARGIN = 8;
 const CONTROLS = 44; // the height of the trail, which floats over the top of the stage
 const LEGIBLE = 0.85;
 const MINIMAP = { width: 104, height: 112 };
+const ROOM_FOR_A_MINIMAP = 20 * MINIMAP.width * MINIMAP.height; // it would cover too much of less
 
 export function makeCamera(stage, sheet, minimap) {
   let [x, y, scale] = [0, 0, 1];
@@ -105,7 +106,7 @@ export function makeCamera(stage, sheet, minimap) {
   function paintMinimap() {
     const [right, bottom] = [x + drawing.width * scale, y + drawing.height * scale];
     const whole = x > -8 && y > -8 && right < stage.clientWidth + 8 && bottom < stage.clientHeight + 8;
-    minimap.hidden = whole || !drawing.width;
+    minimap.hidden = whole || !drawing.width || stage.clientWidth * stage.clientHeight < ROOM_FOR_A_MINIMAP;
     if (minimap.hidden) return;
     const [width, height] = minimapSize();
     Object.assign(minimap.style, { width: `${width}px`, height: `${height}px` });

@@ -1,7 +1,7 @@
 // Panels describe their content with h() and draw it with patch(). Strings only ever become text
 // nodes or attribute values, so a name that holds markup stays text.
 
-const SVG_TAGS = new Set(["svg", "path", "rect", "circle", "polyline", "polygon", "title"]);
+const SVG_TAGS = new Set(["svg", "path", "rect", "circle", "polyline", "polygon", "text", "title"]);
 
 /** h("button.small", {onclick}, "Flush"). Children that are null, false or "" are left out. */
 export function h(selector, props, ...children) {
@@ -52,8 +52,9 @@ function updateElement(node, { props, children }) {
   }
   node.props = rest;
   patch(node, children);
-  const beingEdited = node.tagName !== "SELECT" && node.matches(":focus");
-  if (value !== undefined && !beingEdited) node.value = value;
+  const isNews = node.tagName === "SELECT" || (node.type === "number" && value !== node.given);
+  if (value !== undefined && (isNews || !node.matches(":focus"))) node.value = value;
+  node.given = value;
   paint?.(node);
 }
 

@@ -2,6 +2,7 @@
 
 import { makeCamera } from "./camera.js";
 import { build, h, hint, iconButton, nameText, patch, slider } from "./dom.js";
+import { findingsPanel } from "./findings.js";
 import { makeToolbar } from "./toolbar.js";
 
 const DIRECTIONS = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [-1, 0], ArrowRight: [1, 0] };
@@ -10,11 +11,12 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
   const stage = build(h(".stage", { tabindex: 0, role: "application", "aria-label": "Graph" }));
   const sheet = build(h(".sheet"));
   const minimap = build(h("canvas.minimap", { hidden: true }));
-  const [controls, legend, stepper] = [".controls", ".legend", ".stepper"].map((name) => build(h(name)));
+  const [controls, legend, stepper, tables] = [".controls", ".legend", ".stepper", ".tables"].map((name) => build(h(name)));
   const viewport = build(h(".viewport"));
   stage.append(sheet);
   viewport.append(stage, controls, minimap);
-  element.append(viewport, legend, stepper);
+  element.append(viewport, legend, stepper, tables);
+  findingsPanel(tables, kernel);
 
   const camera = makeCamera(stage, sheet, minimap);
   const { focusSearch } = makeToolbar(toolbar, kernel, { stage, extras, act });

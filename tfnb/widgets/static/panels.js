@@ -128,7 +128,10 @@ export function devicesPanel(element, kernel) {
       nodeList(kernel, nodes),
     );
 
-  kernel.watch("devices", ({ requested, real, groups, moreGroups, coloured, placement }) => {
+  const transfer = ({ name, route, size }) =>
+    h(".row.port", {}, nodeLink(kernel, name), h("span.grow"), h("span.muted", {}, route), h("span.muted.code", {}, size));
+
+  kernel.watch("devices", ({ requested, real, transfers, groups, moreGroups, coloured, placement }) => {
     const colour = () => kernel.ask("graph.colour", { colour: coloured ? "op" : "device" });
     patch(
       element,
@@ -144,6 +147,7 @@ export function devicesPanel(element, kernel) {
       ),
       h(".muted", {}, placement.text),
       real.length > 0 && section("Real devices", real.map(group)),
+      transfers && section("Transfers", transfers.total ? transfers.rows.map(transfer) : h(".muted", {}, "None"), moreRow(transfers.total - transfers.rows.length)),
       section("Requested devices", requested.map(group)),
       section("Colocation groups", groups.length ? groups.map(group) : h(".muted", {}, "None"), moreRow(moreGroups)),
     );

@@ -1,32 +1,42 @@
-// Small pictures of numbers: histogram, history, heat map and image.
+// Small pictures of numbers: histogram, history, heat map, image and grid.
 
 import { h } from "./dom.js";
 import { bytesOf } from "./kernel.js";
 
-const SEQUENTIAL = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
-const DIVERGING = [[33, 102, 172], [146, 197, 222], [247, 247, 247], [244, 165, 130], [178, 24, 43]];
 const NAN_COLOUR = [255, 0, 255];
 const INFINITY_COLOUR = [0, 0, 0];
+const GRID = { width: 640, height: 500, gap: 3 }; // in the pixels of a sharp screen
 
-function shortNumber(number) {
-  const [rounded, size] = [Number(number.toPrecision(4)), Math.abs(number)];
+function shortNumber(number, digits = 4) {
+  const [rounded, size] = [Number(number.toPrecision(digits)), Math.abs(number)];
   return size && (size < 1e-4 || size >= 1e6) ? rounded.toExponential() : String(rounded);
 }
 
-/** Zero is white where both signs occur. */
-function colourScale(numbers) {
-  let [low, high] = [Infinity, -Infinity];
-  for (const n of numbers) if (Number.isFinite(n)) [low, high] = [Math.min(low, n), Math.max(high, n)];
-  const signed = low < 0 && high > 0;
-  if (signed) [low, high] = [Math.min(low, -high), Math.max(high, -low)];
-  const stops = signed ? DIVERGING : SEQUENTIAL;
+/** A signed ramp is white at zero. */
+function colourScale(numbers, { ramp: stops, signed }) {
+  let [least, most] = [Infinity, -Infinity];
+  for (const n of numbers) if (Number.isFinite(n)) [least, most] = [Math.min(least, n), Math.max(most, n)];
+  const reach = Math.max(-least, most) || 1;
+  const [low, high] = signed ? [-reach, reach] : [least, most];
   function colour(n) {
     if (!Number.isFinite(n)) return Number.isNaN(n) ? NAN_COLOUR : INFINITY_COLOUR;
     const at = ((n / 2 - low / 2) / (high / 2 - low / 2 || 1)) * (stops.length - 1);
     const i = Math.min(Math.floor(at), stops.length - 2);
     return stops[i].map((channel, c) => channel + (stops[i + 1][c] - channel) * (at - i));
   }
-  return { low, high, stops, colour };
+  return { least, most, low, high, colour };
+}
+
+function scaleKey(numbers, ramp, [low, high]) {
+  const key = (name, colour) => h("span", {}, h("span.swatch", { style: `background:rgb(${colour})` }), name);
+  const style = `background:linear-gradient(to right, ${ramp.map((c) => `rgb(${c})`)})`;
+  return h(
+    ".axis",
+    {},
+    numbers.some(Number.isFinite) && [low, h(".ramp", { style }), high],
+    numbers.some(Number.isNaN) && key("NaN", NAN_COLOUR),
+    numbers.some((n) => Math.abs(n) === Infinity) && key("inf", INFINITY_COLOUR),
+  );
 }
 
 export function histogramPlot({ counts, labels, low, high }) {
@@ -40,22 +50,32 @@ export function histogramPlot({ counts, labels, low, high }) {
   return h(".histogram", {}, h(".bars", {}, counts.map(bar)), h(".axis", {}, h("span", {}, low), h("span", {}, high)));
 }
 
-/** Points are {text, mean, low, high}; a point whose mean is null was not finite. */
+/** Points are {step, text, mean, low, high}; a point whose mean is null was not finite. */
 export function historyPlot(points) {
+  const [left, right, top, bottom] = [46, 296, 6, 62];
   const good = points.filter((point) => point.mean !== null);
   const [low, high] = [Math.min(...good.map((p) => p.low)), Math.max(...good.map((p) => p.high))];
-  const px = (point) => 4 + (292 * points.indexOf(point)) / Math.max(points.length - 1, 1);
-  const py = (n) => (high > low ? 36 - (32 * (n / 2 - low / 2)) / (high / 2 - low / 2) : 20);
+  const [first, last] = [points[0].step, points.at(-1).step];
+  const px = ({ step }) => left + 4 + ((right - left - 8) * (step - first)) / (last - first || 1);
+  const py = (n) => bottom - 3 - (bottom - top - 3) * (high > low ? (n / 2 - low / 2) / (high / 2 - low / 2) : 0.5);
   const line = (key, list = good) => list.map((point) => `${px(point)},${py(point[key])}`).join(" ");
   const dot = (point) =>
     h(
       point.mean === null ? "circle.alarm" : "circle",
-      { cx: px(point), cy: point.mean === null ? 4 : py(point.mean), r: points.length > 40 ? 1.5 : 2.5 },
-      h("title", {}, point.text),
+      { cx: px(point), cy: point.mean === null ? top : py(point.mean), r: points.length > 40 ? 1.2 : 2.5 },
+      h("title", {}, `step ${point.step.toLocaleString("en")}: ${point.text}`),
     );
+  const label = (x, y, anchor, text) => h("text", { x, y, "text-anchor": anchor }, text);
+  const levels = good.length ? [...new Set([low, high])] : [];
+  const isBand = good.some((point) => point.low < point.high);
   return h(
     "svg.history",
-    { viewBox: "0 0 300 40", role: "img", "aria-label": "History" },
+    { viewBox: "0 0 300 76", role: "img", "aria-label": "History" },
+    h("path", { d: `M${left} ${top - 3}V${bottom}H${right}` }),
+    levels.map((n) => label(left - 4, py(n) + 3, "end", shortNumber(n, 3))),
+    label(left, bottom + 11, "start", first.toLocaleString("en")),
+    label((left + right) / 2, bottom + 11, "middle", isBand ? "mean and range, by step" : "step"),
+    last > first && label(right, bottom + 11, "end", last.toLocaleString("en")),
     h("polygon", { points: `${line("low")} ${line("high", [...good].reverse())}` }),
     h("polyline", { points: line("mean") }),
     points.map(dot),
@@ -63,11 +83,12 @@ export function historyPlot(points) {
 }
 
 /** A heat map or an image. `pick` gets the row and column that were clicked. */
-export function pixelPlot({ mode, size, step, pixels, roles }, pick) {
+export function pixelPlot(cut, pick) {
+  const { mode, size, step, pixels, roles } = cut;
   const lying = mode === "heat" && size[1] === 1 && !roles.includes("columns"); // a vector
   const [rows, columns] = lying ? [1, size[0]] : size;
   const numbers = mode === "heat" ? new Float64Array(bytesOf(pixels)) : null;
-  const scale = numbers && colourScale(numbers);
+  const scale = numbers && colourScale(numbers, cut);
 
   function paint(canvas) {
     const rgba = new Uint8ClampedArray(numbers ? numbers.length * 4 : bytesOf(pixels));
@@ -87,21 +108,71 @@ export function pixelPlot({ mode, size, step, pixels, roles }, pick) {
     event.target.title = numbers ? `${where} ${shortNumber(numbers[index])}` : where;
   }
 
-  const style = numbers
-    ? `width:100%;height:${Math.min(Math.max(rows * 14, 28), 176)}px`
-    : `width:min(100%, ${(168 * columns) / rows}px)`;
+  // A map keeps its proportions, where a batch of vectors would be too thin for that.
+  const isMap = !numbers || (roles.length > 2 && Math.max(rows / columns, columns / rows) <= 6);
+  const style = isMap
+    ? `width:min(100%, ${(210 * columns) / rows}px)`
+    : `width:100%;height:${Math.min(Math.max(rows * 14, 28), 176)}px`;
   const onclick = (event) => pick(under(event).slice(1));
-  const ramp = scale && `background:linear-gradient(to right, ${scale.stops.map((c) => `rgb(${c})`)})`;
-  const key = (name, colour) => h("span", {}, h("span.swatch", { style: `background:rgb(${colour})` }), name);
   return [
     h("canvas.pixels", { width: columns, height: rows, style, paint, onmousemove, onclick }),
-    scale &&
-      h(
-        ".axis",
-        {},
-        scale.low <= scale.high && [shortNumber(scale.low), h(".ramp", { style: ramp }), shortNumber(scale.high)],
-        numbers.some(Number.isNaN) && key("NaN", NAN_COLOUR),
-        numbers.some((n) => Math.abs(n) === Infinity) && key("inf", INFINITY_COLOUR),
-      ),
+    scale && scaleKey(numbers, cut.ramp, [scale.low, scale.high].map((n) => shortNumber(n))),
+  ];
+}
+
+/** How many tiles to put in a row for them to be largest, and the size that each then has. */
+function packing(count, aspect) {
+  const options = Array.from({ length: count }, (_, i) => {
+    const [across, down] = [i + 1, Math.ceil(count / (i + 1))];
+    const width = Math.min(GRID.width / across - GRID.gap, (GRID.height / down - GRID.gap) * aspect, 200);
+    return { across, down, width: Math.floor(width), height: Math.floor(width / aspect) };
+  });
+  const merit = ({ width, across }) => width * (count % across ? 1 : 1.15); // full rows look better
+  return options.reduce((best, one) => (merit(one) >= merit(best) && one.height > 0 ? one : best));
+}
+
+/** A small picture for each feature map, filter or head. `pick` gets the index of one. */
+export function gridPlot(cut, sameScale, pick) {
+  const { size: [rows, columns], tiles: [count], start: [first], depth } = cut;
+  const numbers = new Float64Array(bytesOf(cut.pixels));
+  const cells = rows * columns;
+  const tiles = Array.from({ length: count }, (_, i) => numbers.subarray(i * cells * depth, (i + 1) * cells * depth));
+  const palette = depth > 1 ? { ramp: [[0, 0, 0], [255, 255, 255]] } : cut;
+  const [whole, own] = [colourScale(numbers, palette), tiles.map((tile) => colourScale(tile, palette))];
+  const { across, down, width, height } = packing(count, Math.min(Math.max(columns / rows, 0.2), 5));
+  const [pitchX, pitchY] = [width + GRID.gap, height + GRID.gap];
+  const isDead = (i) => own[i].least === 0 && own[i].most === 0 && tiles[i].every(Number.isFinite);
+
+  function paint(canvas) {
+    const [pen, scratch] = [canvas.getContext("2d"), new OffscreenCanvas(columns, rows)];
+    pen.reset();
+    pen.imageSmoothingEnabled = width < columns;
+    tiles.forEach((tile, i) => {
+      const [{ colour }, rgba] = [sameScale ? whole : own[i], new Uint8ClampedArray(cells * 4).fill(255)];
+      tile.forEach((n, at) => (depth > 1 ? (rgba[4 * Math.floor(at / depth) + (at % depth)] = colour(n)[0]) : rgba.set(colour(n), at * 4)));
+      scratch.getContext("2d").putImageData(new ImageData(rgba, columns, rows), 0, 0);
+      const place = [(i % across) * pitchX, Math.floor(i / across) * pitchY, width, height];
+      pen.fillStyle = "#8792a260";
+      isDead(i) ? pen.fillRect(...place) : pen.drawImage(scratch, ...place);
+    });
+  }
+
+  function under({ offsetX, offsetY, target }) {
+    const zoom = target.width / target.clientWidth;
+    return Math.min(Math.floor((offsetY * zoom) / pitchY) * across + Math.floor((offsetX * zoom) / pitchX), count - 1);
+  }
+  const range = ({ least, most }) => (least > most ? "not finite" : `${shortNumber(least)} to ${shortNumber(most)}`);
+  const onmousemove = (event) => (event.target.title = `[${first + under(event)}] ${range(own[under(event)])}`);
+  const onclick = (event) => pick(first + under(event));
+  const size = { width: across * pitchX - GRID.gap, height: down * pitchY - GRID.gap };
+  const dead = tiles.filter((_, i) => isDead(i)).length;
+  const peaks = own.map(({ least, most }) => Math.max(-least, most)).filter((n) => n > 0);
+  const spread = peaks.length > 0 && [Math.min(...peaks), Math.max(...peaks)].map((n) => shortNumber(n, 3)).join(" to ");
+  const ends = sameScale ? [whole.low, whole.high].map((n) => shortNumber(n)) : palette.signed ? ["−peak", "+peak"] : ["its min", "its max"];
+  const notes = [!sameScale && spread && `Each has its own scale, with peaks of ${spread}.`, dead > 0 && `Grey: ${dead} all zero.`];
+  return [
+    h("canvas.grid", { ...size, style: `width:min(100%, ${size.width / 2}px)`, paint, onmousemove, onclick }),
+    scaleKey(numbers, palette.ramp, ends),
+    h(".muted.small", {}, notes.filter(Boolean).join(" ")),
   ];
 }

@@ -8,6 +8,13 @@ export function tensorsPanel(element, kernel) {
   let state;
   let edits = {}; // what has been changed in the form since it was last sent
   let formOpen = false;
+  const scales = {
+    same: false,
+    toggle() {
+      scales.same = !scales.same;
+      draw();
+    },
+  };
 
   function fetchTensor(consent = null) {
     const feeds = Object.fromEntries(state.feeds.map((feed) => [feed.name, entryOf(feed)]));
@@ -68,16 +75,17 @@ export function tensorsPanel(element, kernel) {
         h(".muted", {}, label),
         h(".code", {}, text),
       );
+    if (!value.window) return hint("The tensor has no elements.");
+    const hasFigures = value.figures.length > 0 && !value.title;
     return h(
-      ".stack.value",
+      ".value",
       { key: "value" },
-      value.figures.length > 0 && h(".figures", {}, value.figures.map(figure)),
-      value.histogram && histogramPlot(value.histogram),
-      value.window ? sliceView(kernel, value) : hint("The tensor has no elements."),
+      h(".stack.slice", {}, sliceView(kernel, [value, ...(state.beside ?? [])], scales)),
+      hasFigures && h(".stack.overview", {}, h(".figures", {}, value.figures.map(figure)), value.histogram && histogramPlot(value.histogram)),
     );
   }
 
-  const pinRow = ({ name, latest, points, problem }) =>
+  const pinRow = ({ name, latest, points, fed, problem }) =>
     h(
       ".pin",
       { key: name },
@@ -90,7 +98,7 @@ export function tensorsPanel(element, kernel) {
         iconButton("close", `Unpin ${name}`, () => kernel.ask("tensors.unpin", { name })),
       ),
       points.length > 0 && historyPlot(points),
-      problem && h(".muted.latest", { title: problem }, problem),
+      (problem || fed) && h(".muted.small.clipped", { title: [problem, fed].join(" ") }, problem || fed),
     );
 
   function selectedTensor() {

@@ -1,0 +1,89 @@
+"""An overlay's tables, one at a time, under the graph."""
+
+from numbers import Integral, Real
+from typing import Any
+
+from tfnb.base.table import Table
+from tfnb.view.overlay import Overlay
+from tfnb.widgets.exploration import Exploration
+from tfnb.widgets.panel import Panel, State, action
+
+_PAGE = 200  # rows, until more are asked for
+
+
+class FindingsPanel(Panel):
+    def __init__(self, exploration: Exploration) -> None:
+        super().__init__(exploration)
+        self._of: Overlay | None = None
+        self._open(0)
+
+    def _open(self, position: int | None) -> None:
+        self._position, self._most = position, _PAGE
+        self._sorted: tuple[int, bool] | None = None  # the column, and whether it descends
+
+    def state(self) -> State:
+        shared = self.exploration
+        if shared.overlay is not self._of:
+            self._of = shared.overlay
+            self._open(0)
+        tables = shared.overlay.tables if shared.overlay else ()
+        shown = self._table(tables[self._position]) if tables and self._position is not None else {}
+        return {"titles": [table.title for table in tables], "open": self._position, **shown}
+
+    def _table(self, table: Table) -> State:
+        shared, rows = self.exploration, table.rows
+        numeric = [
+            all(cell is None or _is_number(cell) for cell in column)
+            for column in zip(*rows, strict=True)
+        ]
+        if self._sorted:
+            column, descends = self._sorted
+            known = [row for row in rows if row[column] is not None]
+            key: Any = _size if numeric[column] else str
+            known.sort(key=lambda row: key(row[column]), reverse=descends)
+            rows = known + [row for row in rows if row[column] is None]
+        selected = (shared.selection.node, shared.selection.scope)
+
+        def row_state(row: tuple[Any, ...]) -> State:
+            found = shared.find(row[0].lstrip("^")) if isinstance(row[0], str) else None
+            return {
+                "cells": [_text(cell) for cell in row],
+                "name": found and found.text,
+                "selected": bool(found) and (found.node, found.scope) == selected,
+            }
+
+        return {
+            "columns": table.columns,
+            "numeric": numeric,
+            "sorted": self._sorted,
+            "rows": [row_state(row) for row in rows[: self._most]],
+            "more": len(rows) - self._most,
+        }
+
+    @action
+    def toggle(self, position: int) -> None:
+        self._open(None if position == self._position else position)
+
+    @action
+    def sort(self, column: int) -> None:
+        """Largest first, then smallest first, then the table's own order."""
+        after = {(column, True): (column, False), (column, False): None}
+        self._sorted = after.get(self._sorted or (-1, True), (column, True))
+
+    @action
+    def more(self) -> None:
+        self._most *= 2
+
+
+def _is_number(cell: Any) -> bool:
+    return isinstance(cell, Real) and not isinstance(cell, bool)
+
+
+def _size(number: Any) -> Any:
+    return number if number == number else float("inf")  # a NaN is the worst of errors
+
+
+def _text(cell: Any) -> str:
+    if not _is_number(cell):
+        return "" if cell is None else str(cell)[:300]
+    return f"{cell:,.0f}" if isinstance(cell, Integral) or 1e3 <= cell < 1e15 else f"{cell:.4g}"
