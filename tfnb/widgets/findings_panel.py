@@ -15,7 +15,7 @@ class FindingsPanel(Panel):
     def __init__(self, exploration: Exploration) -> None:
         super().__init__(exploration)
         self._of: Overlay | None = None
-        self._open(0)
+        self._open(None)
 
     def _open(self, position: int | None) -> None:
         self._position, self._most = position, _PAGE
@@ -23,11 +23,11 @@ class FindingsPanel(Panel):
 
     def state(self) -> State:
         shared = self.exploration
+        tables = shared.overlay.tables if shared.overlay else ()
         if shared.overlay is not self._of:
             self._of = shared.overlay
-            self._open(0)
-        tables = shared.overlay.tables if shared.overlay else ()
-        shown = self._table(tables[self._position]) if tables and self._position is not None else {}
+            self._open(next((i for i, table in enumerate(tables) if table.rows), None))
+        shown = {} if self._position is None else self._table(tables[self._position])
         return {"titles": [table.title for table in tables], "open": self._position, **shown}
 
     def _table(self, table: Table) -> State:

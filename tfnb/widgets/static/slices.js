@@ -34,14 +34,12 @@ export function sliceView(kernel, values, scales) {
     const choose = (name) => setRole(axis, name === "index" ? 0 : name);
     return h(
       ".row.slicer",
-      {},
+      { key: `axis ${axis}`, class: fixed ? "fixed" : "" },
       h("span.muted", {}, `axis ${axis}`),
       choice(`Axis ${axis}`, options, fixed ? "index" : role, choose),
-      fixed
-        ? slider(`Slide axis ${axis}`, shape[axis] - 1, role, (index) => setRole(axis, index))
-        : h("span.grow"),
+      fixed && slider(`Slide axis ${axis}`, shape[axis] - 1, role, (index) => setRole(axis, index)),
       fixed && numberBox(`Index of axis ${axis}`, role, shape[axis], (index) => setRole(axis, index)),
-      h("span.muted", {}, `${fixed ? "of " : ""}${shape[axis].toLocaleString("en")}`),
+      fixed && h("span.muted", {}, `of ${shape[axis].toLocaleString("en")}`),
     );
   }
 

@@ -81,7 +81,8 @@ export function tensorsPanel(element, kernel) {
       ".value",
       { key: "value" },
       h(".stack.slice", {}, sliceView(kernel, [value, ...(state.beside ?? [])], scales)),
-      hasFigures && h(".stack.overview", {}, h(".figures", {}, value.figures.map(figure)), value.histogram && histogramPlot(value.histogram)),
+      hasFigures && h(".figures", {}, value.figures.map(figure)),
+      hasFigures && value.histogram && histogramPlot(value.histogram),
     );
   }
 
