@@ -129,6 +129,16 @@ def _flow_gradient(op: Any, *gradients: Any) -> Any:
     return _FRESH_NAMES.gradient(op, *gradients)
 
 
+def as_concrete(body: Any) -> Any:
+    """The function of a graph that was made from a FunctionDef, with flat arguments and results."""
+    signature = function_type.from_structured_signature(
+        (tuple(tf.TensorSpec(t.shape, t.dtype) for t in body.inputs), {}),
+        [tf.TensorSpec(t.shape, t.dtype) for t in body.outputs],
+        body.function_captures.capture_types,
+    )
+    return concrete_function.ConcreteFunction.from_func_graph(body, signature, attrs={})
+
+
 @tf.RegisterGradient("LoadedCall")
 def _call_gradient(op: Any, *gradients: Any) -> Any:
     """Differentiate a call as tf.function does, from its FunctionDef alone."""
@@ -145,10 +155,5 @@ def _call_gradient(op: Any, *gradients: Any) -> Any:
         body = function_def_to_graph.function_def_to_graph(
             definition, input_shapes=[tensor.shape for tensor in op.inputs]
         )
-        signature = function_type.from_structured_signature(
-            (tuple(tf.TensorSpec(t.shape, t.dtype) for t in body.inputs), {}),
-            [tf.TensorSpec(t.shape, t.dtype) for t in body.outputs],
-            body.function_captures.capture_types,
-        )
-        concrete = concrete_function.ConcreteFunction.from_func_graph(body, signature, attrs={})
+        concrete = as_concrete(body)
     return concrete._delayed_rewrite_functions._rewrite_forward_and_call_backward(op, *gradients)

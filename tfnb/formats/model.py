@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfnb.formats.gradients import Gradients
+
 
 class Weights(NamedTuple):
     values: dict[str, Any]  # by variable
@@ -24,6 +26,7 @@ class Model:
     name: str = ""  # of a function or a Keras model
     held: Callable[[], Weights] = lambda: Weights({}, {})  # those of a source in memory
     variables: Mapping[str, Any] = field(default_factory=dict)  # the eager ones, by node
+    gradients: Callable[[], Gradients] | None = None  # of a trace; a file has them in `meta`
     keras: Any = None  # the Keras model that was traced
     feeds: Mapping[str, Any] | None = None  # by tensor, where `inputs` were a call's arguments
     arguments: Sequence[str] = ()  # a function's placeholders, in the order of its arguments

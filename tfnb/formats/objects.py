@@ -1,5 +1,6 @@
 """Models that are Python objects: graphs, sessions, datasets and whatever can be traced."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from tfnb._tf.tf2.building import eagerly
 from tfnb._tf.tf2.twins import node_name
 from tfnb.base.text import free_name
 from tfnb.errors import GraphError
-from tfnb.formats import tracing
+from tfnb.formats import gradients, tracing
 from tfnb.formats.meta_graph import TRAINABLE
 from tfnb.formats.model import Model, Weights
 from tfnb.graph import calls, edit, kinds
@@ -142,6 +143,7 @@ def _from_trace(traced: tracing.Traced) -> Model:
         name=getattr(traced.keras, "name", ""),
         held=values,
         variables=variables,
+        gradients=functools.cache(lambda: gradients.traced(concrete, graph_def, renamed)),
         keras=traced.keras,
         feeds=traced.feeds,
         arguments=_arguments(concrete, split),

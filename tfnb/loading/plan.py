@@ -8,13 +8,14 @@ import tensorflow as tf
 
 from tfnb.base.text import count, free_name, listing
 from tfnb.errors import FileError, GraphError, NotFoundError
-from tfnb.formats import meta_graph, read, restore_ops, validate
+from tfnb.formats import gradients, meta_graph, read, restore_ops, validate
 from tfnb.formats.model import Model, Weights
 from tfnb.graph import edit, faults, kinds, order, rewrite
 from tfnb.graph.edit import OUTSIDE
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.loading import input_map as mapping
 from tfnb.loading import repair, v1_contexts
+from tfnb.loading.carried_gradients import with_carried_gradients
 from tfnb.loading.repair import with_handle_data
 from tfnb.loading.upgrade import upgrade
 
@@ -59,7 +60,8 @@ class LoadPlan:
 def plan(model: Model, options: Options) -> LoadPlan:
     """Check, mend and rename a model. Raises a tfnb.Error for anything that cannot be loaded."""
     notices: list[str] = []
-    whole = read.snapshot_of(model.graph_def, model.label)
+    custom = model.gradients() if model.gradients else gradients.saved(model.meta)
+    whole = read.snapshot_of(with_carried_gradients(model.graph_def, custom), model.label)
     mapped = mapping.apply(
         meta_graph.with_assets(whole, model, notices), options.input_map, model.label
     )
