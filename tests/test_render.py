@@ -43,7 +43,10 @@ def test_every_public_model_draws(shared):
 def test_a_picture_displays_as_an_image_with_a_stable_text_form():
     drawn = show(graph_def(lambda: tf.sin(placeholder())))
     (data,) = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]+)"', drawn._repr_html_())
-    assert base64.b64decode(data).decode() == drawn.svg
+    shown, saved = (
+        re.sub("<style>.*</style>", "", s) for s in (base64.b64decode(data).decode(), drawn.svg)
+    )
+    assert shown == saved
     assert repr(drawn) == "<Picture of 2 nodes>"
 
 

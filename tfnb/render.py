@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Set
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from tfnb import drawing
 from tfnb.base import atomic, html
 from tfnb.base.text import count
 from tfnb.core.core import core_of
+from tfnb.drawing import svg
+from tfnb.drawing.fitting import NOTEBOOK_PAGE, fitted
 from tfnb.drawing.page import page
 from tfnb.errors import FileError
 from tfnb.formats import read
@@ -23,8 +25,6 @@ from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
 from tfnb.view.search import neighbourhood
 
-_NOTEBOOK_PAGE = (900, 640)  # the room in a notebook's output on a small screen
-
 
 class Picture:
     """A static picture of a graph: `.svg`, `.dot` and `.save(path)`. It displays itself."""
@@ -35,10 +35,11 @@ class Picture:
         folding: Folding | None = None,
         *,
         title: str = "",
+        fit: bool = False,  # whether to close groups, and then shrink, until it fits a screen
         **looks: Any,  # the options of view.fold.fold
     ) -> None:
         self._outline, self._title, self._looks = outline, title, looks
-        self._folding = folding or Folding()
+        self._folding, self._fit = folding or Folding(), fit
         self._view = self._fold(outline, self._folding)
 
     @property
@@ -57,7 +58,9 @@ class Picture:
 
     @cached_property
     def _drawing(self) -> drawing.Drawing:
-        return drawing.draw(self._view, page=_NOTEBOOK_PAGE)
+        if self._fit:
+            return fitted(self._view, self._outline, self._folding, partial(fold, **self._looks))
+        return drawing.draw(self._view, page=NOTEBOOK_PAGE)
 
     def _fold(self, outline: Outline, folding: Folding) -> View:
         if outline is self._outline:
@@ -72,8 +75,11 @@ class Picture:
 
     def _repr_html_(self) -> str:
         # A wide picture shrinks only while it stays legible, and then scrolls.
-        style = f"max-width:max(100%,{self._drawing.width * 0.75:.0f}px)"
-        image = html.image(self.svg, self._title or repr(self)[1:-1], style)
+        scene = self._drawing.scene
+        style = f"max-width:max(100%,{scene.width * min(scene.scale, 0.75):.0f}px)"
+        image = html.image(
+            svg.svg(scene, svg.STYLE_IN_IMAGE), self._title or repr(self)[1:-1], style
+        )
         return f'<div style="overflow-x:auto">{image}</div>'
 
 
@@ -104,6 +110,7 @@ def picture(
     dimmed: Set[str] = frozenset(),
     reveal: Iterable[str] = (),
     title: str = "",
+    fit: bool = False,
 ) -> Picture:
     """The picture that goes with a result.
 
@@ -118,7 +125,7 @@ def picture(
         folding = folding.revealing(outline, name)
     looks = {"marks": marks, "colour_by": colour_by, "labels": labels, "dimmed": dimmed}
     # A cell's output outlives the buffer, so it says nothing of it unless asked.
-    return Picture(outline, folding, title=title, pending=colour_by == "state", **looks)
+    return Picture(outline, folding, title=title, fit=fit, pending=colour_by == "state", **looks)
 
 
 def snapshot_of(source: Any, **options: Any) -> Snapshot:
@@ -171,4 +178,5 @@ def show(
         else:
             folding = folding.revealing(outline, outline.resolve(name))
     title = Path(source).name if isinstance(source, str | os.PathLike) else ""
-    return Picture(outline, folding, title=function or title, colour_by=colour_by)
+    fit = folding == Folding()
+    return Picture(outline, folding, title=function or title, fit=fit, colour_by=colour_by)

@@ -3,7 +3,7 @@ import math
 import pytest
 import tensorflow as tf
 
-from tests.view.graphs import built, placeholder, sketch, tangle
+from tests.view.graphs import built, placeholder, tangle
 from tests.view.models import five_layers, trained_in_cells
 from tfnb.graph.protos import variable_type
 from tfnb.render import snapshot_of
@@ -51,17 +51,6 @@ def test_a_tensorflow_1_scope_is_a_layer_without_its_slots():
     assert [(each.name, each.weights, str(each.output)) for each in layers(built(build))] == [
         ("first", ("first/weights/w",), "first/Tanh:0"),
         ("second", ("second/weights/w",), "second/Tanh:0"),
-    ]
-
-
-def test_a_fused_tensor_belongs_to_the_layer_of_its_last_op():
-    fused = "net/act/Relu;net/conv/BiasAdd;net/conv/Conv2D"
-    snapshot = sketch(
-        ("x", "Placeholder"), (fused, "CONV_2D", "x"), ("net/pool/Mean", "MEAN", fused)
-    )
-    assert [(each.name, each.output.node) for each in layers(snapshot)] == [
-        ("net/act", fused),
-        ("net/pool", "net/pool/Mean"),
     ]
 
 

@@ -55,7 +55,7 @@ def page(outline: Outline, folding: Folding, fold: Folder, title: str) -> str:
                 pending.append(target)
             left_out += place not in numbers
             links[key] = numbers.get(place, -1)
-        picture = svg.svg(draw(view).scene, styled=False)
+        picture = svg.svg(draw(view).scene, style="")
         sheets.append(
             {"title": sheet.title, "parent": sheet.parent, "svg": picture, "links": links}
         )

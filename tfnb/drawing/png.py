@@ -16,7 +16,7 @@ def png(scene: Scene) -> bytes:
     width, height = scene.width, scene.height
     scale = min(_SCALE, (_MOST_PIXELS / width / height) ** 0.5, _LONGEST_SIDE / max(width, height))
     return resvg_py.svg_to_bytes(
-        svg(scene, styled=False),
+        svg(scene._replace(scale=1), style=""),
         zoom=scale,
         font_files=[str(fontpkg.path(_FONT))],
         sans_serif_family=_FONT,

@@ -53,6 +53,7 @@ class Scene(NamedTuple):
     width: float
     height: float
     groups: list[Group]
+    scale: float = 1  # at which it is shown
 
 
 DIMMED_OPACITY = 0.25

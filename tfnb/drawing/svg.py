@@ -17,13 +17,22 @@ STYLE = "".join(
     "{fill:#2f7df6}"
 )
 
+# An SVG in an <img> cannot see the page's classes, but is told the page's colour scheme.
+STYLE_IN_IMAGE = "@media(prefers-color-scheme:dark){{{}}}".format(
+    "".join(
+        f".tfnb-f-{tone}{{fill:{dark}}}.tfnb-s-{tone}{{stroke:{dark}}}"
+        for tone, (_, dark) in TONES.items()
+    )
+)
 
-def svg(scene: Scene, *, styled: bool = True) -> str:
+
+def svg(scene: Scene, style: str = STYLE) -> str:
     width, height = scene.width, scene.height
+    shown = f'width="{round(width * scene.scale)}" height="{round(height * scene.scale)}"'
     return "".join([
-        f'<svg xmlns="http://www.w3.org/2000/svg" class="tfnb-graph" width="{width}" '
-        f'height="{height}" viewBox="0 0 {width} {height}" font-family="{text.FONT}">',
-        f"<style>{STYLE}</style>" * styled,
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="tfnb-graph" {shown} '
+        f'viewBox="0 0 {width} {height}" font-family="{text.FONT}">',
+        f"<style>{style}</style>" * bool(style),
         _shape(Shape(Rect(0, 0, width, height), "paper", role="paper")),
         *map(_item, scene.groups),
         "</svg>",

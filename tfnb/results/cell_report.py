@@ -100,7 +100,9 @@ class CellReport:
         if self._made is None:
             return None
         snapshot, context, marks = accounts.drawn(*self._made)
-        return picture(snapshot, context=context, marks=marks or None) if len(snapshot) else None
+        if not len(snapshot):
+            return None
+        return picture(snapshot, context=context, marks=marks or None, fit=True)
 
     def _html(self, summary: str, notices: Iterable[str] = ()) -> str:
         notes = (html.line(note, bold=True) for note in (*notices, *self._remarks()))

@@ -1,5 +1,6 @@
 """A snapshot as arrays, so that a view of a million nodes costs a few NumPy passes."""
 
+import re
 from collections.abc import Iterable, Set
 from functools import cached_property
 from itertools import chain, repeat
@@ -91,6 +92,15 @@ class Wiring:
 
     def has_op(self, *ops: str) -> Flags:
         return np.array([name in ops for name in self.op_names], bool)[self.op]
+
+    def in_scope(self, pattern: re.Pattern[str]) -> Flags:
+        """The nodes in whose scope, with a slash at each end, the pattern is found."""
+        code, scopes = self._scopes
+        return np.array([bool(pattern.search(f"/{scope}/")) for scope in scopes], bool)[code]
+
+    @cached_property
+    def _scopes(self) -> tuple[Ints, list[str]]:
+        return codes([name.rpartition("/")[0] for name in self.names])
 
     def ref(self, edge: int) -> Ref:
         return Ref(self.names[self.source[edge]], int(self.port[edge]))

@@ -20,6 +20,7 @@ from tfnb.view.scopes import parameters
 
 _MOST_ROWS = 4
 _TRACED = "__inference_"  # starts the name of every traced function
+_TELLING = ("layer", "activation", "random", "math", "control")
 _GONE = ("removed", "retired")
 _ROLES = {"Placeholder": "input", "PlaceholderWithDefault": "input", "_Arg": "input",
           "_Retval": "input", "Const": "constant", "": "missing"}  # fmt: skip
@@ -45,6 +46,8 @@ def describe(
             _describe_node(outline, box, part, show_type=box.id not in feeding)
             if f"{box.node}:0" in texts and f"{box.node}:0" not in labelled:
                 box.rows.append(Row("value: " + texts[f"{box.node}:0"]))
+        elif box.layer:
+            _describe_layer(outline, box, part)
         else:
             _describe_group(outline, box, part)
 
@@ -59,8 +62,10 @@ def _describe_node(outline: Outline, box: Box, part: Part, *, show_type: bool) -
     op = "variable" if box.role == "variable" and whole else _OP_WORDS.get(node.op, node.op)
     named = box.title.rpartition("/")[2].rstrip("_0123456789").lower()
     words = [] if named in (op.lower(), op.lower().removesuffix("v2")) else [op]
-    if "fused_activation_function" in node.attrs:  # of a LiteRT op
-        words = [f"{op} + {node.attrs['fused_activation_function'].s.decode()}"]
+    if len(ops := _ops_of(node)) > 1:
+        words = [" + ".join(ops)]
+    if len(outline.filing.used_in.get(head, ())) > 1 and whole:
+        words = ["shared variable"]
     if node.op == "Const":
         words = [constant_text(node)]
     elif show_type:
@@ -91,6 +96,60 @@ def _row_name(consumer: Node, constant: str) -> str:
     return slots[index].label if len(slots) == len(sources) else f"input {index}"
 
 
+def kind_of_layer(outline: Outline, part: Part) -> str:
+    """What colours a layer's box: that it has weights, or else its most telling op."""
+    if len(_weights_in(outline, part)):
+        return "layer"
+    found = {colours.op_kind(op) for op in _steps(outline, part)}
+    return next((kind for kind in _TELLING if kind in found), "array")
+
+
+def _steps(outline: Outline, part: Part) -> list[str]:
+    is_step, nodes = outline.filing.is_step, outline.wiring.nodes
+    return [op for head in part.heads if is_step[head] for op in _ops_of(nodes[head])]
+
+
+def _ops_of(node: Node) -> list[str]:
+    """Its op, and the activation that LiteRT has fused into it."""
+    fused = "fused_activation_function"
+    return [node.op, node.attrs[fused].s.decode()] if fused in node.attrs else [node.op]
+
+
+def _weights_in(outline: Outline, part: Part) -> list[int]:
+    within = (number for head in part.heads for number in (head, *outline.guests(head)))
+    return [number for number in within if outline.filing.is_weight[number]]
+
+
+def _describe_layer(outline: Outline, box: Box, part: Part) -> None:
+    """What it computes, and with how many weights."""
+    steps, weights = _steps(outline, part), _weights_in(outline, part)
+    ops = [op for op in dict.fromkeys(steps) if op not in ("BiasAdd", "Identity")]
+    loops = [op for op in ops if op.endswith("While")]
+    telling = loops or [op for op in ops if colours.op_kind(op) in ("layer", "activation")]
+    telling = telling or [op for op in ops if "Gather" in op and weights]
+    computing = [op for op in ops if colours.op_kind(op) != "array"] or ops[-1:]
+    named = telling or (computing if len(computing) < 3 else [])
+    held = (layer.startswith(part.prefix) for layer in outline.filing.weighted)
+    inner = sum(held) if part.kind == "scope" else _layers_in(part)
+    what = ", ".join(named[:3]) or count(len(steps), "op")
+    total = float(parameters(outline)[weights].sum())
+    words = [count(inner, "layer") if inner > 1 else what, *[_params(total)] * bool(total)]
+    box.subtitle = " · ".join(words)
+    names = [outline.wiring.names[number] for number in weights]
+    lines = [f"{name}  {type_text(outline, Ref(name))}" for name in names[:_MOST_ROWS]]
+    lines += [f"and {len(names) - _MOST_ROWS:,} more weights"] * (len(names) > _MOST_ROWS)
+    heading = f"{part.prefix[:-1] or part.label}\n{box.subtitle} · {count(box.size, 'node')}"
+    box.tooltip = "\n".join([heading, *lines]) + box.tooltip
+
+
+def _layers_in(part: Part) -> int:
+    return sum(map(_layers_in, part.items)) if part.items else part.is_layer
+
+
+def _params(total: float) -> str:
+    return f"{_rounded(total)} param{'s' * (total != 1)}"
+
+
 def _describe_group(outline: Outline, box: Box, part: Part) -> None:
     words = [count(box.size, "node")]
     if part.copies:
@@ -103,7 +162,7 @@ def _describe_group(outline: Outline, box: Box, part: Part) -> None:
     elif part.kind == "series":
         words = [f"×{len(part.items):,}", *words] if box.size > len(part.items) else words
     if (total := float(parameters(outline)[ints(part.heads)].sum())) and not part.copies:
-        words.append(f"{_rounded(total)} param{'s' * (total != 1)}")
+        words.append(_params(total))
     box.subtitle = " · ".join(words)
     box.tooltip = f"{part.prefix.rstrip('/') or box.title}\n{box.subtitle}{box.tooltip}"
 
@@ -144,6 +203,10 @@ def _colour_by_category(outline: Outline, view: View, colouring: colours.Colouri
         if box.open or (box.context and by_op):
             continue
         present = np.flatnonzero(counts[1:]).tolist()
+        if by_op and box.layer:
+            used.add(index := [kind for kind, _ in entries].index(box.layer))
+            box.colour = entries[index][1]
+            continue
         own = int(category[wiring.number[box.node]]) if box.node else -1
         if by_op and box.node:
             present = [own]

@@ -10,7 +10,6 @@ from tfnb.graph.snapshot import CONTROL, Ref
 from tfnb.view.arrays import Ints
 from tfnb.view.model import Edge, View
 from tfnb.view.outline import Outline
-from tfnb.view.scopes import variable_types
 
 _BUSY = 15  # a box with this many neighbours on one side goes aside
 _BUSY_WITH_CONTROL = 4
@@ -72,12 +71,20 @@ def _fill(outline: Outline, edge: Edge, group: Ints, texts: Mapping[str, str]) -
     edge.tensor, edge.count = refs[0], len(firsts)
     lines = [f"{ref}  {type_text(outline, ref)}".rstrip() for ref in refs[:5]]
     edge.tooltip = "\n".join(lines + [f"and {edge.count - 5:,} more"] * (edge.count > 5))
+    if outline.filing.weighted:
+        is_step = outline.filing.is_step
+        edge.is_weights = (
+            outline.filing.is_weight[source].all() and is_step[wiring.target[data]].any()
+        )
+        edge.newest = int(source[is_step[source]].max(initial=-1))
     if edge.count > 1:
         edge.label = f"×{edge.count:,}"
     else:
         edge.value = int(source[0]), refs[0].port
         port = f":{refs[0].port} " if refs[0].port else ""
         edge.label = port + (texts.get(str(refs[0])) or type_text(outline, refs[0]))
+    if edge.count == 1 and wiring.nodes[source[0]].op == "Const" and container[0] != source[0]:
+        edge.label = "a constant"  # its type would be taken for that of the box's own result
     if edge.carried:
         edge.label = "from the copy before"
 
@@ -85,21 +92,26 @@ def _fill(outline: Outline, edge: Edge, group: Ints, texts: Mapping[str, str]) -
 def type_text(outline: Outline, ref: Ref) -> str:
     """``float32[?,4]``. A variable's handle shows the type of the variable."""
     number = outline.wiring.number[ref.node]
-    held = variable_types(outline).get(number) if outline.is_variable[number] else None
+    held = outline.filing.held.get(number)
     return str(held or outline.snapshot.output(ref) or "").replace("resource[]", "resource")
 
 
-def set_aside(view: View, housekeeping: Set[str]) -> None:
+def set_aside(view: View, housekeeping: Set[str], training: Set[str]) -> None:
     """Replace the edges of savers, init groups and very busy boxes with words at their ends."""
     into: dict[str, list[Edge]] = defaultdict(list)
     out_of: dict[str, list[Edge]] = defaultdict(list)
     for edge in view.edges:
         into[edge.target].append(edge)
         out_of[edge.source].append(edge)
-    hubs: dict[Edge, str] = {}
+    hubs = _into_training(view, into, training)
+    quiet = housekeeping | set(hubs.values())
+    for edge in view.edges:
+        source = view.boxes[edge.source]
+        if edge.is_weights and (source.layer or (source.kind != "node" and into.get(source.id))):
+            _say_shared(view, edge)
     sides = [(key, side) for table in (into, out_of) for key, side in table.items()]
     for box_id, side in sorted(sides, key=lambda each: -len(each[1])):
-        drawn = [edge for edge in side if edge not in hubs]
+        drawn = [edge for edge in side if edge not in hubs and not edge.aside]
         controls = [edge for edge in drawn if edge.control]
         chore = box_id in housekeeping and len(view.edges) > 3
         overfull = len(view.edges) - len(hubs) > _MOST_EDGES
@@ -107,9 +119,35 @@ def set_aside(view: View, housekeeping: Set[str]) -> None:
             hubs.update(dict.fromkeys(drawn, box_id))
         elif len(controls) >= _BUSY_WITH_CONTROL:
             hubs.update(dict.fromkeys(controls, box_id))
-    _put_in_words(view, hubs, housekeeping)
+    _put_in_words(view, hubs, quiet)
     for box_id in set(hubs.values()):
         view.boxes[box_id].aside = all(edge.aside for edge in into[box_id] + out_of[box_id])
+
+
+def _into_training(
+    view: View, into: Mapping[str, list[Edge]], training: Set[str]
+) -> dict[Edge, str]:
+    """Gradients and an optimizer use every layer. Only the way in from the loss is drawn."""
+    hubs: dict[Edge, str] = {}
+    for box_id in sorted(training):
+        edges = into.get(box_id, [])
+        from_model = [edge for edge in edges if edge.source not in training]
+        if len(from_model) > 2 or any(view.boxes[edge.source].layer for edge in from_model[1:]):
+            if len(from_model) == len(edges):
+                from_model.remove(max(from_model, key=lambda edge: edge.newest))
+            hubs.update(dict.fromkeys(from_model, box_id))
+    return hubs
+
+
+def _say_shared(view: View, edge: Edge) -> None:
+    """A line from one layer to another would be read as the flow of data."""
+    source, target = view.boxes[edge.source], view.boxes[edge.target]
+    edge.aside = True
+    for box, words in ((source, "shared weights"), (target, f"shares weights: {source.title}")):
+        if words not in box.links and len(box.links) < 3:
+            box.links.append(words)
+    source.tooltip += f"\n→ weights to {target.title}"
+    target.tooltip += f"\n← {edge.tooltip}"
 
 
 def _is_fan(
@@ -129,7 +167,7 @@ def _put_in_words(view: View, hubs: Mapping[Edge, str], housekeeping: Set[str]) 
         for end, arrow, other in ((edge.target, "←", edge.source), (edge.source, "→", edge.target)):
             noted[end, arrow].append(view.boxes[other].title)
             if end != hub and (edge.control or hub in housekeeping):
-                view.boxes[end].tied = True
+                view.boxes[end].tied = view.boxes[end].kind == "node"
             else:
                 said[end, arrow].append(view.boxes[other].title)
     for (box_id, arrow), titles in sorted(said.items()):

@@ -15,7 +15,9 @@ import numpy as np
 from tfnb.graph import kinds
 from tfnb.graph.order import components, postorder
 from tfnb.view.arrays import Flags, Ints, Wiring
+from tfnb.view.nesting import INPUT_OPS
 from tfnb.view.purposes import Purposes
+from tfnb.view.weights import variable_types, was_variable, weights
 
 # Scopes that TensorFlow's and Keras's own functions open inside a layer.
 _HELPER = re.compile(
@@ -27,6 +29,8 @@ _HELPER = re.compile(
 _CAPTURED = re.compile(r"/(ReadVariableOp(_\d+)?/resource|\d+)$")
 _NUMBER = re.compile(r"_\d+$")
 _RELAYS = ("ReadVariableOp", "Identity", *kinds.ENTERS, *kinds.SWITCHES)
+_NO_STEP = ("Const", "ReadVariableOp", "NoOp", "", *INPUT_OPS)
+_FEW_BORROWED = 8
 _CALLERS = kinds.CALLS | kinds.V2_CONTROL_FLOW
 
 
@@ -40,13 +44,27 @@ class Filing:
         self.paths = list(wiring.names)
         self.used_in: dict[int, list[str]] = {}
         self.aliases: dict[str, str] = {}  # a name scope, and the path that it is drawn under
-        for number, name in enumerate(wiring.names):
-            if ";" in name:  # a .tflite tensor lists the ops fused into it, the last one first
-                self.paths[number] = name.partition(";")[0]
         self._variables: list[int] = np.flatnonzero(is_variable).tolist()
         self._holders = {scope_of(wiring.names[number]) for number in self._variables}
         if self._variables:
             self._file_variables()
+        self.held = variable_types(wiring, is_variable)
+        self.is_weight = weights(wiring, self.held, self.used_in)
+        self.weighted = {layers[0] for n, layers in self.used_in.items() if self.is_weight[n]}
+        self._file_constants()
+        self.weighted.discard("")
+        self._aside: set[str] = set()
+        self._file_borrowed()
+
+    def is_aside(self, path: str) -> bool:
+        return path.partition("/")[0] in self._aside
+
+    @cached_property
+    def is_step(self) -> Flags:
+        """The ops with which the model computes."""
+        stored = (self._is_variable | self.is_weight)[self._container] | self.is_weight
+        idle = stored | self.purposes.stored | self._wiring.has_op(*_NO_STEP)
+        return self.purposes.forward & ~idle
 
     @cached_property
     def purposes(self) -> Purposes:
@@ -84,6 +102,27 @@ class Filing:
         if named is None or self._wiring.nodes[named].op in kinds.CALLS:
             return False
         return bool(self._is_variable[named]) or scope not in self._holders
+
+    def _file_borrowed(self) -> None:
+        """A training step uses much of earlier cells, and each of those is then one box."""
+        wiring = self._wiring
+        earlier = [i for i in np.flatnonzero(wiring.is_context).tolist() if wiring.nodes[i].cell]
+        if len(earlier) > _FEW_BORROWED and self.purposes.training.any():
+            for number in earlier:
+                if not self.is_step[self.purposes.users(number)].any():
+                    cell = str(wiring.nodes[number].cell).replace("/", "…")
+                    self.paths[number] = f"cell {cell}/{self.paths[number]}"
+
+    def _file_constants(self) -> None:
+        """A frozen graph's weights go to their layer, too."""
+        wiring, paths = self._wiring, self.paths
+        for number in np.flatnonzero(self.is_weight & ~self._is_variable).tolist():
+            head = int(self._container[number])
+            if head != number:
+                self.weighted.add(self.layer_of(paths[head]))
+            elif was_variable(wiring, wiring.nodes[number]) and (readers := self.readers(number)):
+                self.weighted.add(layer := self.layer_of(paths[readers[0]]))
+                paths[number] = _moved(paths[number], layer) if layer else paths[number]
 
     def _file_variables(self) -> None:
         names, forward = self._wiring.names, self.purposes.forward
@@ -213,6 +252,8 @@ class Filing:
             owner = self._wiring.number.get(scope_of(self._wiring.names[number]))
             if owner is not None and self._is_variable[owner] and len(steps) == 1 and all(steps):
                 self.paths[number] = f"{steps.pop()}/slots/{path.replace('/', '…')}"
+            elif "/" not in path and len(steps) == 1 and all(steps):  # as Adam's beta1_power
+                self.paths[number] = f"{steps.pop()}/{path}"
             elif _CAPTURED.search(path):
                 self.paths[number] = _moved(path, self.layer_of(_CAPTURED.sub("", path)))
 
@@ -227,7 +268,9 @@ class Filing:
             outside = (s for i in piece for s in purposes.inputs(i) if s not in loose)
             sources = [int(container[s]) for s in outside]
             counts = "AssignVariableOp" in ops or "AssignAddVariableOp" in ops
-            if ops == {"AddN"} or (counts and self._is_variable[sources].all()):
+            if ops in ({"AddN"}, {"ReadVariableOp"}) or (
+                counts and self._is_variable[sources].all()
+            ):
                 tops = {_top(paths[source]) for source in sources}
                 if len(tops) == 1 and tops <= self._stepping:
                     for number in piece:

@@ -9,7 +9,7 @@ from tfnb.view import captions, colours, edges
 from tfnb.view.arrays import ints
 from tfnb.view.levels import Part
 from tfnb.view.model import Box, View
-from tfnb.view.open_state import Folding, Unfolded, is_housekeeping
+from tfnb.view.open_state import Folding, Unfolded, is_housekeeping, is_training
 from tfnb.view.outline import Outline
 
 _MOST_NEIGHBOURS = 16
@@ -44,7 +44,12 @@ def fold(
     if path:
         _trim_surroundings(view)
     parts = [placed.parts[box_id] for box_id in view.boxes]
-    edges.set_aside(view, {part.id for part in parts if is_housekeeping(outline, part)})
+    closed = [part for part in parts if not view.boxes[part.id].open]
+    for part in closed:
+        if part.is_layer:
+            view.boxes[part.id].layer = captions.kind_of_layer(outline, part)
+    chores = {part.id for part in parts if is_housekeeping(outline, part)}
+    edges.set_aside(view, chores, {part.id for part in closed if is_training(outline, part)})
     captions.describe(outline, view, parts, texts, pending=pending)
     captions.colour(outline, view, colouring, dimmed)
     return view

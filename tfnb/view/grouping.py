@@ -22,10 +22,10 @@ _DIGITS = "0123456789"
 OpOf = Callable[[Part], str]
 
 
-def thin(level: Siblings, op_of: OpOf, *, inside: Part) -> list[Part]:
-    """The parts of `level`, gathered into at most `CROWDED`."""
+def thin(level: Siblings, op_of: OpOf, inside: Part, most: int) -> list[Part]:
+    """The parts of `level`, gathered into at most `most`."""
     for rule, above, kinds in _RULES:
-        if len(level) > above and inside.kind in kinds:
+        if len(level) > min(above, most) and inside.kind in kinds:
             groups = [group for group in rule(level, op_of) if _is_new(group, level, inside)]
             if groups:
                 level, _ = level.merged(groups)
@@ -104,7 +104,7 @@ def _sections(level: Siblings, op_of: OpOf) -> list[Group]:
     position = np.empty(len(level), np.int64)
     position[ints(order)] = np.arange(len(order))
     crossing = repeats.crossings(len(order), position[level.source], position[level.target])
-    count = min(_SECTIONS, ceil(len(order) / 18))
+    count = min(_SECTIONS, max(ceil(len(order) / 18), 4 * (len(order) <= CROWDED)))
     step = len(order) / count
     cuts = [0]
     for ideal in (round(step * k) for k in range(1, count)):

@@ -12,11 +12,7 @@ from tfnb.graph.order import ancestors, topological
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.view.colours import op_kind
 from tfnb.view.filing import scope_of, scopes_around
-from tfnb.view.nesting import INPUT_OPS
 from tfnb.view.outline import Outline
-from tfnb.view.scopes import weights
-
-_NO_STEP = ("Const", "ReadVariableOp", "NoOp", "", *INPUT_OPS)
 
 
 @dataclass(frozen=True)
@@ -43,12 +39,8 @@ class Layers:
 
     def __init__(self, outline: Outline) -> None:
         self._outline, self._filing, self._wiring = outline, outline.filing, outline.wiring
-        wiring, purposes = outline.wiring, outline.filing.purposes
-        self._is_weight = weights(outline)
-        is_stored = (outline.is_variable | self._is_weight)[outline.container] | self._is_weight
-        is_stored |= purposes.stored
-        self._is_step = purposes.forward & ~is_stored & ~wiring.has_op(*_NO_STEP)
-        order = wiring.numbers(topological(outline.snapshot)).tolist()
+        self._is_weight, self._is_step = outline.filing.is_weight, outline.filing.is_step
+        order = outline.wiring.numbers(topological(outline.snapshot)).tolist()
         self._position = dict(zip(order, range(len(order)), strict=True))
         self._home = self._homes(order)
         self._members: dict[str, list[int]] = defaultdict(list)

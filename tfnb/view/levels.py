@@ -25,13 +25,15 @@ class Part:
     items: Sequence["Part"] = ()  # what a series or section gathers
     copies: Sequence[Sequence["Part"]] = ()  # a repeat's; they correspond item by item
     chained: bool = False  # each copy feeds the next
+    is_layer: bool = False  # a scope with weights, one beside such a scope, or a group of these
 
 
 def gather(kind: Kind, label: str, items: Sequence[Part]) -> Part:
     heads = [head for item in items for head in item.heads]
     # Named after its first item, so that it stays open while the graph grows at its end.
     key = items[0].id if kind != "section" else f"{items[0].id}+{len(items)}"
-    return Part(f"g:{kind}:{key}", kind, label, heads, items=items)
+    is_layer = 2 * sum(item.is_layer for item in items) > len(items)
+    return Part(f"g:{kind}:{key}", kind, label, heads, items=items, is_layer=is_layer)
 
 
 @dataclass(eq=False)

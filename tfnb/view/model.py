@@ -41,6 +41,7 @@ class Box:
     links: list[str] = field(default_factory=list)  # in words, the edges that are not drawn
     calls: tuple[str, ...] = ()
     role: str = ""  # "input", "variable", "constant" or "missing": these have shapes of their own
+    layer: str = ""  # for a closed layer, the kind of op that it is coloured as
     state: str = ""
     colour: str | None = None
     mix: tuple[tuple[str, float], ...] = ()  # the colours inside, with their shares
@@ -65,6 +66,8 @@ class Edge:
     tooltip: str = ""
     dimmed: bool = False
     aside: bool = False  # not drawn: the `links` of its boxes tell of it
+    is_weights: bool = False  # it carries nothing else
+    newest: int = -1  # the number of the last op of the model that it comes from
     carried: bool = False  # from one copy of a repeat to the next
 
     @property

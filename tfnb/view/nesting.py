@@ -11,6 +11,7 @@ from tfnb.view.arrays import Flags, Ints, Wiring
 
 _CHECK_OPS = ("VarIsInitializedOp", "IsVariableInitialized")
 INPUT_OPS = (*kinds.PLACEHOLDERS, "_Arg")
+GRADIENT = re.compile(r"/(gradients|gradient_tape)(_\d+)?/")
 _INITIALIZER_NAME = re.compile(r"/Assign(VariableOp)?$")
 
 # Up to this many nodes there is room to give a named array constant a box of its own.
@@ -32,7 +33,7 @@ def containers(wiring: Wiring, is_variable: Flags) -> Ints:
     # Nothing hides in a box whose cell, state or device would misdescribe it.
     origin = wiring.agreement("cell", "state", "device")
     _join_variables(wiring, is_variable, origin, container)
-    _join_consumers(wiring, origin, container)
+    _join_consumers(wiring, origin, container, has_gradients=bool(is_variable.any()))
     for _ in range(2):
         container = container[container]
     return np.where(
@@ -79,10 +80,13 @@ def _join_initial_value(
                 pending.append(source)
 
 
-def _join_consumers(wiring: Wiring, origin: Ints, container: Ints) -> None:
-    source, target = wiring.source, wiring.target
+def _join_consumers(wiring: Wiring, origin: Ints, container: Ints, *, has_gradients: bool) -> None:
+    source, target, data = wiring.source, wiring.target, wiring.port != CONTROL
     is_read = wiring.has_op("ReadVariableOp")
-    data = wiring.port != CONTROL
+    if has_gradients:  # they borrow the constants of the ops that they differentiate
+        gradient = wiring.in_scope(GRADIENT)
+        own = ~(gradient[target] & ~gradient[source] & wiring.has_op("Const")[source])
+        source, target, data = source[own], target[own], data[own]
     consumer = np.full(len(wiring), -1)
     consumer[source[data]] = target[data]
     sole = (consumer >= 0) & (origin[consumer] == origin) & (container == np.arange(len(wiring)))

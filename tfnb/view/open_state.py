@@ -108,13 +108,20 @@ class Unfolded:
     def _candidates(self, parts: list[Part], limit: int) -> Iterator[tuple[list[Part], int]]:
         """Sets of groups worth opening, best first, and how many boxes may then show."""
         main = [part for part in parts if not self._is_backdrop(part)]
-        groups = [part for part in main if part.kind != "node"]
-        if self._outline.is_small:
+        layers = [part for part in main if part.is_layer and part.kind == "scope"]
+        roomy = self._folding.comfortable >= COMFORTABLE
+        if self._outline.is_small and roomy:
             few = [p for p in parts if p.kind != "node" and (p in main or len(p.heads) <= 6)]
-            yield few, BUDGET
+            yield [part for part in few if not part.is_layer or len(layers) < 3], BUDGET
+        if len(layers) == 1 and roomy:
+            layers = []
+        groups = [part for part in main if part.kind != "node" and part not in layers]
+        models = [part for part in groups if self._holds_layers(part)]
+        if len(models) <= 2 and not layers:
+            yield models, limit + limit // 2
         # A whole depth at a time, since like things should look alike.
         if not any(part.kind == "section" for part in groups):
-            yield [part for part in groups if part.kind == "scope"], limit
+            yield models if layers else [part for part in groups if part.kind == "scope"], limit
         total = sum(len(part.heads) for part in main)
         share = 0.6 if len(main) <= 5 else 0.8
         giants = [part for part in groups if len(part.heads) > share * total]
@@ -123,6 +130,10 @@ class Unfolded:
         elif not any(part.kind == "series" and part.items[0].kind == "node" for part in giants):
             yield giants, limit * (2 if len(main) <= 8 else 1)
 
+    def _holds_layers(self, part: Part) -> bool:
+        weighted = self._outline.filing.weighted
+        return part.kind == "scope" and any(layer.startswith(part.prefix) for layer in weighted)
+
     def _is_backdrop(self, part: Part) -> bool:
         """Whether a closed box says all that most readers want of this part."""
         heads, outline = ints(part.heads), self._outline
@@ -130,7 +141,10 @@ class Unfolded:
             return True
         only_variables = len(heads) > 3 and outline.is_variable[heads].all()
         earlier = outline.wiring.is_context[heads].all()
-        return bool(only_variables or earlier or is_housekeeping(outline, part))
+        is_step = not outline.is_small and len(self._parent) > 2 and is_training(outline, part)
+        return bool(only_variables or earlier or is_housekeeping(outline, part)) or (
+            is_step and any(other.is_layer for other in self._parent)
+        )
 
     def _gain(self, parts: Iterable[Part], room: int) -> int | None:
         gain = 0
@@ -165,12 +179,23 @@ def is_housekeeping(outline: Outline, part: Part) -> bool:
     """Savers and initializer groups: they touch every variable and say little of the model."""
     word = part.label.partition("/")[0].rstrip("_0123456789")
     if part.kind != "node":
-        return word in ("save", "report_uninitialized_variables")
+        return outline.filing.is_aside(part.prefix) or word in (
+            "save",
+            "report_uninitialized_variables",
+        )
     node = outline.wiring.nodes[part.heads[0]]
     if node.op == "NoOp":
         return word in ("init", "init_all_tables")
     names = functions.called(outline.snapshot, node).values()
     return any("__traced_save" in name or "__traced_restore" in name for name in names)
+
+
+def is_training(outline: Outline, part: Part) -> bool:
+    """Whether it is a group of gradients, or an optimizer's step."""
+    if part.kind == "node" or part.is_layer or not outline.is_variable.any():
+        return False
+    heads, filing = ints(part.heads), outline.filing
+    return bool(filing.purposes.training[heads].any() and not filing.is_step[heads].any())
 
 
 def revealing_rare(outline: Outline, categories: Mapping[str, Hashable]) -> Folding:

@@ -1,5 +1,6 @@
 """The index behind every view of one snapshot: a tree of parts, grown as it is opened."""
 
+import copy as copying
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence, Set
@@ -15,7 +16,7 @@ from tfnb.errors import NotFoundError
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.view import grouping, nesting
 from tfnb.view.arrays import Ints, Neighbours, Wiring, ints, scramble, sum_by
-from tfnb.view.filing import Filing
+from tfnb.view.filing import Filing, within
 from tfnb.view.levels import Part, Siblings, distinct_edges
 
 SMALL = 30  # a graph of this many boxes is drawn whole
@@ -50,10 +51,17 @@ class Outline:
         self._unlike = unlike or {}
         self._children: dict[tuple[str, int], list[Part]] = {}
         self._homes: dict[str, tuple[Part, Part, int]] = {}  # a part, its parent, that one's copy
-        self._paths = list(wiring.names)
+        self._crowded = grouping.CROWDED
+        self._paths = _distinct(self.filing.paths, wiring.names)
         for number in np.flatnonzero(self.is_variable).tolist():
             if self._paths[number].endswith(_CAPTURE):  # two scopes that hold nothing else
                 self._paths[number] = self._paths[number].removesuffix(_CAPTURE) + "…resource"
+
+    def tightened(self, most: int) -> "Outline":
+        """The same graph, with no level of over `most` parts."""
+        tight = copying.copy(self)
+        tight._crowded, tight._children, tight._homes, tight.is_small = most, {}, {}, False
+        return tight
 
     def children(self, part: Part, copy: int = 0) -> list[Part]:
         """What shows when `part` is open. For a repeat, that is one of its copies."""
@@ -61,8 +69,9 @@ class Outline:
         if key not in self._children:
             with paused_collector():
                 items = self._items(part, copy)
-                if len(items) > grouping.TIDY and not (self.is_small and part.kind != "node"):
-                    items = grouping.thin(self._level(items), self._op_of, inside=part)
+                roomy = min(grouping.TIDY, self._crowded)
+                if len(items) > roomy and not (self.is_small and part.kind != "node"):
+                    items = grouping.thin(self._level(items), self._op_of, part, self._crowded)
             self._children[key] = items
             for item in items:
                 while item.id in self._homes:  # a group named like one that holds it
@@ -95,8 +104,29 @@ class Outline:
         raise NotFoundError(f"The graph has no node or scope {text!r}.{self._suggest(name)}")
 
     def has_scope(self, scope: str) -> bool:
-        prefix = scope.rstrip("/") + "/"
-        return any(name.startswith(prefix) for name in self.wiring.names)
+        return bool(self._scope(scope)[1])
+
+    def scope_members(self, scope: str) -> list[str]:
+        """The nodes of a layer or a name scope, with the node that has its very name."""
+        path, inside = self._scope(scope)
+        named = [path] * (path in self.snapshot.nodes and bool(inside))
+        return named + [self.wiring.names[i] for i in inside if i < len(self.snapshot)]
+
+    def _scope(self, scope: str) -> tuple[str, list[int]]:
+        """What is drawn under this name; else what is named under it, or under a unique end."""
+        scope = scope.rstrip("/")
+        paths, prefix = self._paths, scope + "/"
+        if inside := [i for i, path in enumerate(paths) if path.startswith(prefix)]:
+            heads = np.isin(self.container, inside)
+            return scope, sorted({*inside, *np.flatnonzero(heads).tolist()})
+        if (alias := self.filing.aliased(scope)) != scope and alias in self.filing.weighted:
+            return self._scope(alias)
+        ending = {path[: at + len(prefix)] for path in paths if (at := path.find("/" + prefix)) > 0}
+        ending = {each for each in ending if not self.filing.is_aside(each)} or ending
+        named = [i for i, name in enumerate(self.wiring.names) if name.startswith(prefix)]
+        if len(ending) == 1 and all(within(paths[i], min(ending)) for i in named[:1]):
+            return self._scope(min(ending))
+        return scope, named
 
     def _suggest(self, wrong: str) -> str:
         depth = wrong.count("/") + 1
@@ -139,11 +169,10 @@ class Outline:
         return [part for part, _ in self.scope_descent(scope)]
 
     def scope_descent(self, scope: str) -> list[tuple[Part, int]]:
-        prefix = scope.rstrip("/") + "/"
-        inside = [name for name in self.wiring.names if name.startswith(prefix)]
+        found, inside = self._scope(scope)
         if not inside:
             raise NotFoundError(f"The graph has no scope {scope!r}.{self._suggest(scope)}")
-        numbers = self.wiring.numbers(inside)
+        prefix, numbers = found + "/", ints(inside)
         own = numbers[self.container[numbers] == numbers]
         heads = set((own if len(own) else self.container[numbers[:1]]).tolist())
         path = self.descent(self.wiring.names[min(heads)])
@@ -179,16 +208,35 @@ class Outline:
                 word = path[start:].partition("/")[0]
                 inside, members = f"{prefix}{word}/", branches[word]
             members.append(head)
-        parts = []
+        parts, layers = [], self._layers_among(prefix, branches)
         for word, members in branches.items():
-            if word and self._is_scope(prefix + word, members):
-                path = self._deepest(prefix + word, members)
-                parts.append(Part("s:" + path, "scope", path[start:], members, path + "/"))
+            if word in layers or (word and self._is_scope(prefix + word, members)):
+                path = prefix + word if word in layers else self._deepest(prefix + word, members)
+                is_layer = word in layers or path in self.filing.weighted
+                label = path[start:]
+                parts.append(
+                    Part("s:" + path, "scope", label, members, path + "/", is_layer=is_layer)
+                )
                 continue
             for head in members:
                 label = paths[head][start:] or paths[head].rstrip("/").rpartition("/")[2]
                 parts.append(Part("n:" + names[head], "node", label, (head,)))
         return parts
+
+    def _layers_among(self, prefix: str, branches: Mapping[str, list[int]]) -> set[str]:
+        """If one of these scopes has weights, all that are part of the model count as layers."""
+        filing, paths = self.filing, self._paths
+        if not any(prefix + word in filing.weighted for word in branches):
+            return set()
+        return {
+            word
+            for word, members in branches.items()
+            if word
+            and filing.is_step[members].any()
+            and not filing.is_aside(prefix + word)
+            and (len(members) > 1 or paths[members[0]] != prefix + word)
+            and (prefix + word not in self.wiring.number or self._is_scope(prefix + word, members))
+        }
 
     def _is_scope(self, path: str, members: list[int]) -> bool:
         if len(members) == 1:  # worth a frame only in a small picture
@@ -256,3 +304,16 @@ class Outline:
             users[each].add(part)
         groups = (sorted(g) for g in users.values() if len({content[i] for i in g}) == len(g))
         return ints([(group[0], other) for group in groups for other in group[1:]]).reshape(-1, 2).T
+
+
+def _distinct(paths: list[str], names: list[str]) -> list[str]:
+    """A node that was filed where another already is gets a prime, as in ``adam/Add′``."""
+    found = list(paths)
+    if paths != names and len(set(paths)) < len(paths):
+        taken = {path for path, name in zip(paths, names, strict=True) if path == name}
+        for number, name in enumerate(names):
+            if found[number] != name:
+                while found[number] in taken:
+                    found[number] += "′"
+                taken.add(found[number])
+    return found

@@ -7,9 +7,8 @@ import numpy as np
 
 from tfnb.graph.snapshot import CONTROL
 from tfnb.view.arrays import Flags, Ints, Neighbours, Wiring
-from tfnb.view.nesting import INPUT_OPS
+from tfnb.view.nesting import GRADIENT, INPUT_OPS
 
-_GRADIENT = re.compile(r"/(gradients|gradient_tape)(_\d+)?/")
 _UPKEEP_SCOPE = re.compile(r"/(save|Regularizer|AssignMovingAvg|Assert)(_\d+)?/")
 _OPTIMIZER = re.compile(r"^(Resource)?(Sparse)?Apply")
 _UPKEEP = re.compile(
@@ -27,13 +26,13 @@ class Purposes:
         source, target = wiring.source[data], wiring.target[data]
         self.users = Neighbours(len(wiring), source, target)
         self.inputs = Neighbours(len(wiring), target, source)
-        self.gradient = self._named(_GRADIENT)
+        self.gradient = wiring.in_scope(GRADIENT)
         self.training = self.gradient | self._matching(_OPTIMIZER)
         _spread(self.training, self.users)
         uses = np.bincount(source, minlength=len(wiring))
         ends = ((uses == 0) & wiring.has_op("Identity", "NoOp")).tolist()  # as a whole step is
         _spread(self.training, lambda number: (i for i in wiring.consumers(number) if ends[i]))
-        upkeep = self._matching(_UPKEEP) | self._named(_UPKEEP_SCOPE)
+        upkeep = self._matching(_UPKEEP) | wiring.in_scope(_UPKEEP_SCOPE)
         self.stored = stored = is_variable.copy()  # with the reads that only hand a value on
         relays = wiring.has_op("ReadVariableOp", "Identity").tolist()
         _spread(stored, lambda number: (i for i in self.users(number) if relays[i]))
@@ -52,11 +51,6 @@ class Purposes:
 
         _spread(aside, spent)
         self.forward: Flags = ~aside
-
-    def _named(self, pattern: re.Pattern[str]) -> Flags:
-        scopes = [name.rpartition("/")[0] for name in self._wiring.names]
-        matching = {scope for scope in set(scopes) if pattern.search(f"/{scope}/")}
-        return np.fromiter(map(matching.__contains__, scopes), bool, len(scopes))
 
     def _matching(self, pattern: re.Pattern[str]) -> Flags:
         return self._wiring.has_op(*filter(pattern.search, self._wiring.op_names))

@@ -36,6 +36,11 @@ def shorten(text: str, most: int) -> str:
     text = printable(text).replace("\n", "\\n")
     if len(text) <= most:
         return text
+    *scopes, last = text.split("/")
+    if len(scopes) > 1 and len(ending := f"…/{scopes[-1]}/{last}") <= most:
+        return ending  # a layer's name says more than the model's
+    if scopes and (room := most - len(scopes[-1]) - 3 * (len(scopes) > 1) - 2) >= 4:
+        return f"{'…/' * (len(scopes) > 1)}{scopes[-1]}/…{last[-room:]}"
     head = (most - 1) * 2 // 5
     return text[:head] + "…" + text[head + 1 - most :]
 
