@@ -65,8 +65,18 @@ def header_width(frame: Box) -> float:
 
 
 def label(edge: Edge) -> Line:
-    return Line(text.shorten(edge.label, 36), 11, "muted")
+    return Line(
+        text.shorten(edge.label, 36), 11, "ink" if edge.alarm else "muted", bool(edge.alarm)
+    )
 
 
 def chip_width(edge: Edge) -> float:
-    return round(label(edge).width + 10)
+    return round(max(label(edge).width, thumbnails_width(edge)) + 10)
+
+
+def thumbnails_width(edge: Edge) -> float:
+    return sum(one.width + 2 for one in edge.thumbnails) - 2
+
+
+def chip_height(edge: Edge) -> float:
+    return CHIP_HEIGHT * bool(edge.label) + max((t.height + 4 for t in edge.thumbnails), default=0)

@@ -208,7 +208,7 @@ class Level:
         height, stems = self._blocks[key].layout.height, self._stems[key].values()
         if not stems:
             return height
-        return height + self._drops[key] + cards.CHIP_HEIGHT * any(w.edge.label for w in stems)
+        return height + self._drops[key] + max(cards.chip_height(w.edge) for w in stems)
 
     def _corner(self, key: str) -> Point:
         """A short block in a tall row keeps close to what it is wired to."""
@@ -251,7 +251,7 @@ class Level:
         _swing(route.points, complex(x, y))
         if wire.edge.label:
             width = cards.chip_width(wire.edge)
-            route.label = Rect(x - width / 2, y, width, cards.CHIP_HEIGHT)
+            route.label = Rect(x - width / 2, y, width, cards.chip_height(wire.edge))
         return route
 
 

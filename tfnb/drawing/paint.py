@@ -5,7 +5,7 @@ from math import log2
 from tfnb.drawing import cards
 from tfnb.drawing.cards import Line
 from tfnb.drawing.geometry import Layout, Point, Rect, Route, straight
-from tfnb.drawing.scene import Group, Scene, Shape, Text
+from tfnb.drawing.scene import Group, Image, Scene, Shape, Text
 from tfnb.view import text
 from tfnb.view.colours import ORANGE, Legend
 from tfnb.view.model import Box, Edge, View
@@ -93,8 +93,8 @@ def _box(box: Box, rect: Rect) -> Group:
     return group
 
 
-def _lines(box: Box, rect: Rect) -> list[Shape | Text | Group]:
-    items: list[Shape | Text | Group] = []
+def _lines(box: Box, rect: Rect) -> list[Shape | Text | Image | Group]:
+    items: list[Shape | Text | Image | Group] = []
     middle, y, ruled = rect.x + rect.width / 2, rect.y + 5, False
     for index, line in enumerate(cards.lines(box)):
         if line.row and not ruled:
@@ -142,11 +142,19 @@ def _edge(edge: Edge, route: Route) -> Group:
     weight = 1 if edge.control else min(1.2 + 0.22 * log2(edge.count), 2.6)
     dash = "4 3" if edge.control else ""
     group.items.append(Shape(route.points, weight=12, role="hit"))
-    group.items.append(Shape(route.points, None, "line", weight=weight, dash=dash, role="shape"))
+    line, weight = edge.alarm or "line", max(weight, 2.2 * bool(edge.alarm))
+    group.items.append(Shape(route.points, None, line, weight=weight, dash=dash, role="shape"))
     group.items.append(_arrow(route.points[-1], route.tip, 2.4 + weight * 0.7))
     if route.label:
         chip = route.label
-        group.items.append(Shape(chip, "paper", "faint", chip.height / 2, 0.7, role="chip"))
+        group.items.append(Shape(chip, "paper", "faint", cards.CHIP_HEIGHT / 2, 0.7, role="chip"))
+        if edge.alarm:
+            ring = Shape(chip, edge.alarm, edge.alarm, cards.CHIP_HEIGHT / 2, 1.5, 0.25)
+            group.items.append(ring._replace(role="alarm"))
+        x = chip.x + (chip.width - cards.thumbnails_width(edge)) / 2
+        for png, width, height in edge.thumbnails:
+            group.items.append(Image(Rect(x, chip.y + 4, width, height), png))
+            x += width + 2
         middle, baseline = chip.x + chip.width / 2, chip.bottom - 3.8
         group.items.append(_text(cards.label(edge), middle, baseline, centred=True))
     return group
@@ -187,7 +195,7 @@ def _legend_entries(legend: Legend, boxes: list[Box]) -> list[tuple[str, Shape |
     return entries
 
 
-def _sign(centre: Point, *, plus: bool) -> list[Shape | Text | Group]:
+def _sign(centre: Point, *, plus: bool) -> list[Shape | Text | Image | Group]:
     arms = (3.5, 3.5j) if plus else (3.5,)
     lines = ([centre - arm, *straight(centre - arm, centre + arm)] for arm in arms)
     return [Shape(line, None, "muted", weight=1.3) for line in lines]

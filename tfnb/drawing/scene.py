@@ -40,10 +40,15 @@ class Text(NamedTuple):
     centred: bool = False
 
 
+class Image(NamedTuple):
+    area: Rect
+    png: bytes
+
+
 @dataclass
 class Group:
     role: str
-    items: list["Shape | Text | Group"] = field(default_factory=list)
+    items: list["Shape | Text | Image | Group"] = field(default_factory=list)
     data: dict[str, str] = field(default_factory=dict)
     tooltip: str = ""
     dimmed: bool = False

@@ -1,9 +1,10 @@
 """A scene as SVG. Colours are attributes, so any viewer shows them; classes allow restyling."""
 
+from base64 import b64encode
 from html import escape
 
 from tfnb.drawing.geometry import Rect
-from tfnb.drawing.scene import DIMMED_OPACITY, TONES, Group, Scene, Shape, Text, light
+from tfnb.drawing.scene import DIMMED_OPACITY, TONES, Group, Image, Scene, Shape, Text, light
 from tfnb.view import text
 
 _DARK = ':is(.tfnb-dark,[data-jp-theme-light="false"])'
@@ -39,11 +40,13 @@ def svg(scene: Scene, style: str = STYLE) -> str:
     ])  # fmt: skip
 
 
-def _item(item: Shape | Text | Group) -> str:
+def _item(item: Shape | Text | Image | Group) -> str:
     if isinstance(item, Shape):
         return _shape(item)
     if isinstance(item, Text):
         return _text(item)
+    if isinstance(item, Image):
+        return _image(item)
     data = "".join(f' data-{name}="{_escape(value)}"' for name, value in item.data.items())
     dimmed = f' opacity="{DIMMED_OPACITY}"' * item.dimmed
     tooltip = f"<title>{_escape(item.tooltip[:600])}</title>" if item.tooltip else ""
@@ -79,6 +82,15 @@ def _text(item: Text) -> str:
         f'<text class="{_classes("", item.fill, None)}" x="{_number(item.x)}" '
         f'y="{_number(item.baseline)}" font-size="{item.size}" fill="{light(item.fill)}"{looks}>'
         f"{_escape(item.text)}</text>"
+    )
+
+
+def _image(item: Image) -> str:
+    x, y, width, height = map(_number, item.area)
+    return (
+        f'<image x="{x}" y="{y}" width="{width}" height="{height}" preserveAspectRatio="none" '
+        'image-rendering="optimizeSpeed" style="image-rendering:pixelated" '
+        f'href="data:image/png;base64,{b64encode(item.png).decode()}"/>'
     )
 
 

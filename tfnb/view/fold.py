@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from tfnb.graph.snapshot import Ref
 from tfnb.view import captions, colours, edges
 from tfnb.view.arrays import ints
+from tfnb.view.glances import put_on
 from tfnb.view.levels import Part
 from tfnb.view.model import Box, View
 from tfnb.view.open_state import Folding, Unfolded, is_housekeeping, is_training
 from tfnb.view.outline import Outline
+from tfnb.view.tensors.glance import Glance
 
 _MOST_NEIGHBOURS = 16
 
@@ -24,6 +27,7 @@ def fold(
     labels: Mapping[Any, str] | None = None,
     dimmed: Set[str] = frozenset(),
     pending: bool = True,
+    glances: Mapping[Ref, Glance] | None = None,
 ) -> View:
     """The boxes and edges to draw.
 
@@ -52,6 +56,8 @@ def fold(
     edges.set_aside(view, chores, {part.id for part in closed if is_training(outline, part)})
     captions.describe(outline, view, parts, texts, pending=pending)
     captions.colour(outline, view, colouring, dimmed)
+    if glances:
+        put_on(outline, view, glances)
     return view
 
 

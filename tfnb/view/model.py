@@ -10,6 +10,7 @@ from tfnb.graph.snapshot import Ref
 from tfnb.view.arrays import Ints, Wiring
 from tfnb.view.colours import Legend
 from tfnb.view.levels import Kind
+from tfnb.view.tensors.glance import Thumbnail
 
 
 class Row(NamedTuple):
@@ -69,6 +70,8 @@ class Edge:
     is_weights: bool = False  # it carries nothing else
     newest: int = -1  # the number of the last op of the model that it comes from
     carried: bool = False  # from one copy of a repeat to the next
+    thumbnails: tuple[Thumbnail, ...] = ()  # of its value
+    alarm: str | None = None  # the colour of a value that is dead or not finite
 
     @property
     def control(self) -> bool:

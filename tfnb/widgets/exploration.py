@@ -12,6 +12,7 @@ from tfnb.view.model import View
 from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
 from tfnb.view.overlay import OWN_MARKS, Overlay
+from tfnb.view.tensors.glance import Glance
 from tfnb.widgets.scenes import Neighbourhood, TrailStep, whole_of
 from tfnb.widgets.sources import Source
 
@@ -41,6 +42,7 @@ class Exploration:
         self.replayed: str | None = None  # the last cell shown, while replaying
         self.colour = "op"
         self.colouring: str | None = None  # one of the overlay's, which takes the place of `colour`
+        self.glances: Mapping[Ref, Glance] | None = None  # the values on the edges
         self.highlight: str | None = None
         self.selection = Selection()
         self.reveals = 0  # counts the requests to bring the selection into sight
@@ -48,6 +50,7 @@ class Exploration:
         self._outlined: tuple[Any, ...] = (self.latest, None, None)
         self._version = source.version
         self._folded: tuple[tuple[Any, ...], View] | None = None
+        self._valued: tuple[View, object, View] | None = None  # a bare view, glances, and both
 
     @property
     def scene(self) -> TrailStep:
@@ -61,6 +64,12 @@ class Exploration:
     @property
     def node(self) -> Node | None:
         return self.outline.snapshot.nodes.get(self.selection.node or "")
+
+    @property
+    def shows_another_graph(self) -> bool:
+        """Whether an overlay has brought a graph of its own, such as an optimized one."""
+        nodes = self.latest.nodes
+        return bool(self.findings) and self.findings.snapshot.nodes.keys() != nodes.keys()
 
     def follow(self) -> None:
         """Catch up with the source, keeping what is open and selected where it still exists."""
@@ -140,6 +149,19 @@ class Exploration:
         }
 
     def view(self) -> View:
+        bare, scene = self.bare_view(), self.scene
+        if not self.glances:
+            return bare
+        if (
+            self._valued is None
+            or self._valued[0] is not bare
+            or self._valued[1] is not self.glances
+        ):
+            valued = fold(scene.outline, scene.folding, glances=self.glances, **self.styling())
+            self._valued = bare, self.glances, valued
+        return self._valued[2]
+
+    def bare_view(self) -> View:
         key = (self.scene.outline, self.scene.folding, self.colour, self.colouring, self.findings)
         if self._folded is None or self._folded[0] != key:
             self._folded = key, fold(self.scene.outline, self.scene.folding, **self.styling())

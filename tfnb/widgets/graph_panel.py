@@ -54,11 +54,7 @@ class GraphPanel(Panel):
         colours = [name for name in _COLOURS if live or name not in ("cell", "state")]
         own = self._colourings()
         summary = " · ".join([count(size, "node"), *shared.source.remarks()])
-        if (
-            live
-            and shared.findings
-            and shared.findings.snapshot.nodes.keys() != shared.latest.nodes.keys()
-        ):
+        if live and shared.shows_another_graph:
             summary = (
                 f"the overlay's own {count(size, 'node')}, not the {len(shared.latest):,} here"
             )
@@ -255,7 +251,12 @@ class GraphPanel(Panel):
 
     def picture(self) -> Picture:
         scene = self.exploration.scene
-        return Picture(scene.outline, scene.folding, **self.exploration.styling())
+        return Picture(
+            scene.outline,
+            scene.folding,
+            glances=self.exploration.glances,
+            **self.exploration.styling(),
+        )
 
     @action
     def export(self, format: str) -> State:

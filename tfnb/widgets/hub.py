@@ -10,6 +10,7 @@ from tfnb.base.ipython import CellWatch
 from tfnb.errors import Error
 from tfnb.widgets.buffer_panel import BufferPanel
 from tfnb.widgets.devices_panel import DevicesPanel
+from tfnb.widgets.edge_values import EdgeValues
 from tfnb.widgets.exploration import Exploration
 from tfnb.widgets.fetching import explain
 from tfnb.widgets.findings_panel import FindingsPanel
@@ -27,8 +28,10 @@ class Hub:
     def __init__(self, source: Source, on_change: Callable[[], None]) -> None:
         self.exploration = shared = Exploration(source)
         self.graph, self.tensors = GraphPanel(shared), TensorsPanel(shared)
+        self.values = EdgeValues(shared, self.tensors.form)
         self.panels: dict[str, Panel] = {
             "graph": self.graph,
+            "values": self.values,
             "findings": FindingsPanel(shared),
             "tensors": self.tensors,
             "inspector": InspectorPanel(shared),
@@ -87,8 +90,11 @@ class Hub:
     def states(self, name: str) -> dict[str, State]:
         if name != "graph":
             return {name: self.panels[name].state()}
+        self.values.update()
+        self.exploration.follow()  # a fetch may have flushed nodes
+        graph = self.graph.state() | {"values": self.values.state() or None}
         under = self.panels["findings"].state()
-        return {"drawing": self.graph.drawing(), name: self.graph.state(), "findings": under}
+        return {"drawing": self.graph.drawing(), "graph": graph, "findings": under}
 
     def attend(self, update: Callable[[], None], is_shown: bool) -> None:
         """Only widgets on a page are updated, so a replaced explorer costs nothing."""
@@ -144,8 +150,10 @@ class Hub:
         elif not self._abandoned and (self._updates or self.tensors.has_pins):
             with self.changing():
                 self.tensors.state_may_have_changed()
+                self.values.state_may_have_changed()
         else:
             self.tensors.forget()
+            self.values.refresh()
 
     def close(self) -> None:
         while self._stops:

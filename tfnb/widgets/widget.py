@@ -50,7 +50,7 @@ class PanelWidget(anywidget.AnyWidget):
 
     def _update(self) -> None:
         with self.hold_sync():
-            for name in {"graph", self._tab}.intersection(self._panels):
+            for name in (name for name in (self._tab, "graph") if name in self._panels):
                 for trait, state in self._hub.states(name).items():
                     setattr(self, f"_{trait}", state)
 

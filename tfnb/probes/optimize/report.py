@@ -69,7 +69,13 @@ class Pass(_Rewriting):
         names = sorted(self._fates, key=lambda name: _FATES.index(self._fates[name]))
         how = grappler.changes(self._before, self._after, self.changed)
         rows = (
-            (name, self._fates[name], how.get(name, ""), op(self._before, name), op(self._after, name))
+            (
+                name,
+                self._fates[name],
+                how.get(name, ""),
+                op(self._before, name),
+                op(self._after, name),
+            )
             for name in names
         )
         columns = ("node", "change", "how", "op before", "op after")

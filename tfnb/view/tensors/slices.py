@@ -19,7 +19,7 @@ from tfnb.view.tensors.text import element, kind_of, plain
 TABLE_ROWS, TABLE_COLUMNS = 20, 10
 HEAT_SIDE, IMAGE_SIDE = 160, 384
 GRID_TILES, _GRID_CELLS = 144, 100_000
-_NOT_FINITE = (255, 0, 255, 255)
+NOT_FINITE = (255, 0, 255, 255)
 _SEQUENTIAL = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))
 _DIVERGING = ((33, 102, 172), (146, 197, 222), (247, 247, 247), (244, 165, 130), (178, 24, 43))
 
@@ -64,7 +64,7 @@ def modes(value: Any, meaning: Meaning = "") -> list[str]:
     return [*found, "image", *grid]
 
 
-def _default_roles(shape: Sequence[int], mode: str, meaning: Meaning) -> tuple[Role, ...]:
+def default_roles(shape: Sequence[int], mode: str, meaning: Meaning) -> tuple[Role, ...]:
     rank, grid = len(shape), grid_roles(shape, meaning)
     if grid and mode == "grid":
         return grid
@@ -97,10 +97,9 @@ def window(
     array = plain(value)
     if mode not in modes(array, meaning):
         raise Error(f"This tensor cannot be shown as {mode!r}.")
-    chosen = _checked(array.shape, mode, roles) or _default_roles(array.shape, mode, meaning)
-    block = _block(array, chosen)
-    extent = (block.shape[0], block.shape[1])
-    return Window(mode, chosen, extent, **_CUTS[mode](block, start))
+    chosen = _checked(array.shape, mode, roles) or default_roles(array.shape, mode, meaning)
+    picked = block(array, chosen)
+    return Window(mode, chosen, picked.shape[:2], **_CUTS[mode](picked, start))
 
 
 def colours_for(numbers: np.ndarray) -> dict[str, Any]:
@@ -130,7 +129,7 @@ def _checked(shape: Sequence[int], mode: str, roles: Sequence[Role] | None) -> t
     return tuple(r if isinstance(r, str) else min(max(r, 0), size - 1) for r, size in pairs)
 
 
-def _block(array: np.ndarray, roles: Sequence[Role]) -> np.ndarray:
+def block(array: np.ndarray, roles: Sequence[Role]) -> np.ndarray:
     """A view with the axes rows, columns, channels and tiles."""
     picked = array[(*(slice(None) if isinstance(r, str) else r for r in roles), ...)]
     names = [role for role in roles if isinstance(role, str)]
@@ -204,7 +203,7 @@ def _image(block: np.ndarray, start: Sequence[int]) -> dict[str, Any]:
     levels = (np.where(finite, numbers, low) / 2 - low / 2) / (high / 2 - low / 2 or 1)
     rgba = np.full((*numbers.shape[:2], 4), 255, np.uint8)
     rgba[:, :, : max(numbers.shape[2], 3)] = np.rint(levels * 255)
-    rgba[~finite.all(axis=2)] = _NOT_FINITE
+    rgba[~finite.all(axis=2)] = NOT_FINITE
     note = f"Black is {low:.4g}, white is {high:.4g}." if low < high else f"Black is {low:.4g}."
     note += f" One pixel in {step} × {step} is shown." if step > 1 else ""
     return {"size": rgba.shape[:2], "step": (step, step), "pixels": rgba.tobytes(), "note": note}

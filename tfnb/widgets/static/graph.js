@@ -1,7 +1,7 @@
 // The graph panel. The kernel folds and lays out; this shows its SVG and reports clicks and keys.
 
 import { makeCamera } from "./camera.js";
-import { build, h, hint, iconButton, nameText, patch, slider } from "./dom.js";
+import { build, h, hint, iconButton, nameText, nodeLink, patch, slider } from "./dom.js";
 import { findingsPanel } from "./findings.js";
 import { makeToolbar } from "./toolbar.js";
 
@@ -11,11 +11,12 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
   const stage = build(h(".stage", { tabindex: 0, role: "application", "aria-label": "Graph" }));
   const sheet = build(h(".sheet"));
   const minimap = build(h("canvas.minimap", { hidden: true }));
-  const [controls, legend, stepper, tables] = [".controls", ".legend", ".stepper", ".tables"].map((name) => build(h(name)));
+  const parts = [".controls", ".legend", ".remark", ".stepper", ".tables"];
+  const [controls, legend, remark, stepper, tables] = parts.map((name) => build(h(name)));
   const viewport = build(h(".viewport"));
   stage.append(sheet);
   viewport.append(stage, controls, minimap);
-  element.append(viewport, legend, stepper, tables);
+  element.append(viewport, legend, remark, stepper, tables);
   findingsPanel(tables, kernel);
 
   const camera = makeCamera(stage, sheet, minimap);
@@ -91,6 +92,7 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
     "=": () => camera.zoom(1.25),
     "-": () => camera.zoom(0.8),
     f: camera.fit,
+    v: () => state.values && kernel.ask("values.switch"),
     "/": focusSearch,
     enter: () => state.box && enter(state.box),
     backspace: () => act({ action: "graph.back" }),
@@ -148,6 +150,15 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
     patch(legend, entries.length > 0 && [title && h("b", {}, title), entries.map(entry)]);
   }
 
+  function drawRemark({ text, unfed }) {
+    patch(
+      remark,
+      h("span.grow.clipped", { title: text }, text),
+      unfed.length > 0 && ["To see the rest, feed", unfed.map((name) => nodeLink(kernel, name))],
+      iconButton("refresh", "Fetch the edges' values again", () => kernel.ask("values.refresh")),
+    );
+  }
+
   function drawStepper({ title, position, last, action, close }) {
     const go = (to) => kernel.askLatest(action, { position: Math.min(Math.max(to, 0), last) });
     const stepping = last >= 0 && [
@@ -171,6 +182,7 @@ export function graphPanel(element, kernel, { toolbar, extras }) {
   kernel.watch("graph", (next) => {
     state = next;
     sheet.hidden = !!next.empty;
+    next.values?.on ? drawRemark(next.values) : patch(remark);
     next.stepper ? drawStepper(next.stepper) : patch(stepper);
     markSelection();
     drawControls();

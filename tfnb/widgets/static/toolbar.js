@@ -11,6 +11,7 @@ const SHORTCUTS = [
   ["Enter", "open, close or step in"],
   ["Backspace", "go back"],
   ["A  C  N", "ancestors, consumers, neighbours"],
+  ["V", "values on the edges"],
   ["/", "search"],
   ["Escape", "clear the selection"],
 ];
@@ -109,6 +110,12 @@ export function makeToolbar(element, kernel, { stage, extras, act }) {
       ),
       h(".title.grow", { title: state.title }, h("b", {}, state.title), h("span.muted", {}, state.summary)),
       h(".actions", {}, state.actions.map(actionButton)),
+      state.values &&
+        h(
+          "button.chip.switch",
+          { title: "Show a value on every edge (V)", "aria-pressed": state.values.on && "true", onclick: () => kernel.ask("values.switch") },
+          "Values",
+        ),
       h("label.muted", {}, "Colour", choice("Colour", state.colours, state.colour, setColour)),
       iconButton("collapse", "Close all scopes", () => kernel.ask("graph.close_all")),
       iconButton("save", "Save", () => toggle("save")),
