@@ -244,6 +244,56 @@ def test_a_cell_is_stale_when_a_name_that_it_read_has_changed(run, header, defin
     assert "Refreshed 1 cell" in page.execute("%tfnb refresh") and s.stale == []
 
 
+LAYER = "class L(keras.Layer):\n    def call(self, t):\n        return t * k\n"
+HOLDER = """class H({}):
+    def __init__(self, v):
+        super().__init__()
+        self.{name} = v
+    def {}(self, t):
+        return t * self.{name}[0]
+"""
+
+
+@pytest.mark.parametrize(
+    "define",
+    [
+        "f = functools.partial(tf.multiply, k)",
+        "f = keras.Sequential([keras.layers.Lambda(lambda t: t * k)])",
+        LAYER + "f = keras.Sequential([L()])",
+        LAYER + "class M(L): pass\nf = M()",
+        "steps = [lambda t: t * k]\nf = lambda t: steps[0](t)",
+        "@tf.custom_gradient\ndef f(t):\n    return t * k, lambda dy: dy",
+        "class C:\n    @staticmethod\n    def g(t):\n        return t * k\nf = lambda t: C.g(t)",
+        "class C:\n    _k = k\n    def __call__(self, t):\n        return t * self._k\nf = C()",
+        HOLDER.format("object", "__call__", name="_v") + "f = H([k])",
+        HOLDER.format("tf.Module", "__call__", name="_v") + "f = H([k])",
+        HOLDER.format("keras.Layer", "call", name="v") + "f = H(np.float32([k]))",
+        HOLDER.format("keras.Model", "call", name="_v") + "f = H(tf.constant([k]).numpy())",
+        "@dataclass(slots=True)\nclass C:\n    v: float\nc = C(k)\nf = lambda t: t * c.v",
+        "c = argparse.Namespace(v=k)\nf = lambda t: t * c.v",
+    ],
+)
+def test_a_change_is_seen_however_deep_in_a_value(run, define):
+    start = "import argparse, functools\nfrom dataclasses import dataclass\nk = 2.0"
+    page, s = Page(run, [start, define, "%%graph use\ny = f(tf.ones([1, 1]))"]), tfnb.current()
+    page.run_all(), page.run(0), page.run(1)
+    assert s.stale == []
+    page.edit(0, "2.0", "3.0"), page.run(0), page.run(1)
+    assert s.stale == ["use"]
+    page.execute("%tfnb refresh")
+    assert s.run(run.names["y"]) == 3
+
+
+def test_two_cells_that_bind_a_name_to_one_object(run):
+    use = "%%graph {}\ntf.constant(k, name='{}')".format
+    page, s = Page(run, ["k = 1", use("a", "a"), "k = 1", use("b", "b")]), tfnb.current()
+    page.run_all(), page.run(1)
+    page.edit(2, "1", "2"), page.run(2)
+    assert s.stale == ["b"]
+    page.edit(0, "1", "2"), page.run(0)
+    assert s.stale == ["a", "b"]
+
+
 def test_a_name_that_a_cell_binds_before_it_reads_is_its_own(run):
     page = Page(run, ["k = 1.0", "%%graph\nk = 5.0\ny = tf.constant(k)"])
     page.run_all(), page.edit(0, "1.0", "2.0"), page.run(0)

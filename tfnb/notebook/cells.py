@@ -85,7 +85,9 @@ class Notebook:
         if name in core.cells and self._met.get(name, key) != key:  # a copy, or half of a split
             self._readings.hand_over([self._met[name]], key)
             self._met[name] = key
-        before, readings = dict(namespace), self._readings.read(key, reads, self._binders())
+        last_time = core.cells[name].readings if name in core.cells else {}
+        readings = self._readings.read(key, reads, self._binders(), last_time)
+        before = dict(namespace)
         outcomes: list[Outcome] = []
         was_stale = core.stale
 

@@ -205,7 +205,8 @@ class Kernel:
         self._follow_opened_sessions(execution)
         cell_id = execution.request.cell_id or (result and result.info.cell_id)
         if is_plain:
-            self._readings.bound(cell_id or object(), execution.namespace, execution.request.text)
+            text, failed = execution.request.text, not (result and result.success)
+            self._readings.bound(cell_id or object(), execution.namespace, text, failed=failed)
         if self._known is None:
             return
         notebook = self.notebook

@@ -1,13 +1,17 @@
 """The Python names that graph cells read, and whether their own cells have changed them since."""
 
+import ast
 import dis
 import re
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from tfnb.notebook.value_prints import functions_of, print_of
+from IPython.core.inputtransformer2 import TransformerManager
+
+from tfnb.notebook.value_prints import Print, print_of
 
 
 @dataclass(eq=False)
@@ -16,17 +20,17 @@ class Definition:
 
     cell: Hashable | None  # None once it no longer does: then the next to bind it takes over
     value: Any
-    fingerprint: bytes
-    earlier: list[tuple[Any, bytes]] = field(default_factory=list)  # which undo may bring back
+    fingerprint: Print
+    earlier: list[tuple[Any, Print]] = field(default_factory=list)  # which undo may bring back
 
 
 class Reading(NamedTuple):
     definition: Definition
-    fingerprint: bytes
+    digest: bytes
 
     @property
     def is_outdated(self) -> bool:
-        return self.fingerprint != self.definition.fingerprint
+        return self.digest != self.definition.fingerprint.digest
 
 
 class Readings:
@@ -37,40 +41,45 @@ class Readings:
         self._definitions: dict[str, list[Definition]] = {}  # only of names that have been read
 
     def read(
-        self, cell: Hashable, names: Iterable[str], binders: Mapping[str, Hashable]
+        self,
+        cell: Hashable,
+        names: Iterable[str],
+        binders: Mapping[str, Hashable],
+        last_time: Mapping[str, Reading],
     ) -> dict[str, Reading]:
         """Call before the cell runs, as it may build the layers that it finds.
 
         `binders` is for the names that have been put back to an earlier cell's value.
         """
-        found, binders = {}, {**self._last_bound_by, **binders}
-        for name in self._with_their_globals(names):
-            value, definer = self._namespace[name], binders.get(name)
+        namespace, binders = self._namespace, {**self._last_bound_by, **binders}
+        found, waiting = {}, list(names)
+        for name in waiting:
+            if name in found or name not in namespace or isinstance(namespace[name], ModuleType):
+                continue
+            value, definer = namespace[name], binders.get(name)
             known = [d for d in self._definitions.get(name, ()) if d.value is value]
-            definition = next((d for d in known if d.cell == definer), known[0] if known else None)
+            # Two cells can bind one object, as they do a small number.
+            same = [d for d in known if name in last_time and d is last_time[name].definition]
+            definition = next(iter([*same, *(d for d in known if d.cell == definer), *known]), None)
             if definition is None and definer != cell:
                 definition = Definition(definer, value, print_of(value))
                 self._definitions.setdefault(name, []).append(definition)
             if definition is not None and definition.cell != cell:
-                found[name] = Reading(definition, definition.fingerprint)
+                found[name] = Reading(definition, definition.fingerprint.digest)
+                own = (f for f in definition.fingerprint.functions if f.__globals__ is namespace)
+                waiting += (name for function in own for name in _globals(function.__code__))
         return found
 
-    def _with_their_globals(self, names: Iterable[str]) -> list[str]:
-        """A function or a class of the notebook's reads names of its own when it is used."""
-        namespace, found = self._namespace, dict.fromkeys(names)
-        waiting = list(found)
-        while waiting:
-            value = namespace.get(waiting.pop())
-            for function in (*functions_of(value), *functions_of(type(value))):
-                if function.__globals__ is namespace:
-                    new = [name for name in _globals(function.__code__) if name not in found]
-                    found.update(dict.fromkeys(new))
-                    waiting += new
-        return [n for n in found if n in namespace and not isinstance(namespace[n], ModuleType)]
-
-    def bound(self, cell: Hashable, before: Mapping[str, Any], text: str) -> None:
+    def bound(
+        self, cell: Hashable, before: Mapping[str, Any], text: str, *, failed: bool = False
+    ) -> None:
         """A cell with this text has run, and found the namespace as `before`."""
-        names = {k for k, v in self._namespace.items() if k not in before or before[k] is not v}
+        assigned = set() if failed else _assigned(text)
+        names = {
+            k
+            for k, v in self._namespace.items()
+            if k in assigned or k not in before or before[k] is not v
+        }
         self._last_bound_by.update(dict.fromkeys(names, cell))
         for name, definitions in self._definitions.items():
             for definition in definitions:
@@ -79,6 +88,9 @@ class Readings:
                     self.redefine(definition, self._namespace[name])
                 elif definition.cell == cell and not re.search(rf"\b{name}\b", text):
                     definition.cell = None
+            if name in names and all(definition.cell != cell for definition in definitions):
+                same = [d for d in definitions if d.value is self._namespace[name]]
+                definitions += [Definition(cell, d.value, d.fingerprint) for d in same[:1]]
 
     def redefine(self, definition: Definition, value: Any) -> None:
         if value is definition.value:
@@ -104,6 +116,25 @@ class Readings:
                 definition.cell = heir
         binders = ((k, heir if c in gone else c) for k, c in self._last_bound_by.items())
         self._last_bound_by = {name: cell for name, cell in binders if cell is not None}
+
+
+def _assigned(text: str) -> set[str]:
+    """Names that a cell surely binds, which the namespace hides if they held that very object."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the cell's own run has given them
+            body = ast.parse(TransformerManager().transform_cell(text)).body
+    except SyntaxError:
+        return set()
+    return {
+        node.id
+        for statement in body
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
+        for target in (
+            statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        )
+        for node in ast.walk(target)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
 
 
 def names_read(*codes: CodeType) -> list[str]:
