@@ -44,6 +44,7 @@ class Exploration:
         self.colouring: str | None = None  # one of the overlay's, which takes the place of `colour`
         self.glances: Mapping[Ref, Glance] | None = None  # the values on the edges
         self.highlight: str | None = None
+        self.line: tuple[Selection, int] | None = None  # chosen in the code of that selection
         self.selection = Selection()
         self.reveals = 0  # counts the requests to bring the selection into sight
         self.scenes = [TrailStep(source.title, Outline(self.latest))]
@@ -70,6 +71,16 @@ class Exploration:
         """Whether an overlay has brought a graph of its own, such as an optimized one."""
         nodes = self.latest.nodes
         return bool(self.findings) and self.findings.snapshot.nodes.keys() != nodes.keys()
+
+    @property
+    def main_node(self) -> Node | None:
+        """The selected node, or the one that makes the selected group's output."""
+        outputs = [] if self.node else self.group_outputs()
+        return self.outline.snapshot.nodes.get(outputs[0].node) if outputs else self.node
+
+    @property
+    def chosen_line(self) -> int | None:
+        return self.line[1] if self.line and self.line[0] == self.selection else None
 
     def follow(self) -> None:
         """Catch up with the source, keeping what is open and selected where it still exists."""
@@ -233,9 +244,11 @@ class Exploration:
 
     def group_outputs(self) -> list[Ref]:
         """The tensors that leave the selected group, most telling first; then its loose ends."""
-        wiring = self.outline.wiring
+        wiring, names = self.outline.wiring, self.selected_nodes()
+        if not names:
+            return []
         inside = np.zeros(len(wiring), bool)
-        inside[wiring.numbers(self.selected_nodes())] = True
+        inside[wiring.numbers(names)] = True
         carried = inside[wiring.source] & (wiring.port != CONTROL)
         leaving = carried & ~inside[wiring.target]
         # The tensor that a layer hands on is used before the ones that its gradient borrows.

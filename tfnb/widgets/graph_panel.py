@@ -14,6 +14,7 @@ from tfnb.view.model import Box, View
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.panel import LISTED, Panel, State, action
 from tfnb.widgets.scenes import Neighbourhood, body_scene, group_scene
+from tfnb.widgets.source_listing import built_by, line_of
 
 _PAGE = (860, 560)  # about the size of the stage, at the smallest zoom that is legible
 _HIGHLIGHTS = {"ancestors": search.ancestors, "consumers": search.consumers}
@@ -48,8 +49,11 @@ class GraphPanel(Panel):
         shared = self.exploration
         view, box, selection = shared.view(), shared.selected_box(), shared.selection
         size, live = len(shared.scenes[0].outline.snapshot), shared.source.is_live
-        lit = None
-        if shared.highlight and (names := shared.selected_nodes()):
+        lit, sought = None, box
+        if shared.chosen_line and (line := line_of(shared.main_node)):
+            lit = sorted(view.boxes_of(built_by(shared.outline, line).get(shared.chosen_line, ())))
+            sought = next((one for one in view.boxes if one in lit), box)
+        elif shared.highlight and (names := shared.selected_nodes()):
             lit = sorted(view.boxes_of(_HIGHLIGHTS[shared.highlight](shared.outline, names)))
         colours = [name for name in _COLOURS if live or name not in ("cell", "state")]
         own = self._colourings()
@@ -70,7 +74,7 @@ class GraphPanel(Panel):
             "box": box,
             "tensor": selection.text if selection.port is not None else None,
             "lit": lit,
-            "reveal": {"serial": shared.reveals, "box": box},
+            "reveal": {"serial": shared.reveals, "box": sought},
             "actions": self._offers(view.boxes[box]) if box else [],
             "stepper": self._stepper(),
         }
@@ -216,6 +220,7 @@ class GraphPanel(Panel):
     @action
     def highlight(self, kind: str) -> None:
         shared = self.exploration
+        shared.line = None
         shared.highlight = kind if kind in _HIGHLIGHTS and kind != shared.highlight else None
 
     @action

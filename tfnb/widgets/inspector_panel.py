@@ -12,7 +12,8 @@ from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.view import scopes
 from tfnb.view.attributes import attribute_text, documentation
 from tfnb.view.nesting import INPUT_OPS
-from tfnb.widgets.panel import Panel, State, name_list, row_list
+from tfnb.widgets.panel import Panel, State, action, name_list, row_list
+from tfnb.widgets.source_listing import listing
 
 _LISTED_VALUES = 12
 _STATES = {
@@ -29,10 +30,19 @@ _BLANK: State = {
 class InspectorPanel(Panel):
     def state(self) -> State:
         shared = self.exploration
+        code = {"code": listing(shared.outline, shared.main_node, shared.chosen_line)}
         if shared.node:
-            return _BLANK | self._of_node(shared.node)
+            return _BLANK | code | self._of_node(shared.node)
         names = shared.selected_nodes()
-        return _BLANK | (self._of_group(names) if names else self._of_graph())
+        return _BLANK | code | (self._of_group(names) if names else self._of_graph())
+
+    @action
+    def choose_line(self, line: int) -> None:
+        """Highlight the nodes that it built, or stop doing so."""
+        shared = self.exploration
+        shared.line = None if line == shared.chosen_line else (shared.selection, line)
+        shared.highlight = None
+        shared.reveals += 1
 
     def _of_graph(self) -> State:
         """With nothing selected: what goes in, and what the graph is made of."""

@@ -18,6 +18,29 @@ export function inspectorPanel(element, kernel) {
   const stepInto = (name) =>
     h("button.link", { onclick: () => kernel.ask("graph.step_into", { function: name }) }, nameText(name));
 
+  function listing({ rows, own, chosen }, name) {
+    const row = ([line, text, nodes]) =>
+      h(
+        "button.line",
+        {
+          class: line === own ? "own" : "",
+          disabled: !nodes,
+          title: nodes > 0 && `Highlight the ${nodes === 1 ? "node" : `${nodes.toLocaleString("en")} nodes`} of this line`,
+          "aria-pressed": line === chosen && "true",
+          onclick: () => kernel.ask("inspector.choose_line", { line }),
+        },
+        h("span.muted.numeral", {}, line),
+        h("span", {}, text),
+      );
+    function paint(box) {
+      const line = box.querySelector(".tx-own");
+      if (box.centred === name) return;
+      box.centred = name;
+      requestAnimationFrame(() => (box.scrollTop = line.offsetTop - (box.clientHeight - line.offsetHeight) / 2));
+    }
+    return section("Code", h(".listing.code", { paint }, rows.map(row)));
+  }
+
   kernel.watch("inspector", (state) => {
     const { name, kind, summary, description } = state;
     patch(
@@ -25,6 +48,7 @@ export function inspectorPanel(element, kernel) {
       h("header", {}, h(".subject.whole", {}, name.split(/(?<=\/)/).map((part) => [part, h("wbr")])), h(".muted", {}, kind && h("b.type", {}, kind), summary)),
       state.facts.length > 0 && facts(state.facts),
       state.notes.length > 0 && section("Findings", h(".findings", {}, facts(state.notes))),
+      state.code && listing(state.code, name),
       ports("Inputs", state.inputs),
       ports("Outputs", state.outputs),
       state.calls.length > 0 &&
