@@ -6,8 +6,9 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tfnb.graph.snapshot import Output
+from tfnb.graph.snapshot import Output, Ref
 from tfnb.view.tensors import feeds as feeds
+from tfnb.view.tensors.axes import meaning_of
 from tfnb.view.tensors.slices import modes, window
 from tfnb.view.tensors.stats import histogram, statistics
 from tfnb.view.tensors.text import brief
@@ -227,3 +228,65 @@ def test_only_variables_that_fit_are_offered():
     names = {"batch": np.zeros((5, 3)), "rows": [[1, 2, 3]], "wide": np.zeros((5, 4)), "np": np}
     names |= {"words": [["a", "b", "c"]], "_": np.zeros((1, 3)), "eager": tf.ones([2, 3])}
     assert list(feeds.candidates(names, Output("float32", (None, 3)))) == ["batch", "rows", "eager"]
+
+
+def test_an_example_is_offered_as_a_batch_of_one():
+    names = {"photo": np.ones((4, 4)), "text": "hello", "number": 3}
+    wanted, words = Output("float32", (None, 4, 4)), Output("string", (None,))
+    assert feeds.candidates(names, wanted) == {"photo": "float64[4,4], as a batch of one"}
+    assert feeds.batched(names["photo"], wanted).shape == (1, 4, 4)
+    assert feeds.batched("hello", words) == ["hello"] and list(feeds.candidates(names, words))
+    assert feeds.candidates(names, Output("float32", (8, 4, 4))) == {}
+
+
+def tiles_of(array, meaning=""):
+    assert modes(array, meaning)[0] == "grid"
+    grid = window(array, mode="grid", meaning=meaning)
+    return np.frombuffer(grid.pixels).reshape(grid.tiles[0], *grid.size, grid.depth).squeeze()
+
+
+@pytest.mark.parametrize(
+    ("shape", "wanted"),
+    [
+        ((1, 24, 24, 144), lambda maps: maps[0].transpose(2, 0, 1)),
+        ((1, 25, 5, 64), lambda maps: maps[0].transpose(2, 0, 1)),
+        ((3, 3, 3, 32), lambda filters: filters.transpose(3, 0, 1, 2)),
+        ((3, 3, 16, 8), lambda filters: filters[:, :, 0].transpose(2, 0, 1)),
+        ((3, 3, 96, 1), lambda filters: filters[..., 0].transpose(2, 0, 1)),
+        ((2, 4, 10, 10), lambda heads: heads[0]),
+    ],
+)
+def test_maps_filters_and_heads_open_as_grids(shape, wanted):
+    array = np.random.default_rng(0).random(shape)
+    np.testing.assert_array_equal(tiles_of(array), wanted(array))
+
+
+def test_the_graph_tells_apart_what_the_shape_cannot(s):
+    with s.cell("model"):
+        x, kernel = tf.compat.v1.placeholder(tf.float32, [8] * 4), tf.Variable(tf.ones([8] * 4))
+        maps = tf.nn.softmax(2 * tf.nn.conv2d(x, kernel, 1, "SAME"))
+        first = tf.nn.relu(tf.nn.conv2d(x, kernel, 1, "SAME", data_format="NCHW"))
+        heads = tf.nn.softmax(tf.einsum("btnh,bsnh->bnts", x, x) / 3)
+    array = np.random.default_rng(0).random([8] * 4)
+    wanted = [
+        (maps, array[0].transpose(2, 0, 1)),
+        (kernel, array[:, :, 0].transpose(2, 0, 1)),
+        *[(first, array[0]), (heads, array[0])],
+    ]
+    for tensor, tiles in wanted:
+        meaning = meaning_of(s._core.snapshot(), Ref.parse(s._core.lookup.full_name(tensor)))
+        np.testing.assert_array_equal(tiles_of(array, meaning), tiles)
+
+
+def test_a_large_grid_is_paged_and_keeps_its_one_nan():
+    array = np.zeros((1, 112, 112, 200), np.float32)
+    array[0, 57, 3, 150] = np.nan
+    first, second = (window(array, mode="grid", start=(at, 0)) for at in (0, 144))
+    assert (first.tiles[:2], second.tiles[:2]) == ((144, 200), (56, 200))
+    assert len(first.pixels) <= 800_000
+    assert np.isnan(np.frombuffer(second.pixels).reshape(56, -1)).sum(1).nonzero() == ([6],)
+
+
+def test_a_weak_channel_is_scaled_to_its_data():
+    shown = window(np.linspace(0, 0.0065, 64).reshape(8, 8), mode="image")
+    assert shown.pixels[-4:] == b"\xff" * 4 and "white is 0.0065" in shown.note

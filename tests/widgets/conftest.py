@@ -26,7 +26,7 @@ class Page:
         return self.replies[-1][0]["error"]
 
     def __getitem__(self, panel):
-        if panel not in ("graph", "drawing"):
+        if panel not in ("graph", "drawing", "findings"):
             self.ask("show", tab=panel)
         return self.widget.get_state()[f"_{panel}"]
 

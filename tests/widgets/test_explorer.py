@@ -140,3 +140,26 @@ def test_search_puts_the_very_name_first_and_the_form_hints_at_strings(s, page):
     assert found("ids:0")[0] == "ids"
     assert found("row") == ["RowIds/", "RowIds/length"]
     assert '"hint": "some text' in json.dumps(page.click("ids"))
+
+
+def test_a_node_shows_its_code_and_a_line_its_nodes(s, page):
+    with s.cell("code"):
+        x = v1.placeholder(tf.float32, name="x")
+        y = tf.sin(tf.cos(x, name="a"), name="b")
+        tf.exp(y, name="c")
+    page.click("c")
+    code = page["inspector"]["code"]
+    lines = {number: (text.strip(), nodes) for number, text, nodes in code["rows"]}
+    assert lines[code["own"]] == ('tf.exp(y, name="c")', 1) and lines[code["own"] - 1][1] == 2
+    page.ask("inspector.choose_line", line=code["own"] - 1)
+    assert page["graph"]["lit"] == ["n:a", "n:b"]
+    page.click("x")
+    assert page["graph"]["lit"] is None
+
+
+def test_a_flush_keeps_its_number(s, page):
+    for number in range(52):
+        with s.cell():
+            tf.constant(number)
+        s.flush()
+    assert page["buffer"]["flushes"][0]["title"] == "Flush 52"
