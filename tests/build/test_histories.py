@@ -21,7 +21,7 @@ FIRST_SEED = int(os.environ.get("TFNB_FIRST_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("TFNB_SEEDS", 40)))
 UNDO_DEPTH = 10
 MOMENTUM = 0.5
-X = np.array([0.5, -1.5])
+X = np.float32([0.5, -1.5])
 FEEDS = {"x:0": X}
 # In the order of a notebook, each with the cells that it is built on.
 NEEDS = {"a": (), "b": (), "model": ("a", "b"), "train": ("model",), "table": ()}
@@ -196,13 +196,15 @@ class History:
     # The shadow's arithmetic.
 
     def value(self, identity):
-        return self.values.get(identity, np.full(identity.shape, identity.start, identity.dtype))
+        start = np.full(identity.shape, identity.start)
+        return np.asarray(self.values.get(identity, start), identity.dtype)
 
     def identities(self):
         return [identity for version in self.cells.values() for identity in version.owns]
 
     def forward(self, model):
-        p, q = (self.value(weight) * X for weight in model.weights)
+        # In the graph's precision: a few steps down a sine magnify its rounding 10,000 times.
+        p, q = (self.value(weight).astype("float32") * X for weight in model.weights)
         factor = {"ones": 1.0, "x": X, "q": q}[model.factor]
         return p, factor, p * factor + q + model.code.offset
 
@@ -210,10 +212,11 @@ class History:
         model, code = self.cells["model"], train.code
         p, factor, y = self.forward(model)
         dp = np.cos(y) * factor * model.code.real_slope
-        dq = np.cos(y) * (1 + p * (model.factor == "q"))
+        dq = np.cos(y) + np.cos(y) * p * (model.factor == "q")
         iteration, rate = code.counters() or (None, None)
         for weight, slope in zip(train.weights, (dp * X, dq * X), strict=True):
-            slope, slot = slope if weight.shape else slope.sum(), code.slot(weight)
+            slope = (slope if weight.shape else slope.sum()).astype(weight.dtype)
+            slot = code.slot(weight)
             push = -self.value(rate) * slope if code.keras else slope
             self.values[slot] = moving = MOMENTUM * self.value(slot) + push
             self.values[weight] = self.value(weight) + moving * (1 if code.keras else -code.rate)
