@@ -260,6 +260,8 @@ HOLDER = """class H({}):
         "f = functools.partial(tf.multiply, k)",
         "f = keras.Sequential([keras.layers.Lambda(lambda t: t * k)])",
         LAYER + "f = keras.Sequential([L()])",
+        "t = keras.layers.IntegerLookup()\nt.adapt([5 - int(k), 5 - int(k), 7, 2])\n"
+        "f = lambda _: 3 * t(tf.constant([2]))",
         LAYER + "class M(L): pass\nf = M()",
         "steps = [lambda t: t * k]\nf = lambda t: steps[0](t)",
         "@tf.custom_gradient\ndef f(t):\n    return t * k, lambda dy: dy",
@@ -282,6 +284,37 @@ def test_a_change_is_seen_however_deep_in_a_value(run, define):
     assert s.stale == ["use"]
     page.execute("%tfnb refresh")
     assert s.run(run.names["y"]) == 3
+
+
+def test_a_traced_function_follows_a_global_once_its_own_cell_has_run(run):
+    define = "@tf.function(autograph=False)\ndef f(t):\n    return t * k"
+    page, s = Page(run, ["k = 2.0", define, "%%graph use\ny = f(tf.ones([]))"]), tfnb.current()
+    page.run_all(), page.edit(0, "2", "3"), page.run(0), page.run(2)
+    assert s.run(run.names["y"]) == 2  # by the trace that it has
+    assert "Stale now: use" in page.run(1)
+    page.run(2)
+    assert s.run(run.names["y"]) == 3
+
+
+def test_layers_from_a_plain_cell_keep_their_training_through_run_all(run):
+    define = "layers = [keras.layers.Dense(n, 'tanh', name=f'd{n}') for n in (3, 1)]"
+    page = Page(run, [INPUTS, define, "%%graph call\ny = layers[1](layers[0](x))", TRAIN])
+    page.run_all()
+    tfnb.current().run("step", FEEDS)
+    trained = loss()
+    page.run_all()
+    assert loss() == trained
+
+
+@pytest.mark.parametrize("layer", ["StringLookup", "TextVectorization"])
+def test_a_keras_layer_follows_its_vocabulary_file(run, tmp_path, layer):
+    define = f"%%graph\nf = keras.layers.{layer}(vocabulary={str(tmp_path / 'words')!r})"
+    page, ids = Page(run, [define, "%%graph\ny = f(tf.constant(['a', 'b']))"]), []
+    for words in ("a\nb\n", "b\na\n"):
+        (tmp_path / "words").write_text(words)
+        page.run(0), page.execute("%tfnb refresh") if ids else page.run(1)
+        ids.append(tfnb.current().run(run.names["y"]).ravel().tolist())
+    assert ids[1] == ids[0][::-1] != ids[0]
 
 
 def test_two_cells_that_bind_a_name_to_one_object(run):

@@ -128,6 +128,18 @@ def test_a_value_goes_between_resource_and_reference_variables(s, between):
     assert s.run("v:0") == 3
 
 
+@pytest.mark.parametrize("resource", [True, False])
+def test_an_opened_value_finds_the_other_kind_of_variable_in_any_cell(cell, s, tmp_path, resource):
+    source = "v1.Variable(1.0, name='v', use_resource={})".format
+    cell("a", source(resource))
+    s.assign("v:0", 7.0)
+    s.save(tmp_path / "session")
+    with tfnb.Session.open(tmp_path / "session") as opened:
+        opened.remove("a")
+        Cells(opened)("b", source(not resource))
+        assert opened.run("v:0") == 7
+
+
 @pytest.mark.filterwarnings("ignore::tfnb.StaleWarning")
 @pytest.mark.parametrize("small_runs", [False, True])
 @pytest.mark.parametrize("reopen", [False, True])

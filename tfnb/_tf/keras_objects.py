@@ -3,6 +3,10 @@
 from typing import Any
 
 import keras
+import numpy as np
+from keras.src.layers.preprocessing.index_lookup import IndexLookup
+
+from tfnb._tf.tf2.building import eagerly
 
 
 def sublayers(layer: Any) -> list[Any]:
@@ -18,3 +22,11 @@ def optimizer_rate(optimizer: Any) -> Any:
 
 def lambda_parts(layer: Any) -> tuple[Any, ...]:
     return layer.function, layer.arguments
+
+
+def vocabulary(layer: Any) -> Any:
+    """Of a lookup layer, whose config leaves out one that was adapted or read from a file."""
+    if not isinstance(layer, IndexLookup):
+        return None
+    with eagerly():
+        return np.array(layer.get_vocabulary())

@@ -76,6 +76,7 @@ class OpenCell:
             self.presets,
             claim_number=self._layer_number,
             choose_seed=self._keras_seed,
+            note_seed=self._note_seed,
             notices=self.notices,
             as_tf1=implicit,
         )
@@ -94,8 +95,14 @@ class OpenCell:
     def _layer_number(self, name: str) -> int:
         return int(self.claims.take(f"layer {name}", "", int))
 
+    def _seed_setting(self) -> str:
+        return repr((self.draft.graph.seed, build_state.eager_seed()))
+
+    def _note_seed(self, drawn: int) -> None:
+        self.draft.generated_seeds.setdefault(drawn, self._seed_setting())
+
     def _keras_seed(self, drawn: int) -> int:
-        setting = repr((self.draft.graph.seed, build_state.eager_seed()))
+        setting = self._seed_setting()
         earlier = self.previous.keras_seeds if self.previous else ()
         index = len(self.keras_seeds)
         if index < len(earlier) and earlier[index][0] == setting:
@@ -266,15 +273,11 @@ class OpenCell:
     ) -> None:
         """Give new variables the values of the earlier ones that they are."""
         own = {r.resource: r for r in holders if r.resource and r.resource.handle is r}
-        # A resource variable may come back as a reference variable, or the reverse.
         aliases = {}
         for resource, handle in own.items():
-            initializer, old = initializers.get(handle), self._unmatched.get(handle.name)
-            if initializer and resource.fingerprint == prints.of(initializer):
-                others = [prints.of_value(initializer)]
-                if old and old.resource:  # which may come from a file
-                    others.append(prints.of(initializer, old.resource.initializer))
-                aliases[resource] = [(*resource.identity[:-1], other) for other in others]
+            old = self._unmatched.get(handle.name)  # which may come from a file
+            like = old.resource.initializer if old and old.resource else None
+            aliases[resource] = prints.aliases(resource, initializers.get(handle), like)
         self.continued.update(self.draft.values.claim(own, aliases))
 
     def _share_resources(self, holders: list[Record], pairs: Mapping[Record, Record]) -> None:

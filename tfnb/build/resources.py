@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -65,9 +66,14 @@ class InitializerPrints:
         op = content((like or initializer).proto, ("device",))
         return digest([op, *self._of_all(initializer.inputs[1:])]).hex()
 
-    def of_value(self, initializer: Record) -> str:
-        """Whatever the kind of assignment."""
-        return digest(self._of_all(initializer.inputs[1:])).hex()
+    def aliases(
+        self, resource: Resource, initializer: Record | None, like: Record | None = None
+    ) -> list[tuple[Any, ...]]:
+        """Identities by which a resource variable meets a reference variable, or the reverse."""
+        if initializer is None or resource.fingerprint != self.of(initializer):
+            return []
+        of_value = digest(self._of_all(initializer.inputs[1:])).hex()
+        return [(*resource.identity[:-1], p) for p in (of_value, self.of(initializer, like))]
 
     def of_tensor(self, port: Port) -> str:
         return digest(self._of_all([port])).hex() + files_print(port[0])

@@ -67,7 +67,9 @@ def fill(core: "Core", contents: Contents, residue_of: Callable[[Any, int], Resi
         values = {r.resource: value for r, value in contents.values.items() if r.resource}
         runtime.store.set_values(values)
         runtime.store.trained.update(values)
-        runtime.lineage.note(record.resource for record in contents.records if record.resource)
+        prints = resources.InitializerPrints({})
+        held = (record.resource for record in contents.records if record.resource)
+        runtime.lineage.note({r: prints.aliases(r, r.initializer) for r in held})
 
     with core.changing("open"):
         core.guard.atomically(fill)

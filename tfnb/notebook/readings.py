@@ -4,14 +4,14 @@ import ast
 import dis
 import re
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from tfnb.notebook.value_prints import Print, print_of
+from tfnb.notebook.value_prints import Print, globals_of, print_of
 
 
 @dataclass(eq=False)
@@ -67,7 +67,7 @@ class Readings:
             if definition is not None and definition.cell != cell:
                 found[name] = Reading(definition, definition.fingerprint.digest)
                 own = (f for f in definition.fingerprint.functions if f.__globals__ is namespace)
-                waiting += (name for function in own for name in _globals(function.__code__))
+                waiting += (name for function in own for name in globals_of(function.__code__))
         return found
 
     def bound(
@@ -147,12 +147,4 @@ def names_read(*codes: CodeType) -> list[str]:
         elif instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL") and instruction.argval not in bound:
             read[instruction.argval] = None
     inner = (c for code in codes for c in code.co_consts if isinstance(c, CodeType))
-    return [*read, *(name for code in inner for name in _globals(code) if name not in bound)]
-
-
-def _globals(code: CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield instruction.argval
-        elif isinstance(instruction.argval, CodeType):
-            yield from _globals(instruction.argval)
+    return [*read, *(name for code in inner for name in globals_of(code) if name not in bound)]

@@ -1,6 +1,7 @@
 """Digests of the values of Python names, by which a re-run's equal value is told from a change."""
 
 import argparse
+import dis
 import functools
 import inspect
 import os
@@ -103,7 +104,7 @@ def _object_parts(thing: Any) -> Iterator[Any]:
     elif isinstance(thing, type):
         yield from _class_parts(thing)
     elif hasattr(type(thing), "python_function"):  # a tf.function
-        yield from (thing.python_function, repr(thing.input_signature))
+        yield from (thing.python_function, repr(thing.input_signature), _traced_in(thing))
     elif wrapped := _decorated(thing):
         yield from (wrapped, *_closure(thing))
     elif hasattr(type(thing), "get_config"):
@@ -112,6 +113,22 @@ def _object_parts(thing: Any) -> Iterator[Any]:
         yield from (type(thing), _attributes(thing))
     else:
         yield id(thing)
+
+
+def _traced_in(function: Any) -> list[Any]:
+    """The globals that a trace keeps as they are, until its own cell makes the function anew."""
+    if (inner := _decorated(getattr(function.python_function, "__func__", function))) is None:
+        return []
+    values = map(inner.__globals__.get, globals_of(inner.__code__))
+    return [value for value in values if isinstance(value, (*_PLAIN, *_DATA))]
+
+
+def globals_of(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, types.CodeType):
+            yield from globals_of(instruction.argval)
 
 
 def _closure(function: Any) -> Iterator[Any]:
@@ -143,6 +160,7 @@ def _keras_parts(thing: Any) -> Iterator[Any]:
     if not isinstance(thing, keras.Sequential | keras.layers.Lambda):
         with suppress(NotImplementedError):
             yield _without_numbers(thing.get_config())
+    yield keras_objects.vocabulary(thing)
     if is_layer:  # an eager one brings its values into the graph
         yield [w for w in thing.weights if twins.is_eager_variable(twins.tf_variable(w))]
 
@@ -150,8 +168,7 @@ def _keras_parts(thing: Any) -> Iterator[Any]:
 def _without_numbers(config: Any) -> Any:
     """Outside a graph cell, Keras counts its generated names up at each run."""
     if isinstance(config, dict):
-        items = ((k, v) for k, v in config.items() if k != "shared_object_id")
-        return {k: v if k == "vocabulary" else _without_numbers(v) for k, v in items}
+        return {k: _without_numbers(v) for k, v in config.items() if k != "shared_object_id"}
     if isinstance(config, list | tuple):
         return [_without_numbers(item) for item in config]
     return _NUMBERED.sub("", config) if isinstance(config, str) else config

@@ -4,7 +4,7 @@ Whenever a variable comes back with the same name, dtype, shape and initializer,
 that it last had: after a move to another device, an undo, a deletion, or a cell that failed.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -32,9 +32,16 @@ class Lineage:
     def _identity(self, resource: Resource) -> Any:
         return self._first.setdefault(resource.identity, resource.identity)
 
-    def note(self, resources: Iterable[Resource]) -> None:
-        retired_first = sorted(_variables(resources), key=lambda resource: resource.handle.active)
-        self._holders.update((self._identity(r), r) for r in retired_first)
+    def _join(self, resource: Resource, aliases: Iterable[Any]) -> Any:
+        same = [resource.identity, *aliases]
+        identity = next((self._first[i] for i in same if i in self._first), same[0])
+        self._first.update(dict.fromkeys(same, identity))
+        return identity
+
+    def note(self, aliases: Mapping[Resource, Iterable[Any]]) -> None:
+        """The variables of an opened session, each with other identities that it goes by."""
+        retired_first = sorted(_variables(aliases), key=lambda resource: resource.handle.active)
+        self._holders.update((self._join(r, aliases[r]), r) for r in retired_first)
 
     def holder(self, resource: Resource) -> Resource:
         """The version of this variable that has its latest value. Call under the lock."""
@@ -81,9 +88,7 @@ class Lineage:
         """
         store, earlier, values = self._store, {}, {}
         for resource in _variables(resources):
-            same = [resource.identity, *(aliases or {}).get(resource, ())]
-            identity = next((self._first[i] for i in same if i in self._first), same[0])
-            self._first.update(dict.fromkeys(same, identity))
+            identity = self._join(resource, (aliases or {}).get(resource, ()))
             holder = self._holders.pop(identity, None)
             self._holders[identity] = resource
             if identity in self._kept:

@@ -43,6 +43,7 @@ class Building:
     presets: Presets
     claim_number: Callable[[str], int]  # for a layer with a generated name
     choose_seed: Callable[[int], int]  # given the one that Keras drew
+    note_seed: Callable[[int], None]  # one that Keras drew, perhaps before the cell
     notices: list[str]
     as_tf1: bool  # under %tfnb auto
     layer_depth: int = 0

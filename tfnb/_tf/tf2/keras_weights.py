@@ -5,10 +5,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 from keras.src.backend.common.stateless_scope import in_stateless_scope
+from keras.src.initializers.random_initializers import RandomInitializer
 from keras.src.layers.preprocessing.index_lookup import IndexLookup
 from tensorflow.python.data.ops import dataset_ops
 from tensorflow.python.framework import ops
 
+from tfnb._tf.patches import Patch
 from tfnb._tf.startup import BACKEND_REMEDY
 from tfnb._tf.tf2 import twins
 from tfnb._tf.tf2.building import Building, eagerly, in_cells
@@ -81,6 +83,22 @@ def run_eagerly(building: Building, original: Any, /, *args: Any, **kwargs: Any)
         return original(*args, **kwargs)
 
 
+def _own_table(original: Any) -> property:
+    """Eager tables of one file name are one table, which is never read a second time."""
+
+    def shared_name(initializer: Any) -> str:
+        return "" if tf.executing_eagerly() else str(original.fget(initializer))
+
+    return property(shared_name)
+
+
+def _note_seed(building: Building, original: Any, variable: Any, initializer: Any) -> Any:
+    """A layer from a plain cell has drawn its seed there, and draws another when that re-runs."""
+    if isinstance(initializer, RandomInitializer) and initializer._init_seed is None:
+        building.note_seed(initializer.seed)
+    return original(variable, initializer)
+
+
 def _adapt_statistics(building: Building, original: Any, layer: Any, data: Any) -> None:
     if any(twins.is_eager_variable(weight._value) for weight in layer.weights):
         run_eagerly(building, original, layer, data)
@@ -116,7 +134,9 @@ WRONG_BACKEND = [
 ]
 PATCHES = [
     in_cells(keras.Variable, "_initialize", _note_owner),
+    in_cells(keras.Variable, "_initialize_with_initializer", _note_seed),
     in_cells(keras.Variable, "assign", _assign),
+    Patch(tf.lookup.TextFileInitializer, "_shared_name", _own_table),
     in_cells(keras.layers.Normalization, "adapt", _adapt_statistics),
     *(in_cells(IndexLookup, name, run_eagerly) for name in _LOOKUP_METHODS),
     *(
