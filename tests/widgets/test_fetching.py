@@ -1,5 +1,6 @@
 import json
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -215,3 +216,25 @@ def test_a_file_shows_its_constants_and_says_how_to_get_the_rest(open_page, tmp_
     assert "runs the model's code" in page.click("n")["offer"]
     with pytest.raises(tfnb.Error, match="read-only"):
         page.widget.pin("n")
+
+
+def test_a_layer_gives_its_output_and_its_weights_are_one_click_away(s, page):
+    with s.cell("model"):
+        x = v1.placeholder(tf.float32, [None, 2], name="x")
+        hidden = keras.layers.Dense(3, activation="relu", name="hidden")
+        out = hidden(x)
+        loss = tf.reduce_sum(keras.layers.Dense(1)(keras.layers.Dense(2)(out)))
+        v1.train.AdamOptimizer().minimize(loss)
+    wanted = s.run(out, {x: [[1, -2]]})
+    hits = page.ask("graph.search", text="hidden")["hits"]
+    assert hits[0] == {"name": "hidden/", "op": "layer"} and hits[1]["op"] != "layer"
+    page.widget.selection = "hidden/"
+    np.testing.assert_array_equal(page.widget.value, wanted)
+    assert page["graph"]["box"] == "s:hidden" and "s:hidden" not in page["drawing"]["frames"]
+    weights = {label: name for name, label in page["tensors"]["weights"]}
+    assert list(weights) == ["kernel", "bias"]
+    page.ask("tensors.choose", name=weights["kernel"])
+    np.testing.assert_array_equal(page.widget.value, s.run(hidden.kernel))
+    page.widget.selection = page.ask("graph.search", text="dense_1")["hits"][0]["name"]
+    assert page.widget.value.shape in ((1, 1), (1, 2))
+    assert dict(page["tensors"]["weights"]).keys() == {"dense_1/kernel:0", "dense_1/bias:0"}

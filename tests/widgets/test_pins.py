@@ -48,6 +48,7 @@ def test_a_pin_keeps_its_feeds_and_its_history(s, line, page, open_page):
 def test_a_pin_follows_training_and_keeps_the_whole_run(s, line, page, monkeypatch):
     monkeypatch.setattr(pins, "HISTORY", 10)
     monkeypatch.setattr(pins, "_ALLOWANCE", 100)
+    monkeypatch.setattr(pins, "_SHARE", 1e9)
     page.widget.pin("loss")
     assert "needs a feed" in page["tensors"]["pins"][0]["problem"]
     s.train("step", 30, feed_dict=line)

@@ -8,6 +8,7 @@ import numpy as np
 from tfnb.errors import NotFoundError
 from tfnb.graph.snapshot import CONTROL, Node, Ref, Snapshot
 from tfnb.view.fold import fold
+from tfnb.view.layers import layers
 from tfnb.view.model import View
 from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
@@ -179,7 +180,11 @@ class Exploration:
         return self._folded[1]
 
     def find(self, name: str) -> Selection | None:
-        return _find(self.scenes[0].outline, name)
+        memo = self.scenes[0].outline.memo
+        if ("selection", name) not in memo:
+            memo["selection", name] = _find(self.scenes[0].outline, name)
+        found: Selection | None = memo["selection", name]
+        return found
 
     def select(self, name: str, *, reveal: bool = False) -> None:
         """Select ``"node"``, ``"node:0"`` or ``"scope/"``, leaving scenes that do not hold it."""
@@ -202,11 +207,18 @@ class Exploration:
                 path, scene.folding = outline.path_to(node), folding.revealing(outline, node)
             else:
                 path = outline.scope_path(scope or "")
+                keeps_closed = path and path[-1].is_layer and not self._is_open(path[-1].id)
                 scene.folding = folding.revealing_scope(outline, scope or "")
+                if keeps_closed:  # a layer is shown as the one box that it is
+                    scene.folding = scene.folding.closing(path[-1].id)
                 self.selection = Selection(box=path[-1].id if path else None, scope=scope)
             if not folding.root or any(part.id == folding.root for part in path):
                 return
             self.scenes.pop()  # it lies outside the one group that this scene shows
+
+    def _is_open(self, box: str) -> bool:
+        boxes = self.bare_view().boxes
+        return box in boxes and boxes[box].open
 
     def enter(self, scene: TrailStep) -> None:
         if isinstance(scene, Neighbourhood) and isinstance(self.scene, Neighbourhood):
@@ -239,25 +251,35 @@ class Exploration:
         if node is not None:
             return [node] if node in nodes else []
         if scope is not None:
-            return [name for name in nodes if name.startswith(scope + "/") or name == scope]
+            return self.outline.scope_members(scope)
         return [name for name in self.view().nodes_in(box) if name in nodes] if box else []
 
     def group_outputs(self) -> list[Ref]:
-        """The tensors that leave the selected group, most telling first; then its loose ends."""
+        """What a layer hands on. Of another group, the tensors that leave it and its loose ends."""
         wiring, names = self.outline.wiring, self.selected_nodes()
         if not names:
             return []
+        if handed_on := layers(self.outline).outputs_of(wiring.numbers(names).tolist()):
+            return list(handed_on)
         inside = np.zeros(len(wiring), bool)
         inside[wiring.numbers(names)] = True
         carried = inside[wiring.source] & (wiring.port != CONTROL)
         leaving = carried & ~inside[wiring.target]
-        # The tensor that a layer hands on is used before the ones that its gradient borrows.
         order = np.argsort(wiring.target[leaving], kind="stable")
         pairs = [*zip(wiring.source[leaving][order], wiring.port[leaving][order], strict=True)]
         pairs.sort(key=lambda pair: self.outline.is_variable[self.outline.container[pair[0]]])
         inside[wiring.source[carried]] = False
         pairs += [(i, 0) for i in np.flatnonzero(inside)[::-1] if wiring.nodes[i].outputs]
         return list(dict.fromkeys(Ref(wiring.names[i], int(port)) for i, port in pairs))
+
+    def group_weights(self) -> list[str]:
+        """Those of the selected layer or group, and those that it shares with another."""
+        outline, names = self.outline, self.selected_nodes()
+        if self.node or not names:
+            return []
+        if layer := self.selection.scope and layers(outline).named(self.selection.scope):
+            return [*layer.weights, *layer.shared]
+        return [name for name in names if outline.filing.is_weight[outline.wiring.number[name]]]
 
 
 def _categories(overlay: Overlay) -> dict[str, str]:

@@ -10,13 +10,16 @@ from tfnb.errors import NotFoundError
 from tfnb.graph import functions
 from tfnb.render import Picture
 from tfnb.view import search
+from tfnb.view.layers import layers
 from tfnb.view.model import Box, View
+from tfnb.view.outline import Outline
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.panel import LISTED, Panel, State, action
 from tfnb.widgets.scenes import Neighbourhood, body_scene, group_scene
 from tfnb.widgets.source_listing import built_by, line_of
 
 _PAGE = (860, 560)  # about the size of the stage, at the smallest zoom that is legible
+_SCOPES = 6  # in a search's hits
 _HIGHLIGHTS = {"ancestors": search.ancestors, "consumers": search.consumers}
 _COLOURS = ("op", "cell", "state", "device", "colocation", "none")
 
@@ -246,7 +249,7 @@ class GraphPanel(Panel):
         outline = self.exploration.outline
         names = search.search(outline, text)
         hits = [{"name": name, "op": outline.snapshot.nodes[name].op} for name in names[:LISTED]]
-        scopes = [{"name": scope, "op": "scope"} for scope in _scopes_named(text, names)]
+        scopes = _scopes_named(outline, text, names)
         # Enter takes the first hit, which is the node of that very name unless a scope has it too.
         word = text.strip()
         place = int(word in names[:1] and all(scope["name"] != f"{word}/" for scope in scopes))
@@ -273,8 +276,18 @@ class GraphPanel(Panel):
             return {"name": name, "buffers": [Path(folder, name).read_bytes()]}
 
 
-def _scopes_named(text: str, names: list[str]) -> list[str]:
-    """The few shortest scopes of `names` in whose last word `text` ends."""
-    word = re.compile(re.escape(text.strip().rstrip("/")) + "[^/]*/", re.IGNORECASE)
-    found = dict.fromkeys(name[: match.end()] for name in names if (match := word.search(name)))
-    return sorted(found, key=len)[:5]
+def _scopes_named(outline: Outline, text: str, names: list[str]) -> list[State]:
+    """The few layers and scopes of `names` in whose last word `text` ends, best first."""
+    word = text.strip().rstrip("/").lower()
+    pattern = re.compile(re.escape(word) + "[^/]*/", re.IGNORECASE)
+    scopes = dict.fromkeys(name[: match.end()] for name in names if (match := pattern.search(name)))
+    found = {}
+    for scope in sorted(scopes, key=len)[: 4 * _SCOPES]:
+        layer = layers(outline).named(scope)
+        is_layer = layer and outline.filing.weighted  # a graph without weights has mere scopes
+        found[f"{layer.name}/" if layer and is_layer else scope] = "layer" if is_layer else "scope"
+
+    def rank(scope: str) -> tuple[bool, bool]:
+        return not f"/{scope.lower()}".endswith(f"/{word}/"), found[scope] != "layer"
+
+    return [{"name": scope, "op": found[scope]} for scope in sorted(found, key=rank)[:_SCOPES]]

@@ -1,5 +1,6 @@
 """The tensors panel: the value of the selection, and the pinned tensors."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,6 +54,12 @@ class TensorsPanel(Panel):
             return [node.name] if is_operation else [str(Ref(node.name, i)) for i in ports]
         return [str(ref) for ref in shared.group_outputs()[:LISTED]]
 
+    def _weights(self) -> dict[str, str]:
+        """The selected layer's weights as tensors, each with as much of its name as tells it."""
+        names = self.exploration.group_weights()[:LISTED]
+        shared = os.path.commonprefix([name.rpartition("/")[0] + "/" for name in names])
+        return {f"{name}:0": name.removeprefix(shared[: shared.rfind("/") + 1]) for name in names}
+
     def current(self) -> Look | None:
         """The look at the selected tensor, taken now if there is none yet."""
         shared, choices = self.exploration, self._choices()
@@ -60,7 +67,11 @@ class TensorsPanel(Panel):
             self.forget()
             return None
         name = choices[min(shared.selection.port or 0, len(choices) - 1)]
-        if self._chosen and self._chosen[0] == shared.selection and self._chosen[1] in choices:
+        if (
+            self._chosen
+            and self._chosen[0] == shared.selection
+            and self._chosen[1] in [*choices, *self._weights()]
+        ):
             name = self._chosen[1]
         place = (name, shared.scene.function, shared.findings)
         if self._seen is None or self._seen_at != place:
@@ -146,6 +157,7 @@ class TensorsPanel(Panel):
             "type": value["type"] if value else self._type(seen.name),
             "origin": " · ".join(str(part) for part in where if part),
             "others": [[name, f"{name}  {self._type(name)}"] for name in self._choices()],
+            "weights": list(self._weights().items()),
             "notices": notices,
             "error": seen.error,
             "feeds": []

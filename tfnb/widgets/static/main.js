@@ -37,8 +37,10 @@ function sidebar(root, names, kernel) {
 function splitter(root, side) {
   function onpointermove(event) {
     if (!event.target.hasPointerCapture(event.pointerId)) return;
-    const width = side.getBoundingClientRect().right - event.clientX;
-    root.style.setProperty("--side", `${Math.min(Math.max(width, 280), root.clientWidth - 200)}px`);
+    const { right, bottom, width } = side.getBoundingClientRect();
+    const set = (name, size, least, most) => root.style.setProperty(name, `${Math.min(Math.max(size, least), most)}px`);
+    if (width >= root.clientWidth) set("--below", bottom - event.clientY, 100, root.clientHeight - 160);
+    else set("--side", right - event.clientX, 280, root.clientWidth - 200);
   }
   const onpointerdown = (event) => event.target.setPointerCapture(event.pointerId);
   return build(h(".splitter", { onpointerdown, onpointermove }));

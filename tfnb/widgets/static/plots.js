@@ -5,7 +5,7 @@ import { bytesOf } from "./kernel.js";
 
 const NAN_COLOUR = [255, 0, 255];
 const INFINITY_COLOUR = [0, 0, 0];
-const GRID = { width: 640, height: 500, gap: 3 }; // in the pixels of a sharp screen
+const GAP = 3; // between tiles, in the pixels of a sharp screen
 
 function shortNumber(number, digits = 4) {
   const [rounded, size] = [Number(number.toPrecision(digits)), Math.abs(number)];
@@ -121,10 +121,10 @@ export function pixelPlot(cut, pick) {
 }
 
 /** How many tiles to put in a row for them to be largest, and the size that each then has. */
-function packing(count, aspect) {
+function packing(count, aspect, [roomX, roomY]) {
   const options = Array.from({ length: count }, (_, i) => {
     const [across, down] = [i + 1, Math.ceil(count / (i + 1))];
-    const width = Math.min(GRID.width / across - GRID.gap, (GRID.height / down - GRID.gap) * aspect, 200);
+    const width = Math.min(roomX / across - GAP, (roomY / down - GAP) * aspect, 320);
     return { across, down, width: Math.floor(width), height: Math.floor(width / aspect) };
   });
   const merit = ({ width, across }) => width * (count % across ? 1 : 1.15); // full rows look better
@@ -139,13 +139,27 @@ export function gridPlot(cut, sameScale, pick) {
   const tiles = Array.from({ length: count }, (_, i) => numbers.subarray(i * cells * depth, (i + 1) * cells * depth));
   const palette = depth > 1 ? { ramp: [[0, 0, 0], [255, 255, 255]] } : cut;
   const [whole, own] = [colourScale(numbers, palette), tiles.map((tile) => colourScale(tile, palette))];
-  const { across, down, width, height } = packing(count, Math.min(Math.max(columns / rows, 0.2), 5));
-  const [pitchX, pitchY] = [width + GRID.gap, height + GRID.gap];
   const isDead = (i) => own[i].least === 0 && own[i].most === 0 && tiles[i].every(Number.isFinite);
 
+  /** The grid takes the room that the panel has, and follows when that changes. */
   function paint(canvas) {
+    canvas.repaint = () => canvas.isConnected && canvas.parentNode.clientWidth && draw(canvas);
+    if (!canvas.observer) {
+      canvas.observer = new ResizeObserver(() => requestAnimationFrame(() => canvas.repaint()));
+      canvas.observer.observe(canvas.closest(".tx-page"));
+    }
+    queueMicrotask(canvas.repaint); // once what stands beside it is there
+  }
+
+  function draw(canvas) {
+    const [roomX, shown] = [canvas.parentNode.clientWidth, canvas.closest(".tx-selected")];
+    const panel = canvas.closest(".tx-page").clientHeight;
+    const roomY = Math.min(Math.max((panel - 200) / shown.querySelectorAll(".tx-grid").length, 130), roomX * 0.85);
+    const { across, down, width, height } = packing(count, Math.min(Math.max(columns / rows, 0.2), 5), [2 * roomX, 2 * roomY]);
+    const [pitchX, pitchY] = [width + GAP, height + GAP];
+    Object.assign(canvas, { width: across * pitchX - GAP, height: down * pitchY - GAP, layout: { across, pitchX, pitchY } });
+    canvas.style.width = `${canvas.width / 2}px`;
     const [pen, scratch] = [canvas.getContext("2d"), new OffscreenCanvas(columns, rows)];
-    pen.reset();
     pen.imageSmoothingEnabled = width < columns;
     tiles.forEach((tile, i) => {
       const [{ colour }, rgba] = [sameScale ? whole : own[i], new Uint8ClampedArray(cells * 4).fill(255)];
@@ -158,20 +172,19 @@ export function gridPlot(cut, sameScale, pick) {
   }
 
   function under({ offsetX, offsetY, target }) {
-    const zoom = target.width / target.clientWidth;
+    const [zoom, { across, pitchX, pitchY }] = [target.width / target.clientWidth, target.layout];
     return Math.min(Math.floor((offsetY * zoom) / pitchY) * across + Math.floor((offsetX * zoom) / pitchX), count - 1);
   }
   const range = ({ least, most }) => (least > most ? "not finite" : `${shortNumber(least)} to ${shortNumber(most)}`);
   const onmousemove = (event) => (event.target.title = `[${first + under(event)}] ${range(own[under(event)])}`);
   const onclick = (event) => pick(first + under(event));
-  const size = { width: across * pitchX - GRID.gap, height: down * pitchY - GRID.gap };
   const dead = tiles.filter((_, i) => isDead(i)).length;
   const peaks = own.map(({ least, most }) => Math.max(-least, most)).filter((n) => n > 0);
   const spread = peaks.length > 0 && [Math.min(...peaks), Math.max(...peaks)].map((n) => shortNumber(n, 3)).join(" to ");
   const ends = sameScale ? [whole.low, whole.high].map((n) => shortNumber(n)) : palette.signed ? ["−peak", "+peak"] : ["its min", "its max"];
   const notes = [!sameScale && spread && `Each has its own scale, with peaks of ${spread}.`, dead > 0 && `Grey: ${dead} all zero.`];
   return [
-    h("canvas.grid", { ...size, style: `width:min(100%, ${size.width / 2}px)`, paint, onmousemove, onclick }),
+    h("canvas.grid", { paint, onmousemove, onclick }),
     scaleKey(numbers, palette.ramp, ends),
     h(".muted.small", {}, notes.filter(Boolean).join(" ")),
   ];

@@ -102,6 +102,22 @@ export function tensorsPanel(element, kernel) {
       (problem || fed) && h(".muted.small.clipped", { title: [problem, fed].join(" ") }, problem || fed),
     );
 
+  const isOutput = () => state.others.some(([other]) => other === state.name);
+
+  /** A layer's output and its weights. */
+  function parts(pick) {
+    const { name, weights, others } = state;
+    const chip = (tensor, label, on) =>
+      h("button.chip", { title: tensor, "aria-pressed": on && "true", onclick: () => pick(tensor) }, label);
+    const many = weights.length > 8 && [[others[0][0], "Weights…"], ...weights];
+    return h(
+      ".segments.wrap",
+      { key: "parts" },
+      chip(others[0][0], "Output", isOutput()),
+      many ? choice("Weight", many, isOutput() ? others[0][0] : name, pick) : weights.map(([one, label]) => chip(one, label, one === name)),
+    );
+  }
+
   function selectedTensor() {
     const { name, pinned, question } = state;
     const pin = () => kernel.ask(pinned ? "tensors.unpin" : "tensors.pin", { name });
@@ -119,7 +135,8 @@ export function tensorsPanel(element, kernel) {
         ),
         h(".muted", {}, state.type && h("span.code.type", {}, state.type), state.origin),
       ),
-      state.others.length > 1 && choice("Output", state.others, name, pick),
+      state.weights?.length > 0 && parts(pick),
+      state.others.length > 1 && isOutput() && choice("Output", state.others, name, pick),
       state.notices.map((text) => h(".notice", {}, text)),
       state.error && h(".notice.error", { role: "alert" }, state.error),
       feedForm(),
