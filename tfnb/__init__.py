@@ -11,10 +11,10 @@ from tfnb._tf import startup
 from tfnb.errors import Error, Notice, StaleWarning
 
 if TYPE_CHECKING:
-    from tfnb.render import show
     from tfnb.results.diff import diff
     from tfnb.session import Session, current
     from tfnb.sources.probes import find_nan, trace
+    from tfnb.sources.showing import show
     from tfnb.widgets.explorer import explore
 
 # TensorFlow reads this as it loads. Its warnings and errors still show.
@@ -27,7 +27,7 @@ _LAZY = {
     "diff": "tfnb.results.diff",
     "explore": "tfnb.widgets.explorer",
     "find_nan": "tfnb.sources.probes",
-    "show": "tfnb.render",
+    "show": "tfnb.sources.showing",
     "trace": "tfnb.sources.probes",
 }
 

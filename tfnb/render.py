@@ -9,21 +9,25 @@ from typing import Any
 
 from tfnb import drawing
 from tfnb.base import atomic, html
+from tfnb.base.gc import paused_collector
+from tfnb.base.ipython import progress
 from tfnb.base.text import count
 from tfnb.core.core import core_of
 from tfnb.drawing import svg
 from tfnb.drawing.fitting import NOTEBOOK_PAGE, fitted
-from tfnb.drawing.page import page
-from tfnb.errors import FileError
+from tfnb.drawing.page.document import Findings, page
+from tfnb.drawing.page.sheets import Sheets
+from tfnb.drawing.page.values import Runner
+from tfnb.errors import Error, FileError
 from tfnb.formats import read
-from tfnb.graph import functions
 from tfnb.graph.snapshot import Snapshot
 from tfnb.view.colours import Marks
 from tfnb.view.fold import fold
 from tfnb.view.model import View
 from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
-from tfnb.view.search import neighbourhood
+
+_NO_FINDINGS = Findings()
 
 
 class Picture:
@@ -36,10 +40,13 @@ class Picture:
         *,
         title: str = "",
         fit: bool = False,  # whether to close groups, and then shrink, until it fits a screen
+        findings: Findings = _NO_FINDINGS,
+        run: Runner | None = None,
         **looks: Any,  # the options of view.fold.fold
     ) -> None:
         self._outline, self._title, self._looks = outline, title, looks
         self._folding, self._fit = folding or Folding(), fit
+        self._findings, self._run = findings, run
         self._view = self._fold(outline, self._folding)
 
     @property
@@ -52,9 +59,20 @@ class Picture:
         """The same boxes and edges in Graphviz's language."""
         return self._drawing.dot
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a ``.svg``, ``.png``, ``.dot`` or ``.html`` file. In the last, scopes open."""
-        return atomic.write(path, _WRITERS[format_of(path)](self))
+    def save(self, path: str | os.PathLike[str], *, values: bool = False) -> Path:
+        """Write a ``.svg``, ``.png``, ``.dot`` or ``.html`` file. The last can be explored.
+
+        With `values`, the page also holds each tensor's value in one run.
+        """
+        suffix = format_of(path)
+        if values and suffix != ".html":
+            raise FileError(f"Only an .html page can hold values, and {path} is none.")
+        if values and self._run is None:
+            raise Error(
+                "This picture has no run to take values from. "
+                "Save that of tfnb.show(source, inputs=...), or an explorer."
+            )
+        return atomic.write(path, self._page(self._run) if values else _WRITERS[suffix](self))
 
     @cached_property
     def _drawing(self) -> drawing.Drawing:
@@ -67,8 +85,10 @@ class Picture:
             return fold(outline, folding, **self._looks)
         return fold(outline, folding)  # a function's body: the marks name other nodes
 
-    def _page(self) -> str:
-        return page(self._outline, self._folding, self._fold, self._title or "graph")
+    def _page(self, run: Runner | None = None) -> str:
+        sheets = Sheets(self._outline, self._folding, self._fold, self._title or "graph")
+        with progress("Saving the page") as stage, paused_collector():
+            return page(sheets, self._findings, run, stage)
 
     def __repr__(self) -> str:
         return f"<Picture of {count(len(self._outline.snapshot), 'node')}>"
@@ -111,6 +131,7 @@ def picture(
     reveal: Iterable[str] = (),
     title: str = "",
     fit: bool = False,
+    findings: Findings = _NO_FINDINGS,
 ) -> Picture:
     """The picture that goes with a result.
 
@@ -125,7 +146,15 @@ def picture(
         folding = folding.revealing(outline, name)
     looks = {"marks": marks, "colour_by": colour_by, "labels": labels, "dimmed": dimmed}
     # A cell's output outlives the buffer, so it says nothing of it unless asked.
-    return Picture(outline, folding, title=title, fit=fit, pending=colour_by == "state", **looks)
+    return Picture(
+        outline,
+        folding,
+        title=title,
+        fit=fit,
+        findings=findings,
+        pending=colour_by == "state",
+        **looks,
+    )
 
 
 def snapshot_of(source: Any, **options: Any) -> Snapshot:
@@ -133,50 +162,3 @@ def snapshot_of(source: Any, **options: Any) -> Snapshot:
     if core := core_of(source):
         return core.snapshot()
     return source if isinstance(source, Snapshot) else read.snapshot(source, **options)
-
-
-def show(
-    source: Any,
-    *,
-    open: str | Iterable[str] = (),
-    scope: str | None = None,
-    around: Any = None,
-    function: str | None = None,
-    colour_by: str = "op",
-    tags: Any = None,
-    inputs: Any = None,
-    training: bool | None = None,
-) -> Picture:
-    """Draw a session, a file, a graph, a function, a `tf.Module`, a Keras model or a dataset.
-
-    Nothing is run. A large graph is folded until it can be read.
-
-    Args:
-        open: scopes to open, or nodes to bring into view.
-        scope: draw only this scope, and what it touches.
-        around: draw only what lies within two steps of this node or tensor.
-        function: draw the body of this function; any unique part of its name will do.
-        colour_by: "op", "cell", "device", "state", "colocation" or "none".
-        tags: which graph of a SavedModel that holds several.
-        inputs: arrays that choose a function's trace, or make one.
-        training: True draws a Keras model's training graph.
-    """
-    snapshot = snapshot_of(source, tags=tags, inputs=inputs, training=training)
-    if function is not None:
-        matches = [name for name in snapshot.functions if function in name]
-        snapshot = functions.body(snapshot, matches[0] if len(matches) == 1 else function)
-    outline = Outline(snapshot)
-    if around is not None:
-        outline = neighbourhood(outline, outline.resolve(around), steps=2)
-    folding = Folding()
-    if scope:
-        path = outline.scope_descent(scope)
-        folding = folding.revealing_scope(outline, scope).inside(path[-1][0].id if path else "")
-    for name in [open] if isinstance(open, str) or hasattr(open, "name") else open:
-        if isinstance(name, str) and outline.has_scope(name):
-            folding = folding.revealing_scope(outline, name)
-        else:
-            folding = folding.revealing(outline, outline.resolve(name))
-    title = Path(source).name if isinstance(source, str | os.PathLike) else ""
-    fit = folding == Folding()
-    return Picture(outline, folding, title=function or title, fit=fit, colour_by=colour_by)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
+from numbers import Integral, Real
 from typing import Any
 
 from tfnb.base import html
@@ -48,6 +49,22 @@ class Table:
         if len(self) > _SHOWN_ROWS:
             parts.append(f"<div>… and {len(self) - _SHOWN_ROWS:,} more: see .to_frame()</div>")
         return html.block(*parts)
+
+
+def is_number(cell: Any) -> bool:
+    return isinstance(cell, Real) and not isinstance(cell, bool)
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    columns = zip(*table.rows, strict=True)
+    return [all(cell is None or is_number(cell) for cell in column) for column in columns]
+
+
+def cell_text(cell: Any) -> str:
+    """As the explorer and a saved page show it."""
+    if not is_number(cell):
+        return "" if cell is None else str(cell)[:300]
+    return f"{cell:,.0f}" if isinstance(cell, Integral) or 1e3 <= cell < 1e15 else f"{cell:.4g}"
 
 
 def _wrapping(text: str) -> str:

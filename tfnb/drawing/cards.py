@@ -42,11 +42,18 @@ def lines(box: Box) -> list[Line]:
     return found + [Line(text.shorten(link, 34), 11, "link") for link in box.links]
 
 
+def text_width(box: Box) -> float:
+    """Of a box's lines, or of a frame's title."""
+    if box.open:
+        return max(header(box)[0].width, box.room)
+    title, *rest = (line.width for line in lines(box))
+    sign = 24 * (box.kind != "node")  # that it opens, and as much on the left
+    return max(title + sign, *rest, box.room)
+
+
 def size(box: Box) -> tuple[float, float]:
     content = lines(box)
-    widths = [line.width for line in content]
-    widths[0] += 24 * (box.kind != "node")  # the sign that it opens, and as much on the left
-    width = max(*widths, 36) + (28 if box.role == "input" else 20)
+    width = max(text_width(box), 36) + (28 if box.role in ("input", "output") else 20)
     height = sum(line.height for line in content) + 10 + 4 * bool(box.rows)
     # A group keeps room for its bar under any colouring, so that recolouring moves nothing.
     return round(width), round(height + 5 * (box.kind != "node"))
@@ -60,8 +67,8 @@ def header(frame: Box) -> tuple[Line, Line]:
 
 
 def header_width(frame: Box) -> float:
-    title, note = header(frame)
-    return round(33 + title.width + (note.width + 8 if note.text else 0))
+    _, note = header(frame)
+    return round(33 + text_width(frame) + (note.width + 8 if note.text else 0))
 
 
 def label(edge: Edge) -> Line:
@@ -71,7 +78,7 @@ def label(edge: Edge) -> Line:
 
 
 def chip_width(edge: Edge) -> float:
-    return round(max(label(edge).width, thumbnails_width(edge)) + 10)
+    return round(max(label(edge).width, thumbnails_width(edge), edge.room) + 10)
 
 
 def thumbnails_width(edge: Edge) -> float:

@@ -12,7 +12,7 @@ from tfnb.view.model import Box, Edge, View
 
 MARGIN = 12
 
-_RADII = {"input": 18, "variable": 2, "constant": 2}
+_RADII = {"input": 18, "output": 18, "variable": 2, "constant": 2}
 _DASHES = {"buffered": "5 3", "retired": "1.5 3"}
 _SHEETS = {"series": 2, "repeat": 2}  # drawn behind a box that stands for many alike
 
@@ -38,6 +38,7 @@ def paint(view: View, layout: Layout, *, legend: bool) -> Scene:
 
 def _data(box: Box) -> dict[str, str]:
     data = {"id": box.id, "kind": box.kind, "node": box.node, "state": box.state}
+    data["tensor"] = box.tensor
     data |= {"openable": "true" * box.openable, "calls": box.calls[0] if box.calls else ""}
     return {name: value for name, value in data.items() if value}
 
@@ -58,7 +59,7 @@ def _frame(box: Box, pieces: list[Rect], titles: list[float | None]) -> Group:
             header.items += _sign(complex(x + 14, rect.y + 13.5), plus=False)
             header.items.append(_text(title, x + 24, rect.y + 18))
             if note.text:
-                header.items.append(_text(note, x + 32 + title.width, rect.y + 18))
+                header.items.append(_text(note, x + 32 + cards.text_width(box), rect.y + 18))
         group.items.append(header)
     return group
 

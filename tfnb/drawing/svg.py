@@ -7,6 +7,8 @@ from tfnb.drawing.geometry import Rect
 from tfnb.drawing.scene import DIMMED_OPACITY, TONES, Group, Image, Scene, Shape, Text, light
 from tfnb.view import text
 
+LONGEST_TOOLTIP = 600
+
 _DARK = ':is(.tfnb-dark,[data-jp-theme-light="false"])'
 STYLE = "".join(
     f"{_DARK} .tfnb-f-{tone}{{fill:{dark}}}{_DARK} .tfnb-s-{tone}{{stroke:{dark}}}"
@@ -49,7 +51,7 @@ def _item(item: Shape | Text | Image | Group) -> str:
         return _image(item)
     data = "".join(f' data-{name}="{_escape(value)}"' for name, value in item.data.items())
     dimmed = f' opacity="{DIMMED_OPACITY}"' * item.dimmed
-    tooltip = f"<title>{_escape(item.tooltip[:600])}</title>" if item.tooltip else ""
+    tooltip = f"<title>{_escape(item.tooltip[:LONGEST_TOOLTIP])}</title>" if item.tooltip else ""
     content = "".join(map(_item, item.items))
     return f'<g class="tfnb-{item.role}"{data}{dimmed}>{tooltip}{content}</g>'
 

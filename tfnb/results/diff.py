@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfnb.base.table import Table
+from tfnb.drawing.page.document import Findings
 from tfnb.graph.diff import compare
 from tfnb.graph.snapshot import Snapshot
 from tfnb.render import Picture, picture, snapshot_of
@@ -29,7 +30,8 @@ class Diff:
         nodes = [*self._b, *(self._a.nodes[name] for name in self.removed)]
         both = replace(self._b, functions={**self._a.functions, **self._b.functions})
         both = both.with_nodes(node._replace(state="") if node.state else node for node in nodes)
-        return picture(both, marks=marks, colour_by="none", title=str(self._comparison))
+        title, findings = str(self._comparison), Findings([self.table])
+        return picture(both, marks=marks, colour_by="none", title=title, findings=findings)
 
     @property
     def svg(self) -> str:

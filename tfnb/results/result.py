@@ -1,10 +1,12 @@
 """What the results of probes share: a picture, a table, and an overlay for the explorer."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from tfnb.base.table import Table
+from tfnb.drawing.page.document import Findings
 from tfnb.render import Picture, picture
 from tfnb.view.overlay import Overlay
 
@@ -24,7 +26,8 @@ class Result(ABC):
     @cached_property
     def picture(self) -> Picture:
         """The static picture, which has `.svg` and `.save(path)`."""
-        return picture_of(self._overlay(), self._legend)
+        overlay = self._overlay()
+        return picture_of(replace(overlay, tables=overlay.tables or [self.table]), self._legend)
 
     def to_frame(self) -> Any:
         """The table as a pandas DataFrame."""
@@ -40,4 +43,5 @@ def picture_of(overlay: Overlay, legend: str = "none") -> Picture:
         dimmed=overlay.dimmed,
         reveal=[overlay.focus] if overlay.focus else (),
         title=overlay.title,
+        findings=Findings(overlay.tables, overlay.notes, overlay.focus),
     )

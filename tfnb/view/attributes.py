@@ -21,6 +21,14 @@ def documentation(op: str) -> str:
     return (text or "").replace("TODO: add doc.", "")
 
 
+def attribute_rows(node: Node) -> list[list[str]]:
+    return [
+        [name, attribute_text(node.attrs[name])]
+        for name in sorted(node.attrs, key=lambda name: (name.startswith("_"), name))
+        if name not in ("_output_shapes", "_class")  # shown as outputs and colocation
+    ]
+
+
 def attribute_text(value: Any) -> str:
     """An AttrValue, exact where it is short."""
     text = converted(value, lambda field, item: _TEXT_OF.get(field, str)(item))

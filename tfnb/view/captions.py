@@ -10,7 +10,6 @@ from tfnb.graph import functions
 from tfnb.graph.signatures import input_slots
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.view import colours
-from tfnb.view.arrays import ints
 from tfnb.view.attributes import constant_text
 from tfnb.view.edges import type_text
 from tfnb.view.levels import Part
@@ -35,10 +34,10 @@ def describe(
     feeding = {edge.source for edge in view.edges if not edge.control and not edge.aside}
     state, states = wiring.coded("state")
     for box, part in zip(view.boxes.values(), parts, strict=True):
-        heads = ints(part.heads)
+        heads = part.numbers
         box.size = 1 if part.id.startswith("m:") else int(outline.sizes[heads].sum())
         box.context |= bool(wiring.is_context[heads].all())
-        inside = {states[code] for code in np.flatnonzero(np.bincount(state[heads]))}
+        inside = {states[code] for code in set(state[heads].tolist())} if states[1:] else {*states}
         box.state = "stale" if "stale" in inside else inside.pop() if len(inside) == 1 else ""
         if box.state == "buffered" and not pending:
             box.state = ""
@@ -161,7 +160,7 @@ def _describe_group(outline: Outline, box: Box, part: Part) -> None:
             words[1] = f"{count(box.size // len(part.copies), 'node')} each"
     elif part.kind == "series":
         words = [f"×{len(part.items):,}", *words] if box.size > len(part.items) else words
-    if (total := float(parameters(outline)[ints(part.heads)].sum())) and not part.copies:
+    if (total := float(parameters(outline)[part.numbers].sum())) and not part.copies:
         words.append(_params(total))
     box.subtitle = " · ".join(words)
     box.tooltip = f"{part.prefix.rstrip('/') or box.title}\n{box.subtitle}{box.tooltip}"

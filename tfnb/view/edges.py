@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Set
+from itertools import islice
 
 import numpy as np
 
@@ -21,79 +22,81 @@ def bundle(
 ) -> list[Edge]:
     """One edge for each pair of boxes. A control edge beside a data edge adds nothing."""
     wiring, boxes = outline.wiring, list(view.boxes.values())
-    start, end = view.owner[wiring.source], view.owner[wiring.target]
-    source_copy, target_copy = copy[wiring.source], copy[wiring.target]
+    near = np.array([not box.context for box in boxes] + [False])[view.owner]
+    which = np.flatnonzero(near[wiring.source] | near[wiring.target])
+    source, target = wiring.source[which], wiring.target[which]
+    start, end = view.owner[source], view.owner[target]
     chain = np.full(len(boxes) + 1, -1)
     position = {box.id: index for index, box in enumerate(boxes)}
     for index, box in enumerate(boxes):
         inherited = chain[position[box.parent]] if box.parent else -1
         chain[index] = index if box.open and box.id in chains else inherited
-    carried = (chain[start] >= 0) & (chain[start] == chain[end]) & (source_copy != target_copy)
-    for index in np.unique(start[carried & (start == end)]).tolist():
+    carried = (chain[start] >= 0) & (chain[start] == chain[end]) & (copy[source] != copy[target])
+    for index in set(start[carried & (start == end)].tolist()):
         boxes[index].links.append("→ itself in the next copy")
-    outside = np.array([box.context for box in boxes] + [False])
-    earlier = wiring.is_context[wiring.source] & wiring.is_context[wiring.target]
-    beside_the_point = earlier | (outside[start] & outside[end])
-    which = np.flatnonzero((start != end) & (start >= 0) & (end >= 0) & ~beside_the_point)
-    if not len(which):
-        return []
-    pair = (start[which] * len(boxes) + end[which]) * 2 + carried[which]
-    is_control = wiring.port[which] == CONTROL
-    hidden = (source_copy[which] != 0).astype(int) + (target_copy[which] != 0)
-    order = np.lexsort((hidden, is_control, pair))
-    which, pair = which[order], pair[order]
+    earlier = wiring.is_context[source] & wiring.is_context[target]
+    kept = np.flatnonzero((start != end) & (start >= 0) & (end >= 0) & ~earlier)
+    pair = (start * len(boxes) + end) * 2 + carried
+    hidden = (copy[source] != 0).astype(int) + (copy[target] != 0)
+    kept = kept[np.lexsort((hidden[kept], wiring.port[which[kept]] == CONTROL, pair[kept]))]
+    firsts = np.flatnonzero(np.diff(pair[kept], prepend=-1))
+    # Within a repeat, an edge tells of the copy that is drawn.
+    is_drawn = hidden[kept] == 0
+    any_drawn = np.logical_or.reduceat(is_drawn, firsts) if len(kept) else is_drawn
     found: list[Edge] = []
-    for group in np.split(which, np.flatnonzero(np.diff(pair)) + 1):
-        first = int(group[0])
-        source, target = boxes[start[first]].id, boxes[end[first]].id
-        edge = Edge(f"e{len(found)}", source, target, None, 0, carried=bool(carried[first]))
-        # Within a repeat, an edge tells of the copy that is drawn.
-        drawn = group[(source_copy[group] == 0) & (target_copy[group] == 0)]
-        _fill(outline, edge, drawn if len(drawn) else group[:1] if edge.carried else group, texts)
+    for first, last, some in zip(firsts, [*firsts[1:], len(kept)], any_drawn, strict=False):
+        one, group = kept[first], which[kept[first:last]]
+        ends = boxes[start[one]].id, boxes[end[one]].id
+        edge = Edge(f"e{len(found)}", *ends, None, 0, carried=bool(carried[one]))
+        told = group[is_drawn[first:last]] if some else group[:1] if edge.carried else group
+        _fill(outline, edge, told, texts)
         found.append(edge)
     return found
 
 
 def _fill(outline: Outline, edge: Edge, group: Ints, texts: Mapping[str, str]) -> None:
-    wiring = outline.wiring
+    wiring, filing = outline.wiring, outline.filing
     data = group[wiring.port[group] != CONTROL]
     if not len(data):
         edge.count = len(group)
         edge.label = f"×{edge.count:,}" * (edge.count > 1)
         edge.tooltip = count(edge.count, "control edge")
         return
-    source, container = wiring.source[data], outline.container[wiring.source[data]]
-    source = np.where(
-        outline.is_variable[container], container, source
-    )  # its reads are all one value
-    _, firsts = np.unique((source << 32) + wiring.port[data], return_index=True)
-    refs = [wiring.ref(each) for each in data[np.sort(firsts)[:6]].tolist()]
+    source = outline.origin[wiring.source[data]]
+    values = zip(source.tolist(), wiring.port[data].tolist(), strict=True)
+    firsts: dict[tuple[int, int], int] = {}
+    for value, each in zip(values, data.tolist(), strict=True):
+        firsts.setdefault(value, each)
+    refs = [wiring.ref(each) for each in islice(firsts.values(), 5)]
     edge.tensor, edge.count = refs[0], len(firsts)
-    lines = [f"{ref}  {type_text(outline, ref)}".rstrip() for ref in refs[:5]]
+    lines = [f"{ref}  {type_text(outline, ref)}".rstrip() for ref in refs]
     edge.tooltip = "\n".join(lines + [f"and {edge.count - 5:,} more"] * (edge.count > 5))
-    if outline.filing.weighted:
-        is_step = outline.filing.is_step
-        edge.is_weights = (
-            outline.filing.is_weight[source].all() and is_step[wiring.target[data]].any()
-        )
-        edge.newest = int(source[is_step[source]].max(initial=-1))
+    if filing.weighted:
+        edge.newest = max((number for number, _ in firsts if filing.is_step[number]), default=-1)
+        if all(filing.is_weight[number] for number, _ in firsts):
+            edge.is_weights = bool(filing.is_step[wiring.target[data]].any())
     if edge.count > 1:
         edge.label = f"×{edge.count:,}"
     else:
-        edge.value = int(source[0]), refs[0].port
-        port = f":{refs[0].port} " if refs[0].port else ""
-        edge.label = port + (texts.get(str(refs[0])) or type_text(outline, refs[0]))
-    if edge.count == 1 and wiring.nodes[source[0]].op == "Const" and container[0] != source[0]:
-        edge.label = "a constant"  # its type would be taken for that of the box's own result
+        edge.value = number, port = next(iter(firsts))
+        edge.label = f":{port} " * bool(port) + (
+            texts.get(str(refs[0])) or type_text(outline, refs[0])
+        )
+        if wiring.nodes[number].op == "Const" and outline.container[number] != number:
+            edge.label = "a constant"  # its type would be taken for that of the box's own result
     if edge.carried:
         edge.label = "from the copy before"
 
 
 def type_text(outline: Outline, ref: Ref) -> str:
     """``float32[?,4]``. A variable's handle shows the type of the variable."""
-    number = outline.wiring.number[ref.node]
-    held = outline.filing.held.get(number)
-    return str(held or outline.snapshot.output(ref) or "").replace("resource[]", "resource")
+    known: dict[Ref, str] = outline.memo.setdefault("types", {})
+    if ref not in known:
+        held = outline.filing.held.get(outline.wiring.number[ref.node])
+        known[ref] = str(held or outline.snapshot.output(ref) or "").replace(
+            "resource[]", "resource"
+        )
+    return known[ref]
 
 
 def set_aside(view: View, housekeeping: Set[str], training: Set[str]) -> None:

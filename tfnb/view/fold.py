@@ -7,7 +7,6 @@ import numpy as np
 
 from tfnb.graph.snapshot import Ref
 from tfnb.view import captions, colours, edges
-from tfnb.view.arrays import ints
 from tfnb.view.glances import put_on
 from tfnb.view.levels import Part
 from tfnb.view.model import Box, View
@@ -101,7 +100,7 @@ class _Placement:
         if part.kind == "node":
             box.node = self._outline.wiring.names[part.heads[0]]
         if not is_open:
-            self._owner[ints(part.heads)] = len(self.boxes)
+            self._owner[part.numbers] = len(self.boxes)
             if parent in self._in_variable:
                 self._members.update(dict.fromkeys(part.heads, len(self.boxes)))
         elif part.kind == "node" or parent in self._in_variable:
@@ -110,7 +109,7 @@ class _Placement:
         return box
 
     def _match_copies(self, repeat: Part, shown: int) -> None:
-        heads = ints(repeat.heads).reshape(len(repeat.copies), -1)
+        heads = repeat.numbers.reshape(len(repeat.copies), -1)
         step, tag = np.arange(len(self._twin)), np.zeros(len(self._twin), np.int64)
         step[heads] = heads[shown]
         tag[heads] = (np.arange(len(heads)) - shown)[:, None]

@@ -26,6 +26,14 @@ class Part:
     copies: Sequence[Sequence["Part"]] = ()  # a repeat's; they correspond item by item
     chained: bool = False  # each copy feeds the next
     is_layer: bool = False  # a scope with weights, one beside such a scope, or a group of these
+    _numbers: Ints | None = None
+
+    @property
+    def numbers(self) -> Ints:
+        """`heads`, as an array."""
+        if self._numbers is None:
+            self._numbers = ints(self.heads)
+        return self._numbers
 
 
 def gather(kind: Kind, label: str, items: Sequence[Part]) -> Part:

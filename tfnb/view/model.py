@@ -50,6 +50,8 @@ class Box:
     dimmed: bool = False
     aside: bool = False
     struck: bool = False  # marked as removed
+    room: float = 0  # the least width of its text
+    tensor: str = ""  # that a named output stands for
     tied: bool = False  # it has edges to a saver or a group, which only its tooltip lists
 
 
@@ -69,6 +71,7 @@ class Edge:
     aside: bool = False  # not drawn: the `links` of its boxes tell of it
     is_weights: bool = False  # it carries nothing else
     newest: int = -1  # the number of the last op of the model that it comes from
+    room: float = 0  # the least width of its label
     carried: bool = False  # from one copy of a repeat to the next
     thumbnails: tuple[Thumbnail, ...] = ()  # of its value
     alarm: str | None = None  # the colour of a value that is dead or not finite

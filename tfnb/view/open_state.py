@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tfnb.graph import functions
-from tfnb.view.arrays import ints
 from tfnb.view.grouping import CROWDED
 from tfnb.view.levels import Part
 from tfnb.view.outline import Outline
@@ -107,6 +106,8 @@ class Unfolded:
 
     def _candidates(self, parts: list[Part], limit: int) -> Iterator[tuple[list[Part], int]]:
         """Sets of groups worth opening, best first, and how many boxes may then show."""
+        if all(part.kind == "node" for part in parts):
+            return
         main = [part for part in parts if not self._is_backdrop(part)]
         layers = [part for part in main if part.is_layer and part.kind == "scope"]
         roomy = self._folding.comfortable >= COMFORTABLE
@@ -136,7 +137,7 @@ class Unfolded:
 
     def _is_backdrop(self, part: Part) -> bool:
         """Whether a closed box says all that most readers want of this part."""
-        heads, outline = ints(part.heads), self._outline
+        heads, outline = part.numbers, self._outline
         if outline.wiring.nodes[heads[0]].op in ("_Arg", "_Retval") and part.kind != "section":
             return True
         only_variables = len(heads) > 3 and outline.is_variable[heads].all()
@@ -194,7 +195,7 @@ def is_training(outline: Outline, part: Part) -> bool:
     """Whether it is a group of gradients, or an optimizer's step."""
     if part.kind == "node" or part.is_layer or not outline.is_variable.any():
         return False
-    heads, filing = ints(part.heads), outline.filing
+    heads, filing = part.numbers, outline.filing
     return bool(filing.purposes.training[heads].any() and not filing.is_step[heads].any())
 
 

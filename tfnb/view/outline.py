@@ -182,6 +182,13 @@ class Outline:
         return [step for step in path if heads.issubset(step[0].heads)]
 
     @cached_property
+    def origin(self) -> Ints:
+        """For each node, whose value it gives: a variable's reads are all one value."""
+        return np.where(
+            self.is_variable[self.container], self.container, np.arange(len(self.wiring))
+        )
+
+    @cached_property
     def _members(self) -> Neighbours:
         return Neighbours(len(self.container), self.container, np.arange(len(self.container)))
 

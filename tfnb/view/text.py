@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"  # these three share their widths
 
@@ -26,11 +27,13 @@ _WIDTHS = {
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
+@lru_cache(maxsize=8192)
 def width(text: str, size: float, *, bold: bool = False) -> float:
     total = sum(_WIDTHS.get(c) or (0 if unicodedata.combining(c) else 100) for c in text)
     return total * size / 100 * (1.08 if bold else 1)
 
 
+@lru_cache(maxsize=8192)
 def shorten(text: str, most: int) -> str:
     """One printable line. A long one loses its middle, since names differ at their ends."""
     text = printable(text).replace("\n", "\\n")

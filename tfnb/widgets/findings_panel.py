@@ -1,9 +1,8 @@
 """An overlay's tables, one at a time, under the graph."""
 
-from numbers import Integral, Real
 from typing import Any
 
-from tfnb.base.table import Table
+from tfnb.base.table import Table, cell_text, numeric_columns
 from tfnb.view.overlay import Overlay
 from tfnb.widgets.exploration import Exploration
 from tfnb.widgets.panel import Panel, State, action
@@ -32,10 +31,7 @@ class FindingsPanel(Panel):
 
     def _table(self, table: Table) -> State:
         shared, rows = self.exploration, table.rows
-        numeric = [
-            all(cell is None or _is_number(cell) for cell in column)
-            for column in zip(*rows, strict=True)
-        ]
+        numeric = numeric_columns(table)
         if self._sorted:
             column, descends = self._sorted
             known = [row for row in rows if row[column] is not None]
@@ -47,7 +43,7 @@ class FindingsPanel(Panel):
         def row_state(row: tuple[Any, ...]) -> State:
             found = shared.find(row[0].lstrip("^")) if isinstance(row[0], str) else None
             return {
-                "cells": [_text(cell) for cell in row],
+                "cells": [cell_text(cell) for cell in row],
                 "name": found and found.text,
                 "selected": bool(found) and (found.node, found.scope) == selected,
             }
@@ -75,15 +71,5 @@ class FindingsPanel(Panel):
         self._most *= 2
 
 
-def _is_number(cell: Any) -> bool:
-    return isinstance(cell, Real) and not isinstance(cell, bool)
-
-
 def _size(number: Any) -> Any:
     return number if number == number else float("inf")  # a NaN is the worst of errors
-
-
-def _text(cell: Any) -> str:
-    if not _is_number(cell):
-        return "" if cell is None else str(cell)[:300]
-    return f"{cell:,.0f}" if isinstance(cell, Integral) or 1e3 <= cell < 1e15 else f"{cell:.4g}"

@@ -10,7 +10,7 @@ from tfnb.graph import functions
 from tfnb.graph.signatures import input_slots
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.view import scopes
-from tfnb.view.attributes import attribute_text, documentation
+from tfnb.view.attributes import attribute_rows, documentation
 from tfnb.view.nesting import INPUT_OPS
 from tfnb.widgets.panel import Panel, State, action, name_list, row_list
 from tfnb.widgets.source_listing import listing
@@ -92,11 +92,7 @@ class InspectorPanel(Panel):
             "inputs": row_list(_inputs(snapshot, node), len(node.inputs) + len(node.controls)),
             "outputs": row_list((_port(snapshot, ref) for ref in outputs), len(outputs)),
             "calls": [list(pair) for pair in functions.called(snapshot, node).items()],
-            "attributes": [
-                [name, attribute_text(node.attrs[name])]
-                for name in sorted(node.attrs, key=lambda name: (name.startswith("_"), name))
-                if name not in ("_output_shapes", "_class")  # shown as outputs and colocation
-            ],
+            "attributes": attribute_rows(node),
             "consumers": name_list(users),
         }
 

@@ -1,26 +1,12 @@
 """A Jupyter widget that shows some of an explorer's panels."""
 
-import re
-from functools import cache
-from graphlib import TopologicalSorter
-from pathlib import Path
 from typing import Any
 
 import anywidget
 import traitlets
 
+from tfnb.base import frontend
 from tfnb.widgets.hub import Hub
-
-_STATIC = Path(__file__).with_name("static")
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
-
-
-@cache
-def _script() -> str:
-    """The modules as one, since a widget's script has no address to import others from."""
-    sources = {path.name: path.read_text("utf-8") for path in sorted(_STATIC.glob("*.js"))}
-    needs = {name: _IMPORT.findall(source) for name, source in sources.items()}
-    return "".join(_IMPORT.sub("", sources[n]) for n in TopologicalSorter(needs).static_order())
 
 
 def _state() -> Any:
@@ -28,8 +14,8 @@ def _state() -> Any:
 
 
 class PanelWidget(anywidget.AnyWidget):
-    _esm = _script()
-    _css = "".join(path.read_text("utf-8") for path in sorted(_STATIC.glob("*.css")))
+    _esm = frontend.script()
+    _css = frontend.style()
 
     _panels = _state()
     _tab = _state()  # the side panel in front; the others are not kept up to date

@@ -83,8 +83,13 @@ export function iconButton(name, label, onclick, props = {}) {
   return h("button.tool", { title: label, "aria-label": label, onclick, ...props }, icon(name));
 }
 
-/** A name that loses its middle, not its end, when there is too little room. */
+/** With too little room a name loses its outer scopes first, then its op, and its layer last. */
 export function nameText(name) {
+  const [, outer, layer, own] = name.match(/^(.*\/|)([^/]+\/)([^/]*)$/s) ?? [];
+  if (layer) {
+    const parts = [outer && h("span.outer", {}, outer), h("span.layer", {}, layer), own && h("span.own", {}, own)];
+    return h("span.name", { title: name }, parts);
+  }
   const letters = [...name];
   const [head, tail] = [letters.slice(0, -14).join(""), letters.slice(-14).join("")];
   return h("span.name", { title: name }, h("span", {}, head), tail);

@@ -116,14 +116,16 @@ export function makeToolbar(element, kernel, { stage, extras, act }) {
           { title: "Show a value on every edge (V)", "aria-pressed": state.values.on && "true", onclick: () => kernel.ask("values.switch") },
           "Values",
         ),
-      h("label.muted", {}, "Colour", choice("Colour", state.colours, state.colour, setColour)),
-      iconButton("collapse", "Close all scopes", () => kernel.ask("graph.close_all")),
-      iconButton("save", "Save", () => toggle("save")),
+      !state.saved && [
+        h("label.muted", {}, "Colour", choice("Colour", state.colours, state.colour, setColour)),
+        iconButton("collapse", "Close all scopes", () => kernel.ask("graph.close_all")),
+        iconButton("save", "Save", () => toggle("save")),
+      ],
       iconButton("keys", "Keys", () => toggle("keys")),
       extras,
       menu === "save" &&
         popup("right", formats.map(([id, text]) => h("button.hit", { onclick: () => save(id) }, text))),
-      menu === "keys" && popup("right.padded", facts(SHORTCUTS)),
+      menu === "keys" && popup("right.padded", facts(SHORTCUTS.filter(([keys]) => !state.saved || !/^(A |V$)/.test(keys)))),
     );
   }
 

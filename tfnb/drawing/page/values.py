@@ -1,0 +1,82 @@
+"""The values of one run, each as the explorer first shows it, within a limit on their size."""
+
+import base64
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfnb.base.text import bytes_text, count
+from tfnb.errors import warn
+from tfnb.graph.snapshot import Ref, Snapshot
+from tfnb.view.layers import layers
+from tfnb.view.outline import Outline
+from tfnb.view.tensors.axes import meaning_of
+from tfnb.view.tensors.exhibit import Exhibit
+
+MOST_BYTES = 16 * 2**20
+
+
+class Run(NamedTuple):
+    values: Mapping[Ref, Any]
+    feeds: str  # in words
+
+
+Runner = Callable[[Snapshot, Sequence[Ref]], Run]
+
+
+def packed(outline: Outline, names: Iterable[str], runner: Runner) -> dict[str, Any]:
+    """Inputs and layers' outputs come first. A tensor that does not fit keeps its figures."""
+    snapshot, room = outline.snapshot, MOST_BYTES
+    run = runner(snapshot, _wanted(outline, names))
+    refs = list(run.values)
+    first = {Ref(node.name) for node in snapshot if node.op.startswith("Placeholder")}
+    first |= {layer.output for layer in layers(outline) if layer.output}
+    first |= {ref for ref in refs if ref.node not in snapshot.consumers}
+    reserved = min(room // 4, 1000 * len(refs))  # for the figures of those that come last
+    held, short = {}, 0
+    for ref in sorted(refs, key=lambda ref: ref not in first):
+        value = run.values[ref]
+        turns = len(value) if isinstance(value, list) else 0  # of a loop whose shapes differ
+        state = Exhibit(value[-1] if turns else value, meaning_of(snapshot, ref)).state()
+        state = state | {"modes": state["modes"][:1], "turns": turns}
+        if window := state.pop("window", None):
+            whole = state | {"window": _window(window, state["type"])}
+            if len(json.dumps(whole, default=_plain)) <= room - reserved:
+                state = whole
+            else:
+                short += 1
+        if (size := len(json.dumps(state, default=_plain))) <= room:
+            room -= size
+            held[str(ref)] = json.loads(json.dumps(state, default=_plain), parse_constant=str)
+    if short:
+        warn(
+            f"A page holds {bytes_text(MOST_BYTES)} of values, so it lacks the elements of "
+            f"{count(short, 'tensor')}. For those, save a picture of their scope."
+        )
+    return {"tensors": held, "feeds": run.feeds, "limit": bytes_text(MOST_BYTES)}
+
+
+def _wanted(outline: Outline, names: Iterable[str]) -> list[Ref]:
+    """Not what initializes a variable, nor what stands aside."""
+    filing, nodes = outline.filing, outline.wiring.nodes
+    starts = outline.is_variable[outline.container] & ~filing.purposes.stored
+    used = (filing.purposes.forward | filing.purposes.training | filing.is_weight) & ~starts
+    return [
+        Ref(nodes[number].name, port)
+        for number in outline.wiring.numbers(names).tolist()
+        if used[number] or outline.is_variable[number] and not filing.is_aside(filing.paths[number])
+        for port in range(len(nodes[number].outputs or ()))
+    ]
+
+
+def _window(window: Mapping[str, Any], type_text: str) -> dict[str, Any]:
+    pixels, is_narrowed = window["pixels"], False
+    if window["mode"] in ("heat", "grid") and type_text.startswith(("float32", "float16", "bf")):
+        pixels, is_narrowed = np.frombuffer(pixels).astype(np.float32).tobytes(), True
+    return {**window, "pixels": base64.b64encode(pixels).decode(), "narrowed": is_narrowed}
+
+
+def _plain(thing: Any) -> Any:
+    return thing.tolist()
