@@ -24,6 +24,13 @@ def is_users(filename: str) -> bool:
     return not (generated or filename.startswith(_LIBRARIES))
 
 
+def source_label(filename: str) -> str:
+    """A file's own name. A notebook cell's code has a made-up one, which would tell nothing."""
+    name = os.path.basename(filename)
+    in_notebook = "ipykernel_" in filename or name.startswith("<ipython-input")
+    return "the cell that defines its function" if in_notebook else name
+
+
 def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
 

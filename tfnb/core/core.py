@@ -23,6 +23,7 @@ from tfnb.core.running import Runner
 from tfnb.core.variables import Variables
 from tfnb.errors import GraphError, StaleWarning, warn
 from tfnb.graph.cone import Cone
+from tfnb.graph.inside import Inside, inside
 from tfnb.graph.record import Port, Query, Record, downstream
 from tfnb.graph.snapshot import Snapshot, State
 from tfnb.runtime.config import Settings
@@ -222,6 +223,9 @@ class Core:
                 made = to_snapshot.snapshot(self.draft, records, state_of=self.state_of())
                 self._snapshot = version, made
             return self._snapshot[1]
+
+    def inside(self) -> Inside:
+        return inside(self.snapshot())
 
     def graph_def(self) -> Any:
         with self.lock:

@@ -1,6 +1,6 @@
 """Which inputs of a call, `If`, `Case` or `While` reach which argument of which function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tfnb.graph import kinds
@@ -30,6 +30,9 @@ CALLERS = {
     **dict.fromkeys(("While", "StatelessWhile", "XlaWhile", "_While"), _WHILE),
 }
 _ORDINARY = kinds.CALLS | kinds.V2_CONTROL_FLOW
+_ROLES = {_CALL: ["call"], _IF: ["then", "else"], _WHILE: ["cond", "body"]}
+# Attributes of tfnb's own. Saved sessions hold them.
+OPENED, RESULTS, SERVING = "_body_nodes", "_body_results", "_serving_default"
 
 
 def is_ordinary(op: str) -> bool:
@@ -41,6 +44,35 @@ def functions_of(proto: Any) -> list[str]:
     """The functions that one of the `CALLERS` hands its inputs to. For other ops, none."""
     names = CALLERS[proto.op].functions if proto.op in CALLERS else ()
     return [function.name for name in names for function in functions_in(attr(proto, name))]
+
+
+def roles(proto: Any, functions: Container[str]) -> dict[str, str]:
+    """The functions of a call, a loop or a branch, by the part that each plays. All or none."""
+    names = functions_of(proto) if is_ordinary(proto.op) else [proto.op]
+    parts = _ROLES.get(CALLERS.get(proto.op, _CALL)) or [f"branch{i}" for i in range(len(names))]
+    if len(parts) != len(names) or not all(name in functions for name in names):
+        return {}
+    return dict(zip(parts, names, strict=True))
+
+
+def is_opened(proto: Any) -> bool:
+    """Whether it stands for a call, and gives the results of a body that is now in the graph."""
+    return OPENED in proto.attr
+
+
+def opened_names(proto: Any) -> list[str]:
+    """The names of that body's nodes, below the call's."""
+    return [name.decode(errors="replace") for name in attr(proto, OPENED).list.s]
+
+
+def opened_results(proto: Any) -> list[str]:
+    return [name.decode(errors="replace") for name in attr(proto, RESULTS).list.s]
+
+
+def is_serving(node: Node) -> bool:
+    """Whether it is the call of a SavedModel's default signature."""
+    fed = (ref.node.rpartition("/")[2] for ref in node.inputs)
+    return SERVING in node.attrs or any(name.startswith("serving_default_") for name in fed)
 
 
 def target(node: Node) -> tuple[str, Mapping[str, Any]]:

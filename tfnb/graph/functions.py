@@ -83,22 +83,34 @@ def body(snapshot: Snapshot, function_name: str) -> Snapshot:
         raise NotFoundError(f"The graph has no function {function_name!r}. {known}")
     function = snapshot.functions[function_name]
     inner, results = opened(function, snapshot.functions)
-    nodes = [_argument(function, index) for index in range(len(function.signature.input_arg))]
+    nodes = [argument(function, index) for index in range(len(function.signature.input_arg))]
     nodes += inner.values()
     taken = {node.name for node in nodes}
-    for argument, result in zip(function.signature.output_arg, results, strict=True):
-        name = claim_name(argument.name, taken, "_result")
+    for output, result in zip(function.signature.output_arg, results, strict=True):
+        name = claim_name(output.name, taken, "_result")
         inputs = (result,) if result.node else ()
         nodes.append(Node(name, "_Retval", inputs, (), "", NodeDef(), outputs=()))
     return snapshot.with_nodes(nodes)
 
 
-def _argument(function: Any, index: int) -> Node:
-    argument = function.signature.input_arg[index]
+def argument(function: Any, index: int) -> Node:
+    given = function.signature.input_arg[index]
     attrs = function.arg_attr[index].attr if index in function.arg_attr else {}
-    return Node(
-        argument.name, "_Arg", (), (), "", NodeDef(), outputs=_outputs([argument.type], attrs)
-    )
+    return Node(given.name, "_Arg", (), (), "", NodeDef(), outputs=_outputs([given.type], attrs))
+
+
+def bind(function: Any, bound: Any) -> Any:
+    """Fills in the attributes that a generic function leaves to its caller."""
+    if not function.signature.attr:
+        return function
+    function = copied(function)
+    for value in (value for proto in function.node_def for value in proto.attr.values()):
+        if value.placeholder in bound:
+            value.CopyFrom(bound[value.placeholder])
+    for arg in (*function.signature.input_arg, *function.signature.output_arg):
+        if arg.type_attr in bound:
+            arg.type, arg.type_attr = bound[arg.type_attr].type, ""
+    return function
 
 
 def _outputs(types: list[int], attrs: Any) -> tuple[Output, ...]:

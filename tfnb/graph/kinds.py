@@ -25,6 +25,7 @@ V2_CONTROL_FLOW = frozenset(
     {"If", "While", "Case", "For", "StatelessIf", "StatelessWhile", "StatelessCase"}
 )
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+STAND_INS = frozenset({"IdentityN", "NoOp"})  # for a call whose body has taken its place
 PY_FUNCS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 RANDOM = frozenset(
     {"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"}

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
+from tfnb.base.callers import source_label
 from tfnb.base.gc import paused_collector
 
 State = Literal["", "buffered", "live", "stale", "retired"]
 Shape = tuple[int | None, ...] | None
+Places = Mapping[str, tuple[str, int]]  # from a node's name to its source file and line
 CONTROL = -1  # the port of a control edge
 
 
@@ -70,6 +72,7 @@ class Node(NamedTuple):
     line: int | None = None
     state: State = ""
     merged: tuple[str, ...] = ()  # other names that resolve to this node
+    file: str = ""  # where `line` counts, if that is not the source of its cell
 
     @classmethod
     def from_proto(cls, proto: Any, outputs: Any = None) -> "Node":
@@ -82,7 +85,7 @@ class Node(NamedTuple):
                 inputs.append(Ref.parse(text) if ":" in text else new(Ref, (text, 0)))
         colocated = colocation_of(proto) if "_class" in proto.attr else ()
         wiring = (proto.name, proto.op, tuple(inputs), tuple(controls), proto.device)
-        return new(cls, wiring + (proto, colocated, outputs, None, None, "", ()))
+        return new(cls, wiring + (proto, colocated, outputs, None, None, "", (), ""))
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -100,7 +103,7 @@ class Node(NamedTuple):
         return (*(ref.node for ref in self.inputs), *self.controls)
 
     def describe(self) -> str:
-        return describe(self.name, self.op, self.cell, self.line)
+        return describe(self.name, self.op, self.cell, self.line, self.file)
 
     def write_to(self, proto: Any) -> None:
         proto.CopyFrom(self.proto)
@@ -118,6 +121,8 @@ class Snapshot:
     functions: Mapping[str, Any] = field(default_factory=dict)  # name to FunctionDef
     producer: int = tf.version.GRAPH_DEF_VERSION
     gradients: Mapping[str, str] = field(default_factory=dict)  # function to its gradient function
+    places: Mapping[str, Places] = field(default_factory=dict)  # by function
+    is_flat: bool = False  # the bodies' nodes are among `nodes`: see inside.py
 
     @classmethod
     def from_graph_def(
@@ -147,8 +152,7 @@ class Snapshot:
         return graph_def
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Snapshot":
-        by_name = {node.name: node for node in nodes}
-        return Snapshot(by_name, self.functions, self.producer, self.gradients)
+        return replace(self, nodes={node.name: node for node in nodes})
 
     @cached_property
     def consumers(self) -> Mapping[str, list[str]]:
@@ -174,9 +178,11 @@ class Snapshot:
         return f"<Snapshot of {len(self):,} nodes>"
 
 
-def describe(name: str, op: str, cell: str | None, line: int | None) -> str:
+def describe(name: str, op: str, cell: str | None, line: int | None, file: str = "") -> str:
     """How every message refers to a node: ``'y' (MatMul, cell 'model', line 3)``."""
     where = (f", cell {cell!r}" if cell else "") + (f", line {line}" if line else "")
+    if file and line:
+        where += f" of {source_label(file)}"
     return f"{name!r} ({op}{where})"
 
 
