@@ -144,7 +144,6 @@ def picture(
     folding = revealing_rare(outline, categories)
     for name in reveal:
         folding = folding.revealing(outline, name)
-    looks = {"marks": marks, "colour_by": colour_by, "labels": labels, "dimmed": dimmed}
     # A cell's output outlives the buffer, so it says nothing of it unless asked.
     return Picture(
         outline,
@@ -153,7 +152,10 @@ def picture(
         fit=fit,
         findings=findings,
         pending=colour_by == "state",
-        **looks,
+        marks=marks,
+        colour_by=colour_by,
+        labels=labels,
+        dimmed=dimmed,
     )
 
 

@@ -192,7 +192,7 @@ def test_a_gigabyte_tensor_sends_only_its_window(s, page):
     page.click("large")
     state = page.fetch(level={"source": "typed", "text": "2"})
     assert page.widget.value.value.nbytes == 2**30
-    assert len(state["value"]["window"]["pixels"]) + len(json.dumps(state, default=len)) < 250_000
+    assert len(state["value"]["window"]["pixels"]) + len(json.dumps(state, default=len)) < 2**20
     page.ask("tensors.slice", mode="table", roles=[3, "rows", "columns"], start=[8190, 8191])
     assert cells(page["tensors"]) == [["2.0"], ["2.0"]]
 

@@ -20,10 +20,10 @@ def fitted(
     """`view`, which `folding` gave, or else the fullest view of `outline` that fits."""
     best = draw(view, page=NOTEBOOK_PAGE)
     tried = [list(view.boxes)]
-    for good_enough, *choice in _plainer(outline, folding):
+    for good_enough, tighter, closer in _plainer(outline, folding):
         if best.height * good_enough <= _TALLEST:
             break
-        view = fold(*choice)
+        view = fold(tighter, closer)
         if list(view.boxes) not in tried and len(view.boxes) > 1:
             tried.append(list(view.boxes))
             best = min(best, draw(view, page=NOTEBOOK_PAGE), key=lambda drawn: drawn.height)

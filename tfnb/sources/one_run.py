@@ -26,10 +26,14 @@ def of_source(
     run = opened(source, inputs, **options)
     try:
         if isinstance(run, LiteRun):
-            return Run(run.values(refs), _in_words(run.feeds))
+            return of_lite(run, shown, refs)
         return of_session(run.session._core, run.feeds, shown, refs)
     finally:
         run.close()
+
+
+def of_lite(run: LiteRun, shown: Snapshot, refs: Sequence[Ref]) -> Run:
+    return Run(run.values(refs), _in_words(run.feeds))
 
 
 def of_session(

@@ -58,8 +58,8 @@ def show(
     title = Path(source).name if isinstance(source, str | os.PathLike) else ""
     fit = folding == Folding()
     run = partial(_run, source, inputs, {"tags": tags, "training": training})
-    looks = {"title": function or title, "fit": fit, "colour_by": colour_by}
-    return Picture(outline, folding, run=None if function else run, **looks)
+    title, runner = (function, None) if function else (title, run)
+    return Picture(outline, folding, title=title, fit=fit, run=runner, colour_by=colour_by)
 
 
 def _run(*request: Any) -> Any:

@@ -128,9 +128,9 @@ class Filing:
         names, forward = self._wiring.names, self.purposes.forward
         readers = {number: self.readers(number) for number in self._variables}
         for number, found in readers.items():
-            layers = dict.fromkeys(self.layer_of(self.paths[i]) for i in found if forward[i])
-            if layers:  # of an exported model's copies, that of the main signature is shortest
-                self.used_in[number] = sorted(layers, key=lambda s: s.count("PartitionedCall"))
+            users = dict.fromkeys(self.layer_of(self.paths[i]) for i in found if forward[i])
+            if users:  # of an exported model's copies, that of the main signature is shortest
+                self.used_in[number] = sorted(users, key=lambda s: s.count("PartitionedCall"))
         homes = self._homes()
         layers = set(homes.values()) - {""}
         siblings: dict[str, set[str]] = defaultdict(set)

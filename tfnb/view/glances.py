@@ -42,6 +42,7 @@ def _loose_ends(outline: Outline, view: View) -> dict[str, Ref]:
     for box in view.boxes.values():
         if box.open or box.context or box.role == "constant":
             continue
+        outputs: tuple[Ref, ...]
         if box.node:
             is_end = box.id not in feeding and outline.snapshot.output(Ref(box.node))
             outputs = (Ref(box.node),) if is_end else ()

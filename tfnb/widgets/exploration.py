@@ -71,7 +71,7 @@ class Exploration:
     def shows_another_graph(self) -> bool:
         """Whether an overlay has brought a graph of its own, such as an optimized one."""
         nodes = self.latest.nodes
-        return bool(self.findings) and self.findings.snapshot.nodes.keys() != nodes.keys()
+        return self.findings is not None and self.findings.snapshot.nodes.keys() != nodes.keys()
 
     @property
     def main_node(self) -> Node | None:
@@ -115,7 +115,7 @@ class Exploration:
             overlay = overlay.within(self.latest)
         self.overlay, self.step, self.replayed = overlay, step, None
         self.findings = overlay.at(step) if overlay else None
-        self.colouring = self.findings and self.findings.first_colouring()
+        self.colouring = self.findings.first_colouring() if self.findings else None
         self._rebuild()
         if self.findings and self.findings.focus in self.findings.snapshot.nodes:
             del self.scenes[1:]
@@ -150,10 +150,11 @@ class Exploration:
 
     def styling(self) -> Mapping[str, Any]:
         """How `fold` is to colour and label the scene."""
+        plain = {"colour_by": self.colour, "pending": self.source.shows_buffer}
         if not self.findings or self.scene.function:
-            return {"colour_by": self.colour}
+            return plain
         title = "op" if self.colouring == OWN_MARKS else self.colouring
-        return {
+        return plain | {
             "colour_by": title or self.colour,
             "marks": self.findings.all_colourings().get(self.colouring or ""),
             "labels": self.findings.edge_labels,

@@ -130,10 +130,13 @@ class Explorer(PanelWidget):
         with self._hub.changing():
             self._hub.tensors.unpin(tensor)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the graph as it is now folded and coloured: .svg, .png, .dot or .html."""
+    def save(self, path: str | os.PathLike[str], *, values: bool = False) -> Path:
+        """Write the graph as it is now folded and coloured: .svg, .png, .dot or .html.
+
+        With `values`, the page also holds each tensor's value for the latest feeds.
+        """
         with self._hub.changing():
-            return self._hub.graph.picture().save(path)
+            return self._hub.graph.picture().save(path, values=values)
 
     def close(self) -> None:
         """Remove the explorer and its panels from the page, and stop following the session."""

@@ -45,7 +45,7 @@ class FindingsPanel(Panel):
             return {
                 "cells": [cell_text(cell) for cell in row],
                 "name": found and found.text,
-                "selected": bool(found) and (found.node, found.scope) == selected,
+                "selected": found is not None and (found.node, found.scope) == selected,
             }
 
         return {

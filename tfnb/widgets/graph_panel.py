@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfnb import drawing
 from tfnb.base.text import count
+from tfnb.drawing.page.document import Findings
 from tfnb.errors import NotFoundError
 from tfnb.graph import functions
 from tfnb.render import Picture
@@ -70,6 +71,7 @@ class GraphPanel(Panel):
             "drawing": self.drawing()["serial"],
             "title": shared.source.title,
             "summary": summary,
+            "runs": shared.source.runner() is not None and not shared.scene.function,
             "empty": "" if view.boxes else empty,
             "colour": shared.colouring if shared.colouring in own else shared.colour,
             "colours": [[name, name] for name in dict.fromkeys([*own, *colours])],
@@ -258,21 +260,29 @@ class GraphPanel(Panel):
         return {"hits": hits, "summary": summary + f", the first {LISTED}" * (len(names) > LISTED)}
 
     def picture(self) -> Picture:
-        scene = self.exploration.scene
+        shared = self.exploration
+        scene, found = shared.scene, None if shared.scene.function else shared.findings
         return Picture(
             scene.outline,
             scene.folding,
-            glances=self.exploration.glances,
-            **self.exploration.styling(),
+            title=found.title if found else shared.source.title,
+            findings=Findings(found.tables, found.notes, found.focus) if found else Findings(),
+            run=None if scene.function else shared.source.runner(),
+            glances=shared.glances,
+            **{
+                **shared.styling(),
+                "pending": shared.colour == "state",
+            },  # a file outlives the buffer
         )
 
     @action
     def export(self, format: str) -> State:
         """The view as a file for the browser to save: the kernel may be on another machine."""
         stem = re.sub(r"[^\w-]+", "_", Path(self.exploration.source.title).stem) or "graph"
-        name = f"{stem}.{format if format.isalpha() else ''}"
+        suffix = "html" if format == "values" else format
+        name = f"{stem}.{suffix if suffix.isalpha() else ''}"
         with tempfile.TemporaryDirectory() as folder:
-            self.picture().save(Path(folder, name))
+            self.picture().save(Path(folder, name), values=format == "values")
             return {"name": name, "buffers": [Path(folder, name).read_bytes()]}
 
 

@@ -4,6 +4,7 @@ import copy
 import os
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from tfnb.core.cones import Needs
 from tfnb.core.core import core_of
 from tfnb.core.run_log import RunLog
+from tfnb.drawing.page.values import Runner
 from tfnb.errors import GraphError, Notice
 from tfnb.formats import read
 from tfnb.formats.lite.model import LiteModel
@@ -19,6 +21,7 @@ from tfnb.formats.model import Model
 from tfnb.graph.snapshot import Output, Ref, Snapshot
 from tfnb.probes.safe_copy import harmless_copy
 from tfnb.session import Session
+from tfnb.sources import one_run
 from tfnb.sources.lite import LiteRun
 from tfnb.sources.runnable import Runnable, opened
 from tfnb.view.tensors.value import Value
@@ -75,6 +78,8 @@ class Unloaded(Source):
 class CopySource(LiveSource):
     """A session of the explorer's own, whose last feeds are the `inputs`."""
 
+    shows_buffer = False
+
     def __init__(self, model: Runnable, title: str) -> None:
         super().__init__(model.session)
         self.title, self.notices = title, model.loaded.notices
@@ -118,6 +123,9 @@ class LiteSource(Source):
     @property
     def run_log(self) -> RunLog:
         return self._log
+
+    def runner(self) -> Runner:
+        return partial(one_run.of_lite, self._run)
 
     def look(self, name: str, form: FeedForm) -> Look:
         with looking(name) as seen:

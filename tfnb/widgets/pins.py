@@ -136,7 +136,9 @@ class Pins:
 def _point(value: Any, step: int) -> State:
     """A point whose mean is None is not finite."""
     if isinstance(value, list):  # a loop's turns, of different shapes
-        value = np.concatenate([plain(turn).ravel() for _, turn in leaves("", value)] or [[]])
+        value = np.concatenate(
+            [plain(turn).ravel() for _, turn in leaves("", value)] or [np.zeros(0)]
+        )
     array = plain(value)
     stats = statistics(array)
     text = gist = brief(array, most=1)

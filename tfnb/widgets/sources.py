@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tfnb.base.text import count
 from tfnb.core.cones import Needs
 from tfnb.core.core import Core
 from tfnb.core.run_log import RunLog
+from tfnb.drawing.page.values import Runner
 from tfnb.errors import GraphError
 from tfnb.graph.protos import array_of
 from tfnb.graph.snapshot import Node, Snapshot
 from tfnb.render import snapshot_of
 from tfnb.session import Session
+from tfnb.sources import one_run
 from tfnb.view.overlay import Overlay
 from tfnb.view.tensors.feeds import MOST_ELEMENTS
 
@@ -21,6 +24,7 @@ class Source:
     """A graph that does not run: a file, a GraphDef, a function, or a probe's result."""
 
     is_live = False
+    shows_buffer = True  # whether nodes that have not run yet look different
     offer = ""  # what to say beside a button that loads it
     notices: Sequence[str] = ()  # about every value
 
@@ -41,6 +45,10 @@ class Source:
     @property
     def run_log(self) -> RunLog:
         return RunLog()
+
+    def runner(self) -> Runner | None:
+        """What gives a saved page its values."""
+        return None
 
     def close(self) -> None:
         """Free what the explorer alone holds."""
@@ -94,6 +102,9 @@ class LiveSource(Source):
     @property
     def run_log(self) -> RunLog:
         return self.core.run_log
+
+    def runner(self) -> Runner:
+        return partial(one_run.of_session, self.core, None)
 
     def needs(self, name: str) -> Needs:
         return self.core.needs(name)

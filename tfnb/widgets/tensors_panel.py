@@ -38,8 +38,9 @@ class TensorsPanel(Panel):
     @property
     def pins(self) -> Pins | None:
         source = self.exploration.source
-        is_open = isinstance(source, LiveSource) and not source.is_closed
-        return Pins.of(source.core) if is_open else None
+        if isinstance(source, LiveSource) and not source.is_closed:
+            return Pins.of(source.core)
+        return None
 
     @property
     def has_pins(self) -> bool:
@@ -144,7 +145,8 @@ class TensorsPanel(Panel):
             return {"pins": pins, "hint": hint, "offer": shared.source.offer}
         node, source = self._node(seen.name), shared.source
         where = [node.op, node.cell and f"cell {node.cell}", node.line and f"line {node.line}"]
-        value, *beside = self._values(seen) or [None]
+        values = self._values(seen)
+        value, beside = values[0] if values else None, values[1:]
         is_fetched = not (shared.scene.function or (value and value["title"]))
         is_harmless = source.is_live and is_fetched and not seen.needs.effects
         notices = list(seen.notices)

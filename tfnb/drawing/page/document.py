@@ -55,7 +55,7 @@ def page(
         }
         for sheet in made
     ]
-    drawn = []
+    drawn: list[dict[str, Any]] = []
     for first, *others in stencils.alike([sheet.view for sheet in made]):
         stage(f"drawing group {first + 1:,} of {len(made):,}")
         for at in (first, *others):

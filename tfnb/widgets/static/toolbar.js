@@ -3,7 +3,7 @@
 import { choice, facts, h, icon, iconButton, nameText, patch } from "./dom.js";
 import { bytesOf } from "./kernel.js";
 
-const FORMATS = { svg: "SVG", png: "PNG", dot: "DOT", html: "HTML page" };
+const FORMATS = { svg: "SVG", png: "PNG", dot: "DOT", html: "HTML page", values: "HTML page with values" };
 const SHORTCUTS = [
   ["Arrows", "select the next box"],
   ["Shift + arrows", "pan (or drag, or scroll)"],
@@ -91,7 +91,7 @@ export function makeToolbar(element, kernel, { stage, extras, act }) {
 
   function draw() {
     const setColour = (colour) => kernel.ask("graph.colour", { colour });
-    const formats = Object.entries(FORMATS);
+    const formats = Object.entries(FORMATS).filter(([id]) => id !== "values" || state.runs);
     patch(
       element,
       h(
