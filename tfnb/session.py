@@ -337,8 +337,9 @@ class Session:
     def export(self, path: Any, *, inputs: Any = None, outputs: Any) -> "Written":
         """Write what `outputs` need, with today's weights. Both dicts map a key to a tensor.
 
-        A path that ends in ``.pb`` or ``.pbtxt`` gives a frozen GraphDef, and one with no suffix a
-        SavedModel. With no `inputs`, they are the placeholders that the outputs need.
+        A path that ends in ``.pb`` or ``.pbtxt`` gives a frozen GraphDef, ``.tflite`` a LiteRT
+        model, and one with no suffix a SavedModel. With no `inputs`, they are the placeholders
+        that the outputs need.
         """
         from tfnb.exporting.export import export_model
 

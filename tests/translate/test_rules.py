@@ -14,6 +14,7 @@ from tfnb.translate.table import RULES
 MODES = ["static", "batch", "constant"]
 # These read a variable or are a graph's edge, and have tests of their own.
 NOT_GENERATED = {
+    "Assert",
     *("Placeholder", "NoOp", "Variable", "VariableShape", "ReadVariableOp"),
     *("VarHandleOp", "VariableV2", "ResourceGather", "ResourceGatherNd"),
 }

@@ -1,4 +1,4 @@
-"""`Session.export`: part of the graph as a frozen GraphDef or a SavedModel."""
+"""`Session.export`: part of the graph as a frozen GraphDef, a SavedModel or a LiteRT model."""
 
 import re
 from collections.abc import Mapping
@@ -8,19 +8,20 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb.base.atomic import StrPath
-from tfnb.base.text import count, listing
+from tfnb.base.text import bytes_text, count, free_name, listing
 from tfnb.base.written import Written
 from tfnb.core.cones import tables_needed
 from tfnb.core.core import Core
 from tfnb.core.requests import as_list
 from tfnb.errors import FileError, GraphError
-from tfnb.exporting import frozen, saved_model
+from tfnb.exporting import frozen, lite, saved_model
+from tfnb.exporting.plain_names import unscoped
 from tfnb.formats import events
 from tfnb.graph import kinds, rewrite
 from tfnb.graph.snapshot import Snapshot
 
 _FROZEN = {".pb": "a frozen GraphDef", ".pbtxt": "a frozen text GraphDef"}
-_OTHER_FORMATS = (".h5", ".keras", ".onnx", ".tflite", ".meta", ".ckpt", ".txt", ".json", ".tfnb")
+_OTHER_FORMATS = (".h5", ".keras", ".onnx", ".meta", ".ckpt", ".txt", ".json", ".tfnb")
 
 
 def export_model(core: Core, path: StrPath, inputs: Any, outputs: Any) -> Written:
@@ -29,9 +30,12 @@ def export_model(core: Core, path: StrPath, inputs: Any, outputs: Any) -> Writte
     if suffix in _OTHER_FORMATS:
         raise FileError(
             f"Cannot export to {target}: the suffix must be .pb or .pbtxt for a frozen graph, "
-            "or none for a SavedModel."
+            ".tflite for LiteRT, or none for a SavedModel."
         )
     served = _served(core, inputs, outputs)
+    if suffix == ".tflite":
+        lite.write(target, served, core.settings.proto())
+        return Written(target, f"a LiteRT model of {bytes_text(target.stat().st_size)}")
     if suffix in _FROZEN:
         size = frozen.write_frozen(target, served, text=suffix == ".pbtxt")
     else:
@@ -40,30 +44,56 @@ def export_model(core: Core, path: StrPath, inputs: Any, outputs: Any) -> Writte
     return Written(target, f"{what}, with {count(len(served.values), 'variable')}")
 
 
-def _keyed(core: Core, things: Any, role: str) -> dict[str, Any]:
-    """Key to tensor. Tensors given without keys are keyed by their names."""
+def _keyed(core: Core, things: Any, role: str, composites: dict[Any, Any]) -> dict[str, Any]:
+    """Key to dense tensor. Tensors given without keys are keyed by their names."""
     if not isinstance(things, Mapping):
-        listed = as_list(things)
-        titles = [core.lookup.for_display(thing)[1].removesuffix(":0") for thing in listed]
-        things = {
-            re.sub(r"\W", "_", title): thing for title, thing in zip(titles, listed, strict=True)
-        }
+        listed, things = [things] if _is_composite(things) else as_list(things), {}
+        for thing in listed:
+            first = tf.nest.flatten(thing, True)[0] if _is_composite(thing) else thing
+            title = core.lookup.for_display(first)[1].removesuffix(":0")
+            things[free_name(re.sub(r"\W", "_", title), things)] = thing
+    dense: dict[str, Any] = {}
     for key, thing in things.items():
         if not isinstance(key, str) or not key:
             raise GraphError(f"The keys of {role} must be names, not {key!r}.")
-        if isinstance(thing, list | tuple | dict | tf.SparseTensor | tf.RaggedTensor):
-            raise GraphError(f"{role}[{key!r}] must be one dense tensor. Give each part a key.")
-    return {key: core.lookup.for_display(thing)[0] for key, thing in things.items()}
+        if isinstance(thing, list | tuple | dict):
+            raise GraphError(f"{role}[{key!r}] must be one tensor. Give each part a key.")
+        if not _is_composite(thing):
+            dense[key] = thing
+            continue
+        parts = {}
+        for word, part in _parts(thing):
+            dense[own := free_name(f"{key}_{word}", things, dense)] = part
+            parts[own] = part.name
+        with core.graph.as_default():
+            info = tf.compat.v1.saved_model.build_tensor_info(thing)
+        composites[role, key] = frozen.Composite(info, parts)
+    return {key: core.lookup.for_display(thing)[0] for key, thing in dense.items()}
+
+
+def _is_composite(thing: Any) -> bool:
+    return isinstance(thing, tf.SparseTensor | tf.RaggedTensor | tf.experimental.ExtensionType)
+
+
+def _parts(composite: Any) -> list[tuple[str, Any]]:
+    parts = tf.nest.flatten(composite, expand_composites=True)
+    words = [str(index) for index in range(len(parts))]
+    if isinstance(composite, tf.SparseTensor):
+        words = ["indices", "values", "dense_shape"]
+    elif isinstance(composite, tf.RaggedTensor):
+        words = ["values", *(f"row_splits_{word}" for word in words[:-1])]
+    return list(zip(words, parts, strict=True))
 
 
 def _served(core: Core, inputs: Any, outputs: Any) -> frozen.Served:
-    results = _keyed(core, outputs, "outputs")
+    composites: dict[tuple[str, str], frozen.Composite] = {}
+    results = _keyed(core, outputs, "outputs", composites)
     if not results:
         raise GraphError("outputs is empty. Give the tensors to export, by key.")
     fetches = list(results.values())
     if inputs is None:
         inputs = list(core.needs(fetches).feeds)
-    fed = _keyed(core, inputs, "inputs")
+    fed = _keyed(core, inputs, "inputs", composites)
     if no_value := core.needs(fetches, list(fed.values())).no_value:
         raise GraphError(f"Cannot export: {no_value}")
     cone = core.cone(fetches, inputs=list(fed.values()))
@@ -79,6 +109,7 @@ def _served(core: Core, inputs: Any, outputs: Any) -> frozen.Served:
         {name: value for name, value in cone.values.items() if name in snapshot.nodes},
         {name: one for name, one in contents.items() if name in snapshot.nodes},
         frozenset(core.lookup.trainable_names()),
+        composites,
     )
     _check_complete(snapshot, served)
     return served
@@ -116,5 +147,6 @@ def write_events(core: Core, logdir: StrPath, summaries: Any, feed_dict: Any, st
     values += core.run(pending, feed_dict) if pending else []
     if not all(isinstance(value, bytes) for value in values):
         raise GraphError("summaries must be tf.compat.v1.summary tensors, or their values.")
-    events.write(folder, graph_def=core.graph_def(), summaries=values, step=step)
+    graph_def = unscoped(Snapshot.from_graph_def(core.graph_def())).to_graph_def()
+    events.write(folder, graph_def=graph_def, summaries=values, step=step)
     return Written(folder, f"the graph and {count(len(values), 'summary', 'summaries')}")

@@ -17,6 +17,10 @@ from tfnb.graph.protos import attr, copied, functions_in, variable_type
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 
+class ChangedVariableError(GraphError):
+    """The outputs change a variable, which a constant cannot stand for."""
+
+
 class Frozen(NamedTuple):
     """A variable whose value travels along an edge."""
 
@@ -30,7 +34,6 @@ _PASSES_ON = {"Identity": 1, "Enter": 1, "Exit": 1, "Merge": 1, "NextIteration":
 
 
 def freeze(snapshot: Snapshot, values: Mapping[str, Any]) -> Snapshot:
-    """Raises GraphError if a node changes a variable, which a constant cannot stand for."""
     nodes, carried = dict(snapshot.nodes), {}
     for node in snapshot:
         if node.op in kinds.VARIABLES:
@@ -90,7 +93,7 @@ class _Freezer:
             return [_retyped(node, op=name)], passed
         if node.op in _READS:
             return _READS[node.op](node, variable.dtype, nodes), {}
-        raise GraphError(
+        raise ChangedVariableError(
             f"Cannot freeze {variable.name!r}: {node.describe()} needs it to be a variable, as an "
             "update does. Export outputs that only read it, or a SavedModel."
         )

@@ -1,19 +1,22 @@
 """A cone of a session as a file that needs no tfnb: a frozen GraphDef or a SavedModel."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 
+from tfnb._tf.custom_gradients import CAPTURES, LIBRARY, PARTS
 from tfnb._tf.loaded import GRADIENTS
 from tfnb.base import atomic
 from tfnb.base.text import free_name
 from tfnb.errors import GraphError
+from tfnb.exporting.flatten import without_calls, without_idle_updates
 from tfnb.exporting.freeze import freeze
+from tfnb.exporting.plain_names import unscoped
 from tfnb.graph import edit, kinds, limits, rewrite
 from tfnb.graph.shapes import declared
 from tfnb.graph.snapshot import Output, Ref, Snapshot
@@ -29,6 +32,14 @@ class Served:
     values: Mapping[str, Any]
     tables: Mapping[str, tuple[Any, Any]]
     trainable: frozenset[str] = frozenset()
+    composites: Mapping[tuple[str, str], "Composite"] = field(default_factory=dict)  # by role, key
+
+
+class Composite(NamedTuple):
+    """A sparse or ragged tensor. Its parts are inputs or outputs like any other."""
+
+    info: Any  # its TensorInfo, with the session's names
+    parts: Mapping[str, str]  # each part's key, and its name in `info`
 
 
 def portable(snapshot: Snapshot) -> Snapshot:
@@ -39,14 +50,27 @@ def portable(snapshot: Snapshot) -> Snapshot:
 
     unmarked = {"_gradient_op_type": None}
     snapshot = edit.with_attrs_everywhere(snapshot, GRADIENTS.__contains__, lambda _: unmarked)
-    snapshot = rewrite.without_devices(snapshot, None, [])
+    snapshot = edit.with_attrs_everywhere(
+        snapshot, "IdentityN".__eq__, lambda proto: rewrite.disowning(proto, foreign=True)
+    )
+    snapshot = unscoped(rewrite.without_devices(snapshot, None, []))
     return edit.updated(snapshot, (n._replace(colocated=()) for n in snapshot if n.colocated))
+
+
+def frozen(served: Served) -> Snapshot:
+    """Plain ops and constants. Tables are still to be filled."""
+    limits.check_bytes(sum(np.asarray(v).nbytes for v in served.values.values()), "A frozen graph")
+    flat = without_calls(portable(served.snapshot))
+    flat = without_idle_updates(flat, [*served.outputs.values(), *served.inputs.values()])
+    bare = dict.fromkeys(("_gradient_op_type", LIBRARY, CAPTURES, PARTS))
+    return freeze(
+        edit.with_attrs_everywhere(flat, "IdentityN".__eq__, lambda _: bare), served.values
+    )
 
 
 def write_frozen(path: Path, served: Served, *, text: bool) -> int:
     """Returns the number of nodes written."""
-    limits.check_bytes(sum(np.asarray(v).nbytes for v in served.values.values()), "A frozen graph")
-    snapshot = _with_filled_tables(freeze(portable(served.snapshot), served.values), served.tables)
+    snapshot = _with_filled_tables(frozen(served), served.tables)
     snapshot = _with_keys_as_names(snapshot, served)
     sizes = (node.proto.ByteSize() + 2 * len(node.name) for node in snapshot)
     limits.check_bytes(sum(sizes), "A frozen graph")

@@ -11,7 +11,7 @@ from tfnb._tf.protobufs import SavedModel, SaverDef, VariableDef
 from tfnb.base import atomic
 from tfnb.base.text import free_name
 from tfnb.errors import FileError
-from tfnb.exporting.frozen import Served, output_of, portable
+from tfnb.exporting.frozen import Composite, Served, output_of, portable
 from tfnb.formats import locate
 from tfnb.formats import meta_graph as meta_graph
 from tfnb.graph import edit, kinds, limits
@@ -42,6 +42,8 @@ def write(path: Path, served: Served, config: Any) -> int:
             infos[key].name = str(ref)
             infos[key].dtype = tf.as_dtype(output.dtype).as_datatype_enum
             infos[key].tensor_shape.CopyFrom(tf.TensorShape(output.shape).as_proto())
+    for (role, key), composite in served.composites.items():
+        _join(getattr(signature, role), key, composite)
     with atomic.directory(path) as folder:
         (folder / "variables").mkdir()
         (folder / "saved_model.pb").write_bytes(saved.SerializeToString(deterministic=True))
@@ -49,6 +51,19 @@ def write(path: Path, served: Served, config: Any) -> int:
         if variables:
             _write_checkpoint(folder / "variables" / "variables", variables, snapshot, path, config)
     return len(snapshot)
+
+
+def _join(infos: Any, key: str, composite: Composite) -> None:
+    """Put one entry in the place of those of a composite tensor's parts."""
+    names = {old: infos[part].name for part, old in composite.parts.items()}
+    for part in composite.parts:
+        del infos[part]
+    info = infos[key]
+    info.CopyFrom(composite.info)
+    for part in info.composite_tensor.components:
+        part.name = names[part.name]
+    for field, old in info.coo_sparse.ListFields():
+        setattr(info.coo_sparse, field.name, names[old])
 
 
 def _check_replaceable(path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import glob
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -84,7 +85,8 @@ class Checkpoint:
         self.prefix = prefix
         with self._explained():
             self._reader = tf.compat.v1.train.NewCheckpointReader(opened_as)
-            self.keys = frozenset(self._reader.get_variable_to_shape_map())
+            self.shapes: dict[str, list[int]] = self._reader.get_variable_to_shape_map()
+            self.keys = frozenset(self.shapes)
 
     def read(self, key: str, slice_spec: str = "") -> Any:
         """A saved array, or the part that a Saver's spec such as ``"10 4 0,5:-"`` picks."""
@@ -143,5 +145,5 @@ def opened(prefix: Path) -> Iterator[Checkpoint]:
     # TensorFlow takes the path as a pattern, so "model [1]" would not match itself.
     with tempfile.TemporaryDirectory() as plain:
         for file in files:
-            Path(plain, "saved" + file.name.removeprefix(prefix.name)).symlink_to(file.absolute())
+            shutil.copyfile(file, Path(plain, "saved" + file.name.removeprefix(prefix.name)))
         yield Checkpoint(prefix, f"{plain}/saved{shards}")

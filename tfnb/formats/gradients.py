@@ -72,7 +72,8 @@ def traced(concrete: Any, graph_def: Any, renamed: Mapping[str, str]) -> Gradien
     library = {function.signature.name: function for function in graph_def.library.function}
     graphs = custom_gradients.graphs(concrete.graph)
     graphs = {name: graph for name, graph in graphs.items() if name in library or not name}
-    found, captured = {}, {}
+    found = {}
+    captured: dict[int, Any] = {}
     for graph in {id(graph): graph for graph in graphs.values()}.values():
         for op_type, made in custom_gradients.traced(graph):
             captured.update((id(tensor), tensor) for tensor in made.captured_inputs)

@@ -1,5 +1,6 @@
 """Which saved array belongs to which variable, read off the graph's own restore ops."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from tfnb.graph.protos import attr, variable_type
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 
 _PASSES_ON = frozenset({"Identity", "Reshape", "Cast"})
+_PART = re.compile(r"/part_(\d+)(?=/|$)")
 _TABLE_IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 
 
@@ -56,14 +58,19 @@ def restore(whole: Snapshot, kept: Snapshot, restore_op: str, prefixes: Sequence
     for by, target, parts in _restorations(whole):
         (own if by in savers else other).setdefault(target, []).append(parts)
     state = [node for node in kept if kinds.holds_state(node.op)]
+    claimed = {one.key for options in own.values() for parts in options for one in parts}
+    partitions = _partitions(whole)
     for prefix in prefixes:
         with checkpoint.opened(prefix) as source:
             found = 0
             for node in state:
                 names = (node.name, attr(node, "shared_name").s.decode(errors="replace"))
                 keys = [*names, *(source.key_of_variable.get(name, "") for name in names)]
+                # Unnamed variables and assets are all called Variable.
+                keys = [key for key in keys if key in names or key not in claimed]
                 by_name = [(Saved(key),) for key in keys if node.op in kinds.VARIABLES]
                 options = [*own.get(node.name, ()), *by_name, *other.get(node.name, ())]
+                options += _as_part(node, partitions, source)
                 saved = next((list(o) for o in options if all(s.key in source.keys for s in o)), [])
                 arrays = [source.read(*one) for one in saved]
                 if node.op in kinds.VARIABLES and len(arrays) == 1:
@@ -80,6 +87,35 @@ def restore(whole: Snapshot, kept: Snapshot, restore_op: str, prefixes: Sequence
                     f"{listing(sorted(source.keys), 3)}; the graph has {listing(variables, 3)}."
                 )
     return weights
+
+
+def _partitions(snapshot: Snapshot) -> dict[str, dict[int, Node]]:
+    """The parts of each partitioned variable, and of its slots, by the whole's name."""
+    found: dict[str, dict[int, Node]] = {}
+    for node in snapshot:
+        if node.op in kinds.VARIABLES and (part := _PART.search(node.name)):
+            found.setdefault(_PART.sub("", node.name, 1), {})[int(part[1])] = node
+    return found
+
+
+def _as_part(
+    node: Node, partitions: Mapping[str, Mapping[int, Node]], source: checkpoint.Checkpoint
+) -> list[tuple[Saved, ...]]:
+    """With no Saver to say so, a part follows the earlier ones along the axis that is split."""
+    part, key = _PART.search(node.name), _PART.sub("", node.name, 1)
+    if not part or key not in source.keys or key not in partitions:
+        return []
+    shapes = {number: variable_type(one).shape or () for number, one in partitions[key].items()}
+    number, whole = int(part[1]), source.shapes[key]
+    if any(len(shape) != len(whole) for shape in shapes.values()):
+        return [(Saved(key),)]  # which will be found not to fit
+    axis = next((axis for axis, size in enumerate(whole) if size != shapes[number][axis]), 0)
+    sizes = [shapes[n][axis] or 0 for n in range(len(shapes)) if n in shapes and whole]
+    if len(sizes) < len(shapes) or sum(sizes) != whole[axis]:
+        return [(Saved(key),)]
+    extents = ["-"] * len(whole)
+    extents[axis] = f"{sum(sizes[:number])},{sizes[number]}"
+    return [(Saved(key, ":".join(extents)),)]
 
 
 def _fitted(node: Node, value: Any, prefix: Path) -> Any:

@@ -224,7 +224,7 @@ def _keras(model: Any, inputs: Any, training: bool) -> Traced:
     if getattr(model, "inputs", None):
         one = len(model.inputs) == 1 and type(model).__name__ == "Sequential"
         symbolic = model.inputs[0] if one or isinstance(model, keras.Sequential) else model.input
-        specs = Arguments((keras.tree.map_structure(_spec_of, symbolic),), {})
+        specs = Arguments((_narrowed(keras.tree.map_structure(_spec_of, symbolic), inputs),), {})
     elif inputs is not None:
         given = arguments.arguments_for(inspect.signature(model.call), inputs)
         narrow = getattr(model, "input_dtype", "float32") != "float64"
@@ -253,6 +253,17 @@ def _keras(model: Any, inputs: Any, training: bool) -> Traced:
         feeds = feeds_for(concrete, Arguments(((inputs,), {}), {}), exact=False)
     frozen = frozenset(id(tf_variable(variable)) for variable in model.non_trainable_variables)
     return Traced(concrete, label, feeds, model, frozen)
+
+
+def _narrowed(specs: Any, inputs: Any) -> Any:
+    """A TensorSpec for each input fixes sizes that the model leaves open. Arrays do not."""
+    own, given = tf.nest.flatten(specs), tf.nest.flatten(inputs)
+    if len(own) != len(given) or not all(isinstance(one, tf.TensorSpec) for one in own + given):
+        return specs
+    if isinstance(inputs, dict) and not isinstance(specs, dict):
+        given = [inputs.get(spec.name, spec) for spec in own]
+    fixed = (tf.TensorSpec(b.shape, a.dtype, a.name) for a, b in zip(own, given, strict=True))
+    return tf.nest.pack_sequence_as(specs, list(fixed))
 
 
 def _spec_of(tensor: Any) -> Any:

@@ -143,8 +143,14 @@ def table_filler(table: Node, keys: Any, values: Any, taken: Container[str]) -> 
         constant(free_name(f"{name}/keys", taken), keys, key_type),
         constant(free_name(f"{name}/values", taken), values, value_type),
     ]
+    if "Dense" in table.op:  # it gives its buckets as a matrix, which shape inference refuses
+        for part in parts[:2]:
+            loose = {"dtype": attr(part, "dtype"), "shape": tf.TensorShape(None)}
+            own = free_name(f"{part.name}/any_shape", taken)
+            parts.append(new_node(own, "PlaceholderWithDefault", [Ref(part.name)], **loose))
     op, attrs = import_op(table)
-    return [*parts, new_node(name, op, [Ref(node.name) for node in (table, *parts)], **attrs)]
+    inputs = [Ref(node.name) for node in (table, *parts[-2:])]
+    return [*parts, new_node(name, op, inputs, **attrs)]
 
 
 def updated(snapshot: Snapshot, nodes: Iterable[Node]) -> Snapshot:

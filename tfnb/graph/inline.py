@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tfnb.base.text import claim_name
 from tfnb.errors import GraphError
-from tfnb.graph import calls
+from tfnb.graph import calls, edit, kinds
 from tfnb.graph.functions import opened
 from tfnb.graph.protos import copied
+from tfnb.graph.signatures import input_slots, output_slots
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 _MOST_NODES = 500_000  # nested calls multiply
@@ -18,6 +19,7 @@ _MOST_NODES = 500_000  # nested calls multiply
 def inline_calls(snapshot: Snapshot) -> Snapshot:
     """A body goes under its call's name, with its cell and line; the call becomes an IdentityN."""
     taken = set(snapshot.nodes)
+    in_frames = any(node.op in kinds.V1_CONTROL_FLOW for node in snapshot)
     flat = []
     pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in list(snapshot)[::-1]]
     while pending:
@@ -28,11 +30,16 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
         ):  # a recursive call stays, and is refused
             flat.append(node)
             continue
+        if in_frames and node.inputs:  # the body's constants must join a v1 loop or branch
+            dtype = {"type": input_slots(node.proto, snapshot.functions)[0].dtype}
+            pivot = claim_name(f"{node.name}/pivot", taken, "_")
+            flat.append(edit.new_node(pivot, "Identity", node.inputs[:1], T=dtype))
+            node = node._replace(controls=(*node.controls, pivot))
         body = list(_expand(node, snapshot, _bind(snapshot.functions[name], bound), taken))
         pending.extend((inner, (*callers, name)) for inner in reversed(body))
         if len(taken) > _MOST_NODES:
             raise GraphError(
-                f"Inlining {node.describe()} passes {_MOST_NODES:,} nodes. Translate less."
+                f"Inlining {node.describe()} passes {_MOST_NODES:,} nodes. Choose fewer outputs."
             )
     return snapshot.with_nodes(flat)
 
@@ -48,15 +55,19 @@ def _expand(call: Node, snapshot: Snapshot, function: Any, taken: set[str]) -> I
     for name, node in nodes.items():
         inputs = tuple(map(resolve, node.inputs))
         controls = tuple(names[control] for control in node.controls if control in names)
+        if not any(source in names for source in node.sources):
+            controls = call.controls
         yield Node(
             names[name], node.op, inputs, controls, "", node.proto, cell=call.cell, line=call.line
         )
     effects = tuple(names[name] for name in sorted(function.control_ret.values()))
+    types = [slot.dtype for slot in output_slots(call.proto, snapshot.functions)]
+    proto = tf.compat.v1.NodeDef(op="IdentityN", attr={"T": {"list": {"type": types}}})
     yield call._replace(
         op="IdentityN",
         inputs=tuple(map(resolve, results)),
         controls=call.controls + effects,
-        proto=tf.compat.v1.NodeDef(op="IdentityN"),
+        proto=proto,
     )
 
 

@@ -74,6 +74,14 @@ def plan(model: Model, options: Options) -> LoadPlan:
     setup = [name for name in setup if name in snapshot.nodes and _is_own(snapshot, name)]
     snapshot, objects = _restored(whole, snapshot, model, options, values, setup)
 
+    if objects:
+        snapshot = repair.without_phantoms(snapshot, values)
+    if model.saved_model and not meta_graph.signatures(model.meta, str):
+        notices.append(
+            "The SavedModel has no signatures, so its graph has nothing to call. Pass one of its "
+            "functions instead: s.load(tf.saved_model.load(path).function_name, inputs=...)."
+        )
+
     grouped = meta_graph.variable_collections(snapshot, model.meta, objects)
     initializers = meta_graph.initializers(snapshot)
     snapshot, reads = _with_reads(snapshot)

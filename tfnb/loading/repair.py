@@ -1,6 +1,6 @@
 """Mends for what TensorFlow would refuse, or get wrong, in an odd file. Each leaves a notice."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -66,6 +66,18 @@ def thaw_assigned_constants(
         for name, node in frozen.items()
     )
     return updated(snapshot, thawed), values
+
+
+def without_phantoms(snapshot: Snapshot, saved: Container[str]) -> Snapshot:
+    """Saving leaves variables that nothing restores or uses, such as a ShardedVariable's shards."""
+    nodes, users = snapshot.nodes, snapshot.consumers
+    dropped: set[str] = set()
+    for node in snapshot:
+        if node.op == "VarHandleOp" and node.name not in saved:
+            reads = users.get(node.name, [])
+            if all(nodes[name].op == "ReadVariableOp" and name not in users for name in reads):
+                dropped.update((node.name, *reads))
+    return snapshot.with_nodes(node for node in snapshot if node.name not in dropped)
 
 
 def without_markers(snapshot: Snapshot, notices: list[str]) -> Snapshot:

@@ -20,9 +20,9 @@ def feeds_by_key(
     takes = listing((f"{k} {snapshot.output(Ref.parse(t)) or ''}" for k, t in named.items()), 10)
     if isinstance(inputs, dict):
         keys = {name: key for key, t in named.items() for name in (t, t.removesuffix(":0"))}
-        found = {key if key in named else keys.get(key, key): v for key, v in inputs.items()}
+        found = {str(k if k in named else keys.get(k, k)): v for k, v in inputs.items()}
         for key in found:
-            if key not in named and Ref.parse(str(key)).node not in snapshot.nodes:
+            if key not in named and Ref.parse(key).node not in snapshot.nodes:
                 raise FeedError(f"{label} has no input {key!r}. It takes {takes or 'none'}.")
         missing = [key for key in named if key not in found]
         if missing and all_needed and found.keys() <= named.keys():

@@ -1,8 +1,5 @@
 """A `.tflite` file with its inputs: the value of each tensor, from LiteRT itself."""
 
-import pickle
-import subprocess
-import sys
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
+from tfnb.base import processes
 from tfnb.errors import FeedError, FileError, GraphError, NotFoundError, warn
 from tfnb.formats.lite.model import LiteModel
 from tfnb.graph import kinds
@@ -84,15 +82,13 @@ class LiteRun:
             if not self.is_constant(ref.node)
             and str(snapshot.output(ref)).partition("[")[0] not in kinds.OPAQUE_DTYPES
         ]
-        request = pickle.dumps((model.data, model.signature, model.subgraph, feeds, wanted))
-        done = subprocess.run([sys.executable, "-P", _PROGRAM], input=request, capture_output=True)
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
+        request = model.data, model.signature, model.subgraph, feeds, wanted
+        try:
+            answer: dict[int, Any] | str = processes.call(_PROGRAM, *request)
+        except processes.CrashError as error:
             raise FileError(
-                f"LiteRT crashed on {self.label}, with status {done.returncode}. The file may be "
-                f"damaged. {''.join(said)}"
-            )
-        answer: dict[int, Any] | str = pickle.loads(done.stdout)
+                f"LiteRT crashed on {self.label}, which may be damaged: {error}"
+            ) from None
         if isinstance(answer, str):
             raise FileError(f"LiteRT cannot run {self.label}: {answer.strip()}")
         return answer

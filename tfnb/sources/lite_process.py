@@ -1,18 +1,20 @@
-"""Runs a LiteRT model once, as a program of its own: a request on stdin, the answer on stdout.
+"""One run of a LiteRT model, for `base.processes.call`."""
 
-There a run can be stopped, and a damaged model that crashes LiteRT takes no kernel with it.
-"""
-
-import os
-import pickle
-import sys
 from contextlib import suppress
 from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter
 
 
-def run(
+def run(*request: Any) -> dict[int, Any] | str:
+    """The values by tensor number, or why LiteRT refuses."""
+    try:
+        return _values(*request)
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+
+
+def _values(
     data: bytes, signature: str | None, subgraph: int, feeds: dict[Any, Any], wanted: list[int]
 ) -> dict[int, Any]:
     """`feeds` go by a signature's keys, or without one by the tensors' numbers."""
@@ -32,13 +34,3 @@ def run(
         with suppress(ValueError):  # it was never given memory, or has no NumPy type
             values[number] = interpreter.get_tensor(number, subgraph)
     return values
-
-
-if __name__ == "__main__":
-    with open(os.dup(1), "wb") as answer:
-        os.dup2(2, 1)  # a kernel may print
-        try:
-            result: Any = run(*pickle.load(sys.stdin.buffer))
-        except (RuntimeError, ValueError) as error:
-            result = str(error)
-        pickle.dump(result, answer, pickle.HIGHEST_PROTOCOL)

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tfnb.base.text import listing
+from tfnb.errors import GraphError
 from tfnb.graph import functions
 from tfnb.render import Picture, snapshot_of
 from tfnb.view.open_state import Folding
@@ -42,6 +44,9 @@ def show(
     snapshot = snapshot_of(source, tags=tags, inputs=inputs, training=training)
     if function is not None:
         matches = [name for name in snapshot.functions if function in name]
+        if len(matches) > 1 and function not in matches:
+            fits = listing(matches, 10)
+            raise GraphError(f"function={function!r} fits {fits}. Give more of one.")
         snapshot = functions.body(snapshot, matches[0] if len(matches) == 1 else function)
     outline = Outline(snapshot)
     if around is not None:

@@ -13,12 +13,13 @@ from tfnb.errors import FileError, GraphError, warn
 from tfnb.graph.cone import Cone
 from tfnb.graph.inline import inline_calls
 from tfnb.graph.snapshot import Output, Snapshot
-from tfnb.translate import arguments
+from tfnb.translate import arguments, assertions
 from tfnb.translate.backend import complaint, ov
 from tfnb.translate.check import Check, compare
 from tfnb.translate.finiteness import MODERATE_INPUT, Range, range_of
 from tfnb.translate.passes import PASSES
 from tfnb.translate.program import PRECISIONS, Program, Recipe, Stage
+from tfnb.translate.refusal import TranslationError
 from tfnb.translate.table import RULES
 
 
@@ -47,7 +48,7 @@ class Bridge:
         wanted = {"fold_constants": fold_constants, "sink_transposes": sink_transposes}
         self._cone, self._config = cone, config
         self._recipe = Recipe(
-            inline_calls(cone.snapshot),
+            assertions.bare_assertions(inline_calls(cone.snapshot)),
             arguments.declare(cone, shapes),
             cone.fetches,
             cone.values,
@@ -57,7 +58,16 @@ class Bridge:
             allow_narrowing,
             careful,
         )
-        self._program = Program(self._recipe)
+        try:
+            self._program = Program(self._recipe)
+        except TranslationError as error:
+            graph = self._recipe.graph
+            if not (dropped := assertions.in_the_way(graph, error.nodes)):
+                raise
+            self._recipe = replace(self._recipe, graph=assertions.without(graph, dropped))
+            self._program = Program(self._recipe)
+            names = listing(node.describe() for node in dropped)
+            warn(f"These assertions cannot be translated, so calls do not check them: {names}.")
         self._careful = self._program if careful else None
 
     def __call__(self, *arrays: Any) -> list[Any]:

@@ -55,6 +55,7 @@ def batch_norm(op: Op) -> Tensor:
     """Gives the first output only: the others serve the gradient and the moving averages."""
     if op.attrs["is_training"]:
         op.refuse("it is in training mode; build the model with training=False")
+    emit.require_channels(op, 1, 2, 3, 4)
     x, gamma, beta, mean, variance = (op[i] for i in range(5))
     scale = opset.divide(gamma, opset.sqrt(opset.add(variance, floats(op.attrs["epsilon"]))))
     trailing = [] if emit.is_channels_last(op) else range(1, op.rank() - 1)

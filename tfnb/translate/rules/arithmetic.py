@@ -61,12 +61,15 @@ def growing(op: Op) -> Tensor:
 
 @rule("AddN", kinds="fi")
 def add_n(op: Op) -> Tensor:
+    for index in range(1, len(op)):
+        emit.require_same_shape(op, 0, index)
     terms = (op[i] for i in range(len(op)))
     return functools.reduce(lambda x, y: integers.growing(op, opset.add, x, y), terms)
 
 
 @rule("BiasAdd", kinds="fi")
 def bias_add(op: Op) -> Tensor:
+    emit.require_channels(op, 1)
     trailing = [] if emit.is_channels_last(op) else range(1, op.rank() - 1)
     return integers.growing(op, opset.add, op[0], emit.unsqueeze(op[1], trailing))
 
@@ -89,6 +92,8 @@ def extreme(op: Op) -> Tensor:
 
 @rule("ClipByValue", kinds="fi")
 def clip(op: Op) -> Tensor:
+    for index in filter(op.rank, (1, 2)):
+        emit.require_same_shape(op, 0, index)
     return keep_nan(op, opset.maximum(opset.minimum(op[0], op[2]), op[1]), 0, 1, 2)
 
 

@@ -90,6 +90,31 @@ def dimensions(tensor: Tensor, axes: Any) -> Tensor:
     return opset.gather(opset.shape_of(tensor, "i32"), ints(axes), ints(0))
 
 
+def require_equal(
+    op: Op, first: int, axes: Sequence[int], second: int, others: Sequence[int]
+) -> None:
+    """For sizes of two inputs that OpenVINO would broadcast, and TensorFlow does not."""
+    problem = "got shapes that TensorFlow does not broadcast"
+    for axis, other in zip(axes, others, strict=True):
+        sizes = op.shape(first)[axis], op.shape(second)[other]
+        if None in sizes:
+            equal = opset.equal(dimensions(op[first], axis), dimensions(op[second], other))
+            op.require(equal, problem)
+        elif sizes[0] != sizes[1]:
+            op.refuse(f"it {problem}: {op.shape(first)} and {op.shape(second)}")
+
+
+def require_same_shape(op: Op, first: int, second: int) -> None:
+    if op.rank(first) != op.rank(second):
+        op.refuse(f"its inputs differ in rank: {op.shape(first)} and {op.shape(second)}")
+    require_equal(op, first, range(op.rank(first)), second, range(op.rank(first)))
+
+
+def require_channels(op: Op, *vectors: int) -> None:
+    for index in vectors:
+        require_equal(op, 0, [-1 if is_channels_last(op) else 1], index, [0])
+
+
 def full_shape(tensor: Tensor) -> Tensor:
     return dimensions(tensor, list(range(len(shape_of(tensor)))))
 

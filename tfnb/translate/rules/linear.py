@@ -13,6 +13,8 @@ from tfnb.translate.table import rule
 def matmul(op: Op) -> Tensor:
     if len({op.dtype(0), op.dtype(1), op.attrs.get("Tout", op.dtype())}) > 1:
         op.refuse("its rule does not cover mixed dtypes")
+    if op.type == "BatchMatMul" and op.rank(0) == op.rank(1):
+        emit.require_equal(op, 0, range(op.rank() - 2), 1, range(op.rank() - 2))
     names = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
     flips = [op.attrs[name] for name in names]
     return integers.in_float(op, lambda a, b: opset.matmul(a, b, *flips), op[0], op[1])

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfnb.translate.backend import Tensor, opset
-from tfnb.translate.op import Op
+from tfnb.translate.op import Op, Operand
 from tfnb.translate.rules import emit
-from tfnb.translate.table import moving, rule
+from tfnb.translate.table import free, moving, rule
 
 _LOGIC: dict[str, Callable[..., Tensor]] = {
     "Less": opset.less,
@@ -47,8 +47,17 @@ def select(op: Op) -> Tensor:
 
 @moving("Select")
 def select_rows(op: Op) -> Tensor:
+    emit.require_same_shape(op, 1, 2)
+    emit.require_equal(op, 0, range(op.rank(0)), 1, range(op.rank(0)))
     trailing = range(1, op.rank(1)) if op.rank(0) == 1 else []
     return emit.select(emit.unsqueeze(op[0], trailing), op[1], op[2])
+
+
+@free("Assert")
+def assertion(op: Op) -> list[Operand]:
+    if op.constant(0) is None or not op.constant(0).all():
+        op.require(op[0], f"failed{op.attrs.get('message', '')}")
+    return []
 
 
 @rule("CheckNumerics")
