@@ -41,7 +41,6 @@ def test_past_the_budget_values_go_to_disk_and_then_are_dropped(s, monkeypatch):
     assert found.dropped == {refs[3]} and "past the 1.2 KiB" in found.why_absent(refs[3])
 
 
-@pytest.mark.parametrize("control_flow", ["v1"], indirect=True)
 def test_loops_give_each_turn_and_untaken_branches_nothing(s, control_flow):
     def turn(i, total):
         return i + 1, tf.add(total, 2.0, name="more")
@@ -54,6 +53,26 @@ def test_loops_give_each_turn_and_untaken_branches_nothing(s, control_flow):
     assert found[Ref("loop/more")].tolist() == [3, 5, 7]
     assert found[Ref("cond/yes")] == pytest.approx(np.sin(1))
     assert Ref("cond/no") not in found
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_each_call_of_a_function_has_its_own_values(s, jit_compile):
+    @tf.function(jit_compile=jit_compile)
+    def grow(x):
+        for _ in tf.range(3):
+            x = tf.multiply(x, 2.0, name="twice")
+        return tf.sin(x, name="wave") + 1.0
+
+    with s.cell("model"):
+        x = tf.compat.v1.placeholder(tf.float32, [], name="x")
+        with tf.name_scope("one"):
+            y = grow(x)
+        with tf.name_scope("two"):
+            y = grow(y)
+    found, second = captured(s, y, {x: 1.0}), np.sin(8) + 1
+    assert found[Ref("one/while/twice")].tolist() == [2, 4, 8]
+    np.testing.assert_allclose(found[Ref("two/while/twice")], second * np.array([2, 4, 8]), 1e-6)
+    assert found[Ref("two/wave")] == pytest.approx(np.sin(second * 8), abs=1e-5)
 
 
 def test_a_watcher_sees_causes_first_and_its_error_comes_through(s):

@@ -14,17 +14,19 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb.base.text import bytes_text
-from tfnb.graph import edit, functions, kinds
+from tfnb.graph import edit, functions, kinds, rewrite
 from tfnb.graph.cone import Cone
+from tfnb.graph.inside import inside
 from tfnb.graph.library import rename_calls
 from tfnb.graph.loops import outermost_loops
 from tfnb.graph.protos import as_array, copied
 from tfnb.graph.shapes import array_bytes
 from tfnb.graph.signatures import output_slots
+from tfnb.graph.sites import Site
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 from tfnb.probes.safe_copy import harmless_copy
 from tfnb.runtime import failures
-from tfnb.runtime.scratch import RESERVED, named_feeds, needed_part, replica, unoptimized
+from tfnb.runtime.scratch import RESERVED, named_feeds, replica, unoptimized
 
 MOST_IN_MEMORY = 256 * 2**20  # bytes, for each capture
 MOST_ON_DISK = 4 * 2**30  # beyond those, in a temporary file that goes with the capture
@@ -108,7 +110,10 @@ class Captured(Mapping[Ref, Any]):
 
 
 def capture(cone: Cone, config: Any, refs: Iterable[Ref] | None = None) -> Captured:
-    """The values of `refs` in one run of the cone; by default, of all that it needs."""
+    """The values of `refs` in one run of the cone; by default, of all that it needs.
+
+    A tensor in a call, a loop or a branch goes by any name that `inside(cone.snapshot)` knows.
+    """
     taps = _Taps(cone, refs)
     captured = Captured(taps.looped)
     taps.run(config, captured.add)
@@ -125,9 +130,26 @@ def watch(
     _Taps(cone, refs).run(config, see)
 
 
+def looped(cone: Cone, *, branches: bool = False) -> set[str]:
+    """The inner and outer nodes that may run any number of times; or, with `branches`, not at all."""
+    view = inside(cone.snapshot)
+    found = set(outermost_loops(view.snapshot))
+    found.update(n for n, s in view.sites.items() if s.loops or (branches and not s.is_plain))
+    return found
+
+
 def has_value(dtype: str) -> bool:
     """Whether a tensor of this dtype can be captured."""
     return dtype not in (*kinds.OPAQUE_DTYPES, "?") and not dtype.startswith(("qint", "quint"))
+
+
+def _callers(site: Site) -> Callers:
+    steps = ((one.caller, one.role) for one in site.path)
+    return tuple(
+        (caller.node.name, caller.bodies[role].function.signature.name)
+        for caller, role in steps
+        if caller and caller.bodies
+    )
 
 
 class _Taps:
@@ -140,17 +162,20 @@ class _Taps:
         self._entered: dict[Callers, dict[tuple[str, str], None]] = {}
         self._functions: dict[str, Any] = {}
         self._token = b""
-        needed = needed_part(cone)
+        view, loops = inside(cone.snapshot), looped(cone)
         if refs is None:
+            ends = [*(ref.node for ref in cone.fetches), *cone.targets]
+            needed = rewrite.upstream(view.snapshot, [view.resolve(end) or end for end in ends])
             refs = (Ref(n.name, port) for n in needed for port in range(len(n.outputs or ())))
-        loops = outermost_loops(needed)
         self.looped = []
         for ref in refs:
-            callers: Callers = ()
-            self._wanted.setdefault(callers, {})[ref] = ref
+            site = view.sites.find(ref.node)
+            callers = _callers(site) if site else ()
+            own = Ref(site.node.name, ref.port) if site else ref
+            self._wanted.setdefault(callers, {})[own] = ref
             for depth, step in enumerate(callers):
                 self._entered.setdefault(callers[:depth], {})[step] = None
-            if ref.node in loops:
+            if (site.name if site else ref.node) in loops:
                 self.looped.append(ref)
 
     def run(self, config: Any, see: Callable[[Ref, Any], None]) -> None:
