@@ -16,6 +16,7 @@ from tfnb.graph.record import Port, Query, Record, closure
 from tfnb.graph.snapshot import Output, Ref
 from tfnb.runtime import carriers, failures
 from tfnb.runtime.initializers import unfed_placeholders
+from tfnb.runtime.tables import table_behind
 
 if TYPE_CHECKING:
     from tfnb.core.core import Core
@@ -31,6 +32,7 @@ class Needs:
     effects: Sequence[str] = ()  # a description of each node that would change state
     no_value: str = ""  # why the tensor cannot be fetched
     on_copy: bool = False  # it moves only seeds and statistics, which a copy leaves as they are
+    is_table: bool = False  # it has no value, but a run gives its entries
 
 
 def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
@@ -58,6 +60,7 @@ def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
         [] if copyable else [record.describe() for record in dict.fromkeys(moved)],
         next(filter(None, reasons), ""),
         copyable and bool(moved),
+        any(table_behind(record) for record, _ in request.fetches),
     )
 
 

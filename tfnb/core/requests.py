@@ -16,6 +16,7 @@ from tfnb.graph.edit import usual_read_name
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Query, Record
 from tfnb.graph.snapshot import Output, Ref
+from tfnb.runtime import tables
 from tfnb.runtime.carriers import read_of
 from tfnb.runtime.feeds import Feed
 
@@ -59,6 +60,8 @@ def locate(draft: Draft, thing: Any) -> tuple[Record, int | None]:
             raise NotFoundError(f"{record.describe()} has {len(outputs)} outputs, so no {thing!r}.")
         return record, ref.port
     element = graph_element(existing_twin(draft.graph, thing))
+    if isinstance(element, tf.saved_model.experimental.TrackableResource):  # a lookup table
+        element = element.resource_handle
     if isinstance(element, tf.Operation):
         return draft.record(element), None
     if tf.is_symbolic_tensor(element):
@@ -111,8 +114,15 @@ class Request:
     """Fetches and feeds as flat lists, with the means to put results back into their shape."""
 
     def __init__(
-        self, draft: Draft, helpers: dict[Any, Record], leaves: Sequence[Any], keys: Sequence[Any]
+        self,
+        draft: Draft,
+        helpers: dict[Any, Record],
+        leaves: Sequence[Any],
+        keys: Sequence[Any],
+        *,
+        to_run: bool = False,
     ) -> None:
+        self._to_run = to_run  # else a handle stays a handle, for a cone to end at
         self.fetches: list[Port] = []  # in the order asked, with repeats
         self.targets: list[Record] = []
         self.feeds: list[Feed] = []
@@ -146,8 +156,18 @@ class Request:
         if port is None:
             self.targets.append(record)
             return lambda values: None
+        index = len(self.fetches)
+        if self._to_run and record.op != "VarHandleOp":
+            if table := tables.table_behind(record):
+                self.fetches += tables.parts(table, self._helpers)
+                end = len(self.fetches)
+                return lambda values: tables.entries(table, *values[index:end])
+            if self._draft.outputs(record)[port].dtype == "resource":
+                raise GraphError(
+                    f"{record.describe()} is a resource handle, which has no value outside "
+                    "TensorFlow. Fetch an op that reads it, such as a queue's size()."
+                )
         self.fetches.append(value_of_variable((record, port), self._helpers))
-        index = len(self.fetches) - 1
         return lambda values: values[index]
 
     def _feed(self, key: Any) -> Callable[[Any], Sequence[Any]] | None:

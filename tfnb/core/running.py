@@ -47,14 +47,14 @@ class Runner:
     def clear(self) -> None:
         self._resolved = {}
 
-    def request(self, fetches: Any, keys: Sequence[Any]) -> Request:
+    def request(self, fetches: Any, keys: Sequence[Any], *, to_run: bool = False) -> Request:
         """Call under the lock. A tensor that is to be fed stops being one node with its twins."""
         leaves: list[Any] = []
         map_leaves(fetches, leaves.append)
         if cell := self._draft.open_cell:
             cell.settle()
             cell.presets.apply()
-        request = Request(self._draft, self._runtime.store.helpers, leaves, keys)
+        request = Request(self._draft, self._runtime.store.helpers, leaves, keys, to_run=to_run)
         fed = [feed.port[0] for feed in request.feeds]
         if any(record.key in self._ledger.interner.shared for record in fed):
             self._draft.guard.atomically(lambda: self._ledger.split(fed))
@@ -96,7 +96,7 @@ class Runner:
         if len(self._resolved) >= _MOST_RESOLVED:
             self.clear()
         with self._draft.guard.lock:
-            request = self.request(leaves, keys)
+            request = self.request(leaves, keys, to_run=True)
             for record, _ in request.fetches:
                 if record.physical and is_inside_loop(self._draft.op(record)):
                     raise GraphError(f"{record.describe()} is inside a loop. Fetch its result.")

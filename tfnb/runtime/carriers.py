@@ -31,6 +31,9 @@ class Access:
     def read(self, handle: Record) -> Port:
         return read_of(self._nodes, handle)
 
+    def export(self, handle: Record) -> Record:
+        return export_of(self._nodes, handle)
+
     def reader(self, handles: Sequence[Record]) -> Callable[[], list[Any]]:
         """A function that gives the variables' current values."""
         if not handles:
@@ -144,10 +147,15 @@ def _suffix(handle: Record) -> str:
     return "V2" if handle.op.endswith("V2") else ""
 
 
-def _read_table(access: Access, handle: Record) -> Any:
+def export_of(nodes: dict[Any, Record], handle: Record) -> Record:
+    """The node that gives a table's keys and values."""
     attrs = handle.proto.attr
     types = {"Tkeys": attrs["key_dtype"], "Tvalues": attrs["value_dtype"]}
-    export = access.node("LookupTableExport" + _suffix(handle), (handle, 0), **types)
+    return helper(nodes, "LookupTableExport" + _suffix(handle), (handle, 0), **types)
+
+
+def _read_table(access: Access, handle: Record) -> Any:
+    export = access.export(handle)
     return tuple(access.run([(export, 0), (export, 1)]))
 
 

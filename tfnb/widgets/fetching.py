@@ -5,18 +5,23 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import tensorflow as tf
 
+from tfnb.base.text import count
 from tfnb.core.cones import Needs
 from tfnb.core.core import Core
 from tfnb.core.run_log import RunLog
 from tfnb.errors import Error, Notice
+from tfnb.graph.snapshot import Ref
 from tfnb.probes.peek import peek
+from tfnb.view.tensors.text import brief
 from tfnb.view.tensors.value import Value
 from tfnb.widgets.feed_form import Fed, Wanted
 
 QUICK = 1.0  # seconds; what takes longer is not fetched again after each cell
+_MOST_ENTRIES = 20
 _ON_COPY = "Computed on a copy, so that no seed or statistic has moved."
 
 Feeder = Callable[[RunLog, Wanted], Fed | None]  # None: some feeds must be asked for
@@ -63,7 +68,9 @@ def look(
     """Fetch `name` if its feeds are settled, and no node but those `allowed` changes state."""
     with looking(name) as seen:
         needs = seen.needs = (judge or core.needs)(name)
-        if needs.no_value:
+        if needs.is_table and not (needs.feeds or needs.effects):
+            seen.notices.append(_entries(*core.run(f"{Ref.parse(name)}")))
+        elif needs.no_value:
             seen.notices.append(needs.no_value)
         elif fed := feeder(core.run_log, needs.feeds):
             seen.fed = fed
@@ -71,6 +78,13 @@ def look(
                 seen.value = Value(name, peek(core, name, fed.arrays, needs))
                 seen.notices += [_ON_COPY] * needs.on_copy
     return seen
+
+
+def _entries(keys: Any, values: Any) -> str:
+    first = zip(keys[:_MOST_ENTRIES], values, strict=False)
+    pairs = ", ".join(f"{brief(key)} → {brief(value)}" for key, value in first)
+    more = ", … Fetch it for all." * (len(keys) > _MOST_ENTRIES)
+    return f"A table of {count(len(keys), 'entry', 'entries')}: {pairs}{more}".removesuffix(": ")
 
 
 def explain(error: BaseException) -> str:

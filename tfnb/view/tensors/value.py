@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfnb.base import html
+from tfnb.base.text import count
 from tfnb.errors import GraphError
 from tfnb.graph.protos import as_array
 from tfnb.view.tensors.stats import Statistics, histogram, statistics
@@ -101,7 +102,13 @@ def _dense(name: str, value: Any) -> np.ndarray:
         else:
             dense[tuple(value.indices.T)] = value.values
         return dense
+    if _is_table(value):
+        raise GraphError(f"{name!r} is a lookup table. Use .value.keys and .value.values.")
     return as_array(value)
+
+
+def _is_table(value: Any) -> bool:
+    return getattr(value, "_fields", ()) == ("keys", "values")
 
 
 def _summary(value: Any) -> str:
@@ -112,6 +119,8 @@ def _summary(value: Any) -> str:
     if hasattr(value, "dense_shape"):
         shape = "" if value.dense_shape is None else shape_text(value.dense_shape)
         return f"sparse {dtype_name(value.values)}{shape}"
+    if _is_table(value):
+        return f"table of {count(len(value.keys), 'entry', 'entries')}"
     if isinstance(value, Mapping | list | tuple):
         return f"{type(value).__name__} of {len(value)}"
     array = plain(value)
