@@ -57,6 +57,7 @@ def results(tmp_path, monkeypatch):
             *(loaded, *loaded.signatures.values(), s.find_nan(y, feeds), passes, passes[0]),
             *(placed, placed.transfers, placed.transfers[0], trace, trace.events[0]),
             *(fast, fast.check(np.ones(2)), fast.stages[0], fast.show(), refused.value, ops[0]),
+            s.explain_gradient(y, x),
             tfnb.course.check("hypotenuse", session=s),
         ]
         explorer.close()

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from tfnb.base.written import Written
     from tfnb.loading.loaded import Loaded
+    from tfnb.probes.gradient.report import GradientReport
     from tfnb.probes.nan.report import NanReport
     from tfnb.probes.optimize.report import Optimization
     from tfnb.probes.placement.report import Placement
@@ -188,13 +189,23 @@ class Session:
         return trace(self._core, fetches, feed_dict, timeout)
 
     def find_nan(self, fetches: Any, feed_dict: Feeds = None) -> "NanReport | None":
-        """The first op that makes a NaN or an infinity from finite inputs; None if none does.
+        """The op that makes the NaN or infinity in a fetch or variable; None if no op makes one.
 
         A copy runs, so a training step is examined but not applied, and no input is consumed.
         """
         from tfnb.probes.nan.report import find_nan
 
         return find_nan(self._core, fetches, feed_dict)
+
+    def explain_gradient(self, y: Any, x: Any, feed_dict: Feeds = None) -> "GradientReport":
+        """Why the gradient of `y` by the tensor or variable `x` is None, zero or huge.
+
+        `.blockers` names the ops that cut it. With feeds, a copy runs, and the result shows the
+        gradient's size all along the way. Nothing is added to the graph.
+        """
+        from tfnb.probes.gradient.report import explain_gradient
+
+        return explain_gradient(self._core, y, x, feed_dict)
 
     def optimize(self, fetches: Any, *, passes: Sequence[str] | None = None) -> "Optimization":
         """What Grappler makes of the graph, pass by pass, as diffs.
@@ -207,17 +218,26 @@ class Session:
         return optimize(self._core, fetches, passes)
 
     def train(
-        self, step: Any, steps: int, *, watch: Any = None, feed_dict: Any = None
+        self,
+        step: Any,
+        steps: int,
+        *,
+        watch: Any = None,
+        feed_dict: Any = None,
+        stop_on_nan: bool = False,
     ) -> "pd.DataFrame":
         """Run `step` `steps` times, with a progress bar and live curves. Gives a row for each step.
 
         Args:
             watch: scalars or summaries to record: one, a list, or a dict keyed by column name.
-            feed_dict: a dict, a function from the step number to one, or an iterable of them.
+            feed_dict: a dict, a function from the step number to one, or an iterable or a
+                `tf.data.Dataset` of them.
+            stop_on_nan: stop at the first step that makes a NaN or an infinity, and take it back.
+                The result's `.culprit` is then the op to blame, and `.bad_feeds` that step's feeds.
         """
         from tfnb.probes.training import train
 
-        return train(self.run, self._core, step, steps, watch, feed_dict)
+        return train(self.run, self._core, step, steps, watch, feed_dict, stop_on_nan)
 
     def reconnect(self) -> None:
         """Open a new session on the cluster, after one of its workers was restarted.

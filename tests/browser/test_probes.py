@@ -10,7 +10,7 @@ DRAWN = "images => images.length > 0 && images.every(image => image.naturalWidth
 def test_each_probe_draws_a_picture_and_a_table(notebook):
     notebook.execute(MODEL)
     calls = ["placement(loss)", "trace(loss, {x: 3})", "find_nan(loss, {x: -1})", "optimize(loss)"]
-    for call in calls:
+    for call in [*calls, "explain_gradient(loss, w, {x: 3})"]:
         output = notebook.execute(f"s.{call}")
         output.locator("img").evaluate_all("images => Promise.all(images.map(i => i.decode()))")
         assert output.locator("img").evaluate_all(DRAWN), call

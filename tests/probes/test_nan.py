@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
+from tfnb.graph.order import descendants
 
 v1 = tf.compat.v1
 
@@ -79,10 +80,9 @@ def test_in_the_right_call_of_a_nested_function(s, x):
     with s.cell("calls"):
         y = outer(x + 5) + outer(x)
     found = s.find_nan(y, {x: [-1]})
-    assert found.node == "PartitionedCall_1/PartitionedCall/bad"
+    assert found.node == "PartitionedCall_1/bad"
     assert found.cell == "calls" and found.inputs[0] == [-1]
-    assert "bad" in found._overlay().at(1).snapshot.nodes
-    assert found._repr_html_().count("<img") == 2
+    assert found._overlay().snapshot.nodes[found.node].op == "Log"
 
 
 def test_the_earliest_turn_of_a_loop(s, x, control_flow):
@@ -184,7 +184,7 @@ def test_nothing_is_written_and_hidden_state_asks_for_a_feed(s, tmp_path):
     for fetch, name in [(y, "take"), (python, "PyFunc"), (generated, "next"), (cached, "cached")]:
         with pytest.raises(tfnb.Error, match=f"feed_dict={{'{name}:0'"):
             s.find_nan(fetch)
-    assert s.find_nan(y, {"take:0": 0}).node.endswith("/log")
+    assert s.find_nan(y, {"take:0": 0}).node == "log"
     assert s.run(size) == 1 and not calls and not list(tmp_path.iterdir())
 
 
@@ -210,3 +210,45 @@ def test_a_spoilt_variable_comes_with_a_remedy_that_works(s):
         restart = tf.compat.v1.global_variables_initializer()
     s.run(restart)
     assert s.run(y) == 6
+
+
+@pytest.mark.parametrize("how", ["minimize", "tape"])
+def test_a_nan_in_a_gradient_names_the_forward_op_and_its_line(s, x, how):
+    def loss():
+        safe = tf.sqrt(w + 1, name="safe")
+        return tf.reduce_sum(tf.sqrt(w * x, name="root") + safe)
+
+    line = inspect.currentframe().f_lineno - 2
+    with s.cell("model"):
+        w = tf.Variable([1.0, 1.0], name="w")
+        with tf.GradientTape() as tape:
+            y = loss()
+    with s.cell("optimizer"):
+        optimizer = v1.train.GradientDescentOptimizer(0.1)
+        if how == "tape":
+            step = optimizer.apply_gradients([(tape.gradient(y, w), w)])
+        else:
+            step = optimizer.minimize(y)
+    found = s.find_nan(step, {x: [0, 1]})
+    assert (found.op, found.cell, found.line) == ("SqrtGrad", "model", line)
+    assert "The gradient of 'root' (Sqrt" in repr(found) and found._overlay().focus == "root"
+
+
+def test_what_reaches_the_fetch_is_blamed_and_the_masked_are_listed(s, x):
+    with s.cell("model"):
+        smooth = keras.ops.gelu(tf.cast(x, tf.float16), approximate=True)
+        y = tf.reduce_sum(tf.reshape(tf.exp(smooth, name="exp"), [-1, 1], name="flat"), name="y")
+    found = s.find_nan(y, {x: [1, 50]})
+    assert found.node == "exp" and "masked by a later op: &#x27;Gelu/Pow" in found._repr_html_()
+    marks = found._overlay().marks
+    assert marks["flat"] == marks["y"] == "also not finite" and marks["Gelu/Pow"] == "masked"
+
+
+def test_a_trail_through_calls_and_loops_has_no_gaps(s, x, control_flow):
+    with s.cell("model"):
+        start = tf.function(lambda z: tf.math.log(z, name="log") + 1)(x)
+        y = tf.while_loop(lambda i, _: i < 2, lambda i, a: (i + 1, a * 2), [0, start])[1]
+    overlay = s.find_nan(y, {x: [-1]})._overlay()
+    trail = set(descendants(overlay.snapshot, ["log"])) & overlay.marks.keys()
+    unbroken = overlay.snapshot.with_nodes(n for n in overlay.snapshot if n.name in trail)
+    assert {"log", "while/mul", y.op.name} <= set(descendants(unbroken, ["log"]))

@@ -1,6 +1,7 @@
 import json
 from xml.etree import ElementTree
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -85,7 +86,8 @@ def test_loops_conditionals_and_their_gradients(s, control_flow):
     trace = s.trace([y, slope], {x: 2})
     assert trace.result == s.run([y, slope], {x: 2})
     assert sum(event.op == "Sin" for event in trace.events) == 7
-    assert {event.node for event in trace.events if event.op == "Sin"} <= {"while", "while/Sin"}
+    assert {event.node for event in trace.events if event.op == "Sin"} == {"while/Sin"}
+    assert trace.values["while/Sin:0"].startswith("float32[7]")
     assert "<img" in trace._repr_html_()
 
 
@@ -98,12 +100,12 @@ def test_edited_nodes_keep_their_names_and_text_stays_text(s):
     assert "&lt;b&gt;$x$!" in trace._repr_html_() and "<b>" not in trace._repr_html_()
 
 
-def test_tensors_past_the_budget_give_only_their_shape(s, monkeypatch):
+def test_tensors_past_the_budget_have_their_values_from_a_copy(s, monkeypatch):
     monkeypatch.setattr(values, "MOST_BYTES", 1000)
     with s.cell("big"):
-        y = tf.reduce_sum(tf.random.uniform([50, 50], name="big") * 0, name="y")
+        y = tf.reduce_max(tf.exp(tf.random.uniform([50, 50]), name="big"), name="y")
     trace = s.trace(y)
-    assert trace.values["big/RandomUniform:0"] == "float32[50,50]" and trace.values["y:0"] == "0"
+    assert f"max {trace.values['y:0']}," in trace.values["big:0"]
 
 
 def test_variables_stale_cells_and_fed_tensors(s):
@@ -118,3 +120,66 @@ def test_variables_stale_cells_and_fed_tensors(s):
         tf.multiply(tf.Variable(2.0, name="v"), 4, name="a")
     with pytest.warns(tfnb.StaleWarning):
         assert s.trace(b).values["retired/a:0"] == "6"
+
+
+def test_an_inner_op_has_its_own_name_time_and_value(s):
+    @tf.function
+    def inner(z):
+        return tf.reduce_max(tf.matmul(z, z, name="mm"), name="most")
+
+    with s.cell("model"):
+        x = v1.placeholder(tf.float32, [None, None], name="x")
+        y = inner(x) + inner(x * 2)
+        tf.matmul(x, x, name="mm")
+    trace = s.trace(y, {x: np.ones((64, 64))})
+    assert trace.skipped["mm"] == "pruned" and "mm" not in trace.order
+    for call, value in (("PartitionedCall", 64), ("PartitionedCall_1", 256)):
+        assert trace.times[call] >= trace.times[f"{call}/mm"] > 0
+        assert f"max {value}," in trace.values[f"{call}/mm:0"]
+
+
+def test_inner_values_follow_the_draws_of_the_run_and_effects_happen_once(s):
+    with s.cell("model"):
+        count = tf.Variable(0.0, name="count")
+
+        @tf.function
+        def f(z):
+            own = tf.exp(tf.random.uniform([]), name="own")
+            return tf.add(z, count.assign_add(1), name="sum") * 1, own + 1
+
+        fetches = f(tf.random.uniform([]))
+    trace = s.trace(fetches)
+    assert float(trace.values["sum:0"]) == pytest.approx(trace.result[0], rel=1e-3)
+    assert trace.values["own:0"] == "float32[]" and s.run(count) == 1
+
+
+def test_time_by_layer_slowest_first_and_the_picture_agrees(s):
+    with s.cell("model"):
+        x = v1.placeholder(tf.float32, [None, 8], name="x")
+        sizes = [8] * 14 + [900, 900]
+        y = keras.Sequential(
+            [keras.layers.Dense(n, "tanh", name=f"d{i}") for i, n in enumerate(sizes)], name="net"
+        )(x)
+    trace = s.trace(y, {x: np.ones((64, 8))})
+    frame, overlay = trace.to_frame(), trace._overlay()
+    assert len(frame) > 40 and frame["time_us"].is_monotonic_decreasing
+    assert dict(zip(frame["node"], frame["time_us"], strict=True)) == overlay.marks
+    by_layer = overlay.tables[0].to_frame().set_index("layer")["time_us"]
+    assert by_layer.is_monotonic_decreasing and {f"net/d{i}" for i in range(16)} <= {
+        *by_layer.index
+    }
+    assert by_layer.sum() == pytest.approx(sum(event.duration for event in trace.events), abs=2)
+    assert repr(by_layer.index[0]) in trace._sentence
+
+
+def test_the_timeline_has_send_and_recv(s):
+    with s.cell("model"):
+        x = v1.placeholder(tf.float32, [], name="x")
+        with tf.device("/cpu:1"):
+            far = tf.exp(x, name="far")
+        with tf.device("/cpu:0"):
+            y = tf.sin(far)
+    trace = s.trace(y, {x: 1})
+    moves = [(event.op, event.device[-1]) for event in trace.events if event.is_transfer]
+    assert {("_Send", "0"), ("_Recv", "1"), ("_Send", "1"), ("_Recv", "0")} <= set(moves)
+    assert "Send and Recv" in trace._timeline and "<path" in trace._timeline

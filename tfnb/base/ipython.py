@@ -16,6 +16,16 @@ def namespace() -> Mapping[str, Any]:
     return shell.user_ns if shell else {}
 
 
+def in_kernel() -> bool:
+    return hasattr(get_ipython(), "kernel")
+
+
+def say(text: str) -> None:
+    """In a notebook, show an answer that has no value to display it."""
+    if in_kernel():
+        display({"text/plain": text}, raw=True)
+
+
 class CellWatch:
     """Knows whether a cell is running, and calls a method after each, while its owner lives."""
 
@@ -48,7 +58,7 @@ QUIET_SECONDS = 2.0
 def progress(title: str) -> Iterator[Callable[[str], None]]:
     """Gives a function to call with the name of each stage."""
     stages = ["reading"]
-    if not hasattr(get_ipython(), "kernel"):
+    if not in_kernel():
         yield stages.append
         return
     done, start = threading.Event(), time.monotonic()

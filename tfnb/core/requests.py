@@ -68,8 +68,9 @@ def locate(draft: Draft, thing: Any) -> tuple[Record, int | None]:
         return draft.record(element.op), element.value_index
     if thing is None:
         raise NotFoundError(
-            "None is not a tensor or operation. TensorFlow gives it for a missing gradient, and "
-            "for calls such as global_variables_initializer() outside a graph cell."
+            "None is not a tensor or operation. TensorFlow gives it for a missing gradient, which "
+            "s.explain_gradient(y, x) explains, and for calls such as "
+            "global_variables_initializer() outside a graph cell."
         )
     if isinstance(thing, keras.KerasTensor):
         raise NotFoundError(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class Variables:
     def __init__(self, core: "Core") -> None:
         self._core = core
+        self.writes = 0  # how often one has been set from Python
 
     def _resource(self, variable: Any) -> Resource:
         record = locate_node(self._core.draft, variable)[0]
@@ -89,6 +90,7 @@ class Variables:
         array = self._fitted(resource, value)
         with core.lock:
             resource = self._holder(resource)
+            self.writes += 1
             core.runtime.store.trained.add(resource)
             core.runtime.store.set_values({resource: array})
             if not resource.handle.active:

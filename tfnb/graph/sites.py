@@ -230,7 +230,9 @@ class Sites(Mapping[str, Site]):
                 taken.add(site.name)
             elif site.caller:
                 shortest = site.caller.starts(site.role)[0].before(site.stem)[0]
-                rivals.setdefault(shortest, []).append(site)
+                site.name = site.full
+                if shortest != site.full:
+                    rivals.setdefault(shortest, []).append(site)
         for shortest, group in rivals.items():
             if shortest not in taken and len(first := _preferred(group)) == 1:
                 first[0].name = shortest

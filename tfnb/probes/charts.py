@@ -7,14 +7,16 @@ from html import escape
 
 import numpy as np
 
-from tfnb.probes.runtime_names import short_device
+from tfnb.probes.runtime_names import RECEIVES, SENDS, short_device
 from tfnb.probes.trace.events import Event, lanes
 from tfnb.view.text import printable, shorten
 
 _WIDTH = 760
 _COLOURS = ("#56b4e9", "#e69f00", "#3cbf9b", "#cc79a7", "#f0e442", "#f08a4b")  # after Okabe and Ito
 _OTHER, _TRANSFER, _LINE, _BAD = "#9aa5b1", "#e1e4e8", "#0072b2", "#d55e00"
+_ARROW = "#24292f"
 _ROW, _MOST_ROWS, _LETTER = 20, 8, 6.4
+_BARS_WIDTH, _BAR, _MOST_BARS = 520, 15, 40
 _PANEL_WIDTH, _PANEL_HEIGHT, _MOST_PANELS, _MOST_POINTS = 380, 170, 12, 300
 
 
@@ -30,30 +32,38 @@ def timeline(events: Sequence[Event]) -> str:
     costly = [op for op, time in spent.most_common(len(_COLOURS)) if time]
     colours = dict(zip(costly, _COLOURS, strict=False))
     rows = [min(row, _MOST_ROWS - 1) for row in lanes(events)]
-    parts, top = [], 8.0
+    parts, top, bands = [], 8.0, {}
     for device in devices:
         own = [(e, row) for e, row in zip(events, rows, strict=True) if e.device == device]
         height = _ROW * (1 + max(row for _, row in own))
         parts.append(_rect(left, top, span * scale, height, "#f6f8fa"))
         parts.append(_text(left - 8, top + 14, short_device(device), "end"))
         drawn = set()  # at most one sliver to a pixel
-        for event, row in own:
+        bands[device] = top + height / 2
+        for event, row in ((e, row) for e, row in own if e.duration or not e.is_transfer):
             x, y, width = left + event.start * scale, top + row * _ROW, event.duration * scale
             if width >= 1 or (row, int(x)) not in drawn:
                 drawn.add((row, int(x)))
                 fill = _TRANSFER if event.is_transfer else colours.get(event.op, _OTHER)
                 parts.append(_rect(x, y + 1, max(width - 0.5, 1), _ROW - 2, fill))
-            if (room := int((width - 6) / _LETTER)) >= min(6, len(event.name)):
-                label = "waiting for input" if event.is_transfer else event.name
+            label = event.op.lstrip("_") if event.is_transfer else event.node or event.op
+            if (room := int((width - 6) / _LETTER)) >= min(6, len(label)):
                 parts.append(_text(x + 3, y + 14, shorten(label, room)))
         top += height + 6
+    sends = [event for event in events if event.op in SENDS and not event.duration]
+    receives = [event for event in events if event.op in RECEIVES and not event.duration]
+    arrows = (
+        _arrow(round(left + send.start * scale), bands[send.device], bands[receive.device])
+        for send, receive in zip(sends, receives, strict=False)
+    )
+    parts += dict.fromkeys(arrows)
     for tick in _ticks(0, span, 7):
         parts.append(_rect(left + tick * scale, top - 4, 1, 5, "#57606a"))
         parts.append(_text(left + tick * scale, top + 13, time_text(tick), "middle"))
     if any(not event.is_transfer and event.op not in colours for event in events):
         colours["other ops"] = _OTHER
     if any(event.is_transfer for event in events):
-        colours["Send and Recv"] = _TRANSFER
+        colours["Send and Recv"] = _ARROW if sends else _TRANSFER
     x, top = left, top + 26
     for label, colour in colours.items():
         if x + 16 + _LETTER * len(label) > _WIDTH:
@@ -72,6 +82,33 @@ def curves(series: Mapping[str, Sequence[float]], steps: int) -> str:
         panel = _panel(name, np.asarray(values, float), steps)
         parts.append(f'<g transform="translate({x} {y})">{panel}</g>')
     return _svg(parts, _PANEL_WIDTH * min(2, len(shown)), _PANEL_HEIGHT * math.ceil(len(shown) / 2))
+
+
+def magnitudes(amounts: Mapping[str, float], title: str) -> str:
+    """A bar for each amount, on a scale of powers of ten. Of many, an even choice is drawn."""
+    names = list(amounts)
+    places = np.unique(np.linspace(0, len(names) - 1, min(len(names), _MOST_BARS)).round())
+    shown = {names[int(place)]: amounts[names[int(place)]] for place in places}
+    powers = [math.log10(amount) for amount in shown.values() if 0 < amount < math.inf] or [0]
+    low, high = math.floor(min(powers) - 0.3), math.ceil(max(powers))
+    left = 16 + _LETTER * min(28, max(map(len, shown)))
+    width, bottom = _BARS_WIDTH - left - 70, 24 + _BAR * len(shown)
+    parts = [_text(left, 15, title)]
+    for power in range(high, low - 1, -math.ceil((high - low) / 6)):
+        x = left + width * (power - low) / (high - low)
+        parts.append(_rect(x, 22, 1, bottom - 22, _TRANSFER))
+        parts.append(_text(x, bottom + 13, f"{10.0**power:g}", "middle"))
+    for row, (name, amount) in enumerate(shown.items()):
+        y, is_sound = 24 + _BAR * row, 0 < amount < math.inf
+        length = width * (math.log10(amount) - low) / (high - low) if is_sound else 0
+        parts += [
+            _text(left - 6, y + 11, shorten(name, 28), "end"),
+            _rect(left, y + 2, length, _BAR - 4, _LINE),
+        ]
+        parts.append(
+            _text(left + length + 4, y + 11, f"{amount:.3g}", fill="#1f2328" if is_sound else _BAD)
+        )
+    return _svg(parts, _BARS_WIDTH, bottom + 20)
 
 
 def time_text(microseconds: float) -> str:
@@ -122,6 +159,12 @@ def _ticks(low: float, high: float, most: int) -> list[float]:
 
 def _rect(x: float, y: float, width: float, height: float, fill: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height}" fill="{fill}"/>'
+
+
+def _arrow(x: float, start: float, end: float) -> str:
+    back = end - math.copysign(6, end - start)
+    path = f"M{x} {start}V{end}M{x - 3} {back}L{x} {end}L{x + 3} {back}"
+    return f'<path d="{path}" fill="none" stroke="{_ARROW}" stroke-width="1.2"/>'
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start", fill: str = "#1f2328") -> str:

@@ -2,9 +2,8 @@
 
 import itertools
 import math
-import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from html import escape
 from numbers import Integral
 from typing import Any
@@ -12,52 +11,61 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from IPython.display import display
 
 from tfnb._tf.draft_ops import unversioned
 from tfnb.base.html import block, image
+from tfnb.base.ipython import in_kernel
 from tfnb.core.core import Core
 from tfnb.core.requests import as_list
-from tfnb.errors import FeedError, GraphError, warn
+from tfnb.errors import GraphError, warn
+from tfnb.probes.batches import batches
 from tfnb.probes.charts import curves
+from tfnb.probes.nan.guard import BadStep, Guard, StoppingGuard
 
 _REDRAW_SECONDS = 0.25
 
 
 def train(
-    run: Callable[..., Any], core: Core, step: Any, steps: int, watch: Any, feed_dict: Any
+    run: Callable[..., Any],
+    core: Core,
+    step: Any,
+    steps: int,
+    watch: Any,
+    feed_dict: Any,
+    stop_on_nan: bool,
 ) -> Any:
     if not isinstance(steps, Integral) or isinstance(steps, bool) or steps < 0:
         raise GraphError(f"steps must be a whole number, not {steps!r}: s.train(step, 100).")
-    watched = _watched(core, watch)
-    history = _History(steps)
-    fetches = (step, watched)
+    fetches = (step, _watched(core, watch))
+    history, guard = _History(steps), None
     try:
-        for feeds in itertools.islice(_feeds(feed_dict), steps):
+        for feeds in itertools.islice(batches(core, feed_dict), steps):
+            guard = guard or (StoppingGuard if stop_on_nan else Guard)(run, core, fetches, feeds)
             try:
-                _, values = run(fetches, feeds)
+                _, values = guard.step(feeds)
             except tf.errors.OutOfRangeError:
                 if not history.done:
                     raise
                 break
             history.record(values)
+        if guard:
+            guard.look()
+    except BadStep as bad:
+        history.show(f"stopped before step {history.done:,}, which was not finite")
+        warn(str(bad))
+        if bad.culprit and in_kernel():
+            display(bad.culprit)
+        return history.frame(bad.culprit, bad.feeds)
     except BaseException as error:
         history.show("stopped")
         error.history = history.frame()
         raise
-    history.show("done" if history.done == steps else "the input ran out")
+    ending = "done" if history.done == steps else "the input ran out"
+    history.show(ending + (", but not every step was finite" if guard and guard.warned else ""))
     if history.done < steps:
         warn(f"The input ran out after {history.done:,} of {steps:,} steps.")
     return history.frame()
-
-
-def _feeds(feed_dict: Any) -> Iterator[Any]:
-    if feed_dict is None or isinstance(feed_dict, Mapping):
-        return itertools.repeat(feed_dict)
-    if callable(feed_dict):
-        return map(feed_dict, itertools.count())
-    if isinstance(feed_dict, Iterable):
-        return iter(feed_dict)
-    raise FeedError("feed_dict must be a dict, a function of the step number, or an iterable.")
 
 
 def _watched(core: Core, watch: Any) -> dict[str, Any]:
@@ -128,22 +136,24 @@ class _History:
         if time.monotonic() >= self._next_redraw:
             self.show("")
 
-    def frame(self) -> Any:
+    def frame(self, culprit: Any = None, bad_feeds: Any = None) -> Any:
         import pandas as pd
 
         columns = {label: column[: self.done] for label, column in self._columns.items()}
-        return pd.DataFrame(columns, index=pd.RangeIndex(self.done, name="step"))
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(self.done, name="step"))
+        # Not in `attrs`, which pandas copies, compares and writes to files.
+        vars(frame).update(culprit=culprit, bad_feeds=bad_feeds)
+        return frame
 
     def show(self, state: str) -> None:
-        ipython = sys.modules.get("IPython")
-        if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
+        if not in_kernel():
             self._next_redraw = math.inf
             return
         self._state, start = state, time.monotonic()
         if self._handle:
             self._handle.update(self)
         else:
-            self._handle = ipython.display.display(self, display_id=True)
+            self._handle = display(self, display_id=True)
         # Drawing never takes more than a twentieth of the time.
         self._next_redraw = start + max(_REDRAW_SECONDS, 20 * (time.monotonic() - start))
 

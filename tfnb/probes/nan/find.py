@@ -1,81 +1,88 @@
-"""The first op that makes a NaN or an infinity, found by one watched run of a copy."""
+"""Where NaNs and infinities are born and what they reach, from one watched run of a copy."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from itertools import count
-from typing import Any, Literal
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfnb.graph import kinds
+from tfnb.graph import edit, effects, kinds
 from tfnb.graph.cone import Cone
-from tfnb.graph.loops import outermost_loops
-from tfnb.graph.order import topological
-from tfnb.graph.snapshot import Snapshot
-from tfnb.probes.nan.instrument import Site, Watched
-from tfnb.probes.safe_copy import harmless_copy
-from tfnb.runtime.scratch import named_feeds, needed_part, replica
+from tfnb.graph.order import components, postorder
+from tfnb.graph.snapshot import Node, Ref
+from tfnb.probes.capture import Captured, has_value
+from tfnb.probes.flow import Flow
+from tfnb.probes.gradient.forward import is_gradient
+from tfnb.runtime.scratch import RESERVED
 
-Origin = Literal["computed", "update", "feed", "variable", "constant"]
+Origin = Literal["computed", "update", "feed", "variable", "constant", "input"]
+
+# These only hand on what they are given, or what was put into a list or a variable.
+_CARRIER = re.compile(
+    r"(Ref)?(Identity|Switch|Merge|Enter|Exit|NextIteration)|IdentityN|StopGradient|Reshape"
+    r"|Variable(V2)?|Assign|ReadVariableOp|ResourceGather.*|Tensor(List|Array).*|Stack(Push|Pop).*"
+    r"|Optional.*"
+)
+_BY_ELEMENT = re.compile(
+    r"Add(V2|N)?|Sub|Mul|(Real)?Div|Pow|M(ax|in)imum|Select(V2)?|SquaredDifference|Cast|Neg|Abs"
+    r"|Exp(m1)?|Log(1p)?|(R?[sS]qrt|Reciprocal)(Grad)?|Square|Relu"
+)
+_CHECKS = re.compile(r"CheckNumerics(V2)?|Is(Finite|Nan|Inf)|.*HistogramSummary")
+# How many of an op's outputs are results. The others are memory that may never be written.
+_RESULTS = (
+    ("FusedBatchNorm", 3),
+    ("CudnnRNN", 3),
+    ("Empty", 0),
+    ("FakeParam", 0),
+    ("Temporary", 0),
+)
+_AFTER = f"{RESERVED}/after/"
 
 
-@dataclass(frozen=True, eq=False)
-class Finding:
-    snapshot: Snapshot
-    path: tuple[str, ...]  # a node of `snapshot`, then each node inward through function bodies
-    function: str | None
-    op: str
+class Birth(NamedTuple):
+    """The first time that a node gave what none of its inputs accounts for."""
+
+    node: str
     origin: Origin
-    inputs: tuple[tuple[str, np.ndarray], ...]
-    outputs: tuple[tuple[str, np.ndarray], ...]  # those that are not finite
-    execution: int = 1  # which of the op's executions it was
-    affected: frozenset[str] = frozenset()  # nodes of `snapshot` that gave non-finite values
-    masked: bool = False  # no fetch and no variable shows it
-    random: tuple[str, ...] = ()  # ops that drew numbers of their own in the copy
-
-    @property
-    def name(self) -> str:
-        """``call/inner`` for an op in a function body."""
-        name = self.path[0]
-        for outer, inner in zip(self.path, self.path[1:], strict=False):
-            name += "/" + inner.removeprefix(outer + "/")
-        return name
+    output: Ref  # for an update, the variable
+    has_nan: bool
+    execution: int = 1
 
 
-def find_nan(cone: Cone, config: Any) -> Finding | None:
-    snapshot = needed_part(cone)
-    graph_def = harmless_copy(cone)
-    hunt = _Hunt(snapshot)
-    with tf.Graph().as_default() as keeper:  # the callback lives as long as this graph
-        tf.numpy_function(hunt.see, [], [], stateful=False)
-    token = keeper.get_operations()[0].get_attr("token")
-    watched = Watched(graph_def, token, only=snapshot.nodes, fed=set(map(str, cone.fed)))
-    hunt.sites = watched.sites
-    for ref, value in cone.feeds.items():
-        hunt.see_given(ref.node, str(ref), value, "feed")
-    for name, value in cone.values.items():
-        if cone.snapshot.nodes[name].op in kinds.VARIABLES:
-            hunt.see_given(name, name, value, "variable")
+@dataclass(eq=False)
+class Trail:
+    flow: Flow
+    checked: int  # tensors
+    births: list[Birth]  # those that reach an end, the most to blame first
+    masked: list[Birth]
+    ends: list[str]  # the fetches, variables and checks that are not finite
+    path: list[str]  # the nodes from those births to the ends, in the order in which they ran
+    counts: Mapping[Ref, tuple[int, int]]  # of NaNs and infinities, in each tensor that has any
+    evidence: Mapping[str, Captured]  # for each birth, its inputs and output
+    random: list[str]  # ops that drew numbers of their own in the copy
 
-    ends = [*(ref.node for ref in cone.fetches), *cone.targets]
-    waits = [*cone.targets, *(watched.watchers[name] for name in ends if name in watched.watchers)]
-    with replica(cone, graph_def, config) as scratch:
-        try:
-            values, _ = scratch.run([list(map(str, cone.fetches)), waits], named_feeds(cone))
-            hunt.escaped |= not all(map(is_finite, values))
-        except tf.errors.OpError:  # often a check that the NaN has tripped
-            hunt.escaped = True
-            if not hunt.best():
-                raise
-    finding = hunt.best()
-    return finding and replace(
-        finding,
-        affected=frozenset(hunt.affected),
-        masked=not hunt.escaped,
-        random=tuple(node.name for node in snapshot if node.op in kinds.RANDOM),
-    )
+
+def follow(flow: Flow, config: Any, stand_in: Cone | None = None) -> Trail:
+    """`stand_in` runs in the place of the flow's cone, with the same names."""
+    cone, hunt = flow.cone, _Hunt(flow)
+    run = _reading_afterwards(stand_in or cone)
+    after = [Ref(name) for name in run.targets if name.startswith(_AFTER)]
+    failed = False
+    try:
+        flow.watch(config, hunt.see, [*hunt.watched, *after], run)
+    except tf.errors.OpError:  # often a check that the NaN has tripped
+        failed = True
+        if not hunt.counts:
+            raise
+    repeated = {n for n in cone.snapshot.nodes if run.snapshot.nodes[n].op == "IdentityN"}
+    random = [
+        n.name for n in flow.nodes.values() if n.op in kinds.RANDOM and n.name not in repeated
+    ]
+    return replace(hunt.trail(failed), random=random)
 
 
 def is_finite(value: Any) -> bool:
@@ -84,68 +91,212 @@ def is_finite(value: Any) -> bool:
     return not is_float or bool(np.isfinite(array).all())
 
 
+def _reading_afterwards(cone: Cone) -> Cone:
+    """With a read, once all else has run, of each variable that is finite before."""
+    snapshot = cone.snapshot
+    ends = (*(ref.node for ref in cone.fetches if ref not in cone.fed), *cone.targets)
+    if not any(effects.changes_state(node.proto, snapshot.functions.get) for node in snapshot):
+        return cone
+    reads = [
+        edit.read_node(_AFTER + name, name, snapshot.nodes[name].proto)._replace(controls=ends)
+        for name, value in cone.values.items()
+        if snapshot.nodes[name].op in kinds.VARIABLES and is_finite(value)
+    ]
+    targets = (*cone.targets, *(read.name for read in reads))
+    return replace(cone, snapshot=edit.updated(snapshot, reads), targets=targets)
+
+
+@dataclass
+class _Store:
+    """A variable, list or stack: the handles that stand for it, and the nodes that take them."""
+
+    handles: list[Ref]
+    users: list[Node] = field(default_factory=list)
+
+
 class _Hunt:
-    """Keeps the earliest finding: by the order of the graph, and within a call or loop by time."""
+    """Holds a tensor only until its consumers have been seen, as TensorFlow does."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.sites: list[Site] = []
-        self.affected: set[str] = set()
-        self.escaped = False  # a fetch or a variable is not finite
-        self._any_nan = False
-        self._snapshot = snapshot
-        self._rank = _ranks(snapshot)
-        self._clock = count()
-        self._executions: Counter[int] = Counter()
-        self._best: tuple[tuple[int, int, int], Finding] | None = None
-
-    def see(self, index: Any, *values: Any) -> None:
-        site = self.sites[int(index)]
-        self._executions[int(index)] += 1
-        results = zip(site.outputs, values[len(site.inputs) :], strict=True)
-        outputs = [(label, value) for label, value in results if not is_finite(value)]
-        if not outputs:
-            return
-        inputs = list(zip(site.inputs, values, strict=False))
-        has_nan = any(np.isnan(value).any() for _, value in outputs)
-        self._any_nan |= has_nan
-        self.escaped |= site.updates
-        if not all(is_finite(value) for _, value in inputs):
-            doubt = 2  # it only passes one on
-        else:
-            # A written infinity is usually meant: a mask, or a bound that does not bind.
-            doubt = int(site.op == "Const" and not has_nan)
-        origin: Origin = "update" if site.updates else "computed"
-        origin = "constant" if site.op == "Const" else origin
-        finding = Finding(
-            self._snapshot, site.path, site.function, site.op, origin, (*inputs,), (*outputs,)
+    def __init__(self, flow: Flow) -> None:
+        self._flow, cone = flow, flow.cone
+        self._fed = set(map(flow.named, cone.fed))
+        self.watched = [ref for node in flow.nodes.values() for ref in self._results(node)]
+        self.counts: dict[Ref, tuple[int, int]] = {}
+        self._unseen = Counter(ref.node for ref in self.watched)
+        self._users = Counter(
+            ref for node in flow.nodes.values() if not self._carries(node) for ref in node.inputs
         )
-        self._offer(doubt, replace(finding, execution=self._executions[int(index)]))
+        self._latest: dict[Ref, Any] = {}
+        self._turns: Counter[Ref] = Counter()
+        self._causes: dict[Ref, set[Ref]] = defaultdict(set)
+        self._births: dict[str, Birth] = {}
+        self._evidence: dict[str, Captured] = {}
+        self._spoilt: dict[str, Any] = {}  # the variables that the run has left not finite
+        for name, value in cone.values.items():
+            is_variable = name in flow.nodes and flow.nodes[name].op in kinds.VARIABLES
+            if is_variable and not is_finite(value):
+                self._born(flow.nodes[name], "variable", Ref(name), value)
 
-    def see_given(self, name: str, label: str, value: Any, origin: Origin) -> None:
-        if name in self._snapshot.nodes and not is_finite(value):
-            op = self._snapshot.nodes[name].op
-            self._offer(
-                0, Finding(self._snapshot, (name,), None, op, origin, (), ((label, value),))
-            )
+    def _results(self, node: Node) -> list[Ref]:
+        most = next((n for op, n in _RESULTS if node.op.startswith(op)), None)
+        outputs = enumerate((node.outputs or ())[:most])
+        return [Ref(node.name, port) for port, output in outputs if has_value(output.dtype)]
 
-    def best(self) -> Finding | None:
-        if self._best is None:
-            return None
-        (doubt, _, _), finding = self._best
-        return finding if not doubt or self.escaped or self._any_nan else None
+    def _carries(self, node: Node) -> bool:
+        return self._flow.is_relay(node.name) or bool(_CARRIER.fullmatch(node.op))
 
-    def _offer(self, doubt: int, finding: Finding) -> None:
-        self.affected.add(finding.path[0])
-        key = doubt, self._rank[finding.path[0]], next(self._clock)
-        if self._best is None or key < self._best[0]:
-            # The arrays are views of TensorFlow's buffers, which it will write again.
-            inputs = tuple((label, np.array(value)) for label, value in finding.inputs)
-            outputs = tuple((label, np.array(value)) for label, value in finding.outputs)
-            self._best = key, replace(finding, inputs=inputs, outputs=outputs)
+    def see(self, ref: Ref, value: Any) -> None:
+        if ref.node.startswith(_AFTER):
+            if not is_finite(value):
+                self._spoilt[ref.node.removeprefix(_AFTER)] = np.array(value)
+            return
+        node = self._flow.nodes[ref.node]
+        self._turns[ref] += 1
+        if not is_finite(value):
+            self._count(ref, value)
+            if not self._carries(node):
+                self._account_for(node, ref, value)
+        if self._users[ref]:
+            self._latest[ref] = np.array(value)
+        self._unseen[node.name] -= 1
+        if not (self._unseen[node.name] or self._carries(node) or self._flow.in_loop(node.name)):
+            for source in node.inputs:
+                self._users[source] -= 1
+                if not self._users[source]:
+                    self._latest.pop(source, None)
+
+    def _count(self, ref: Ref, value: Any) -> None:
+        nans, infinities = self.counts.get(ref, (0, 0))
+        self.counts[ref] = (
+            nans + int(np.isnan(value).sum()),
+            infinities + int(np.isinf(value).sum()),
+        )
+
+    def _account_for(self, node: Node, ref: Ref, value: Any) -> None:
+        inputs = [self._latest.get(source) for source in node.inputs]
+        passed, is_new = _passed_on(node.op, inputs, value)
+        self._causes[ref].update(node.inputs[index] for index in passed)
+        if is_new:
+            self._born(node, self._origin(node, ref), ref, value)
+
+    def _origin(self, node: Node, ref: Ref) -> Origin:
+        if ref in self._fed:
+            return "feed"
+        if node.op == "Const":
+            return "constant"
+        if kinds.ref_inputs(node.op):
+            return "update"
+        state = effects.of_op(node.op).state
+        return "input" if state.name in ("ITERATOR", "QUEUE", "TABLE") else "computed"
+
+    def _born(self, node: Node, origin: Origin, ref: Ref, value: Any) -> None:
+        if node.name in self._births:
+            return
+        has_nan = bool(np.isnan(value).any())
+        self._births[node.name] = Birth(node.name, origin, ref, has_nan, self._turns[ref] or 1)
+        evidence = self._evidence[node.name] = Captured()
+        for source in dict.fromkeys(node.inputs):
+            if source in self._latest and source != ref:
+                evidence.add(source, self._latest[source])
+        evidence.add(ref, value)
+
+    def trail(self, failed: bool) -> Trail:
+        nodes, cone, named = self._flow.nodes, self._flow.cone, self._flow.named
+        targets = (r for name in cone.targets for r in self._results(nodes[named(Ref(name)).node]))
+        ends = [ref for ref in (*map(named, cone.fetches), *targets) if ref in self.counts]
+        if failed:
+            checks = (node for node in nodes.values() if _CHECKS.fullmatch(node.op))
+            ends += [ref for node in checks for ref in node.inputs if ref in self.counts]
+            ends = ends or list(self.counts)
+        for name, value in self._spoilt.items():
+            self._count(Ref(name), value)
+            ends.append(Ref(name))
+        # With nothing at the ends, a masked NaN is of more interest than a masked infinity.
+        nans = [ref for ref, (count, _) in self.counts.items() if count]
+        # A written infinity is usually meant: a mask, or a bound that does not bind.
+        made = [birth.output for birth in self._births.values() if not _is_meant(birth)]
+        reached = set(postorder(ends or nans or made, self._behind))
+        on_path = {ref.node for ref in reached}
+        births = sorted(self._births.values(), key=lambda b: (_is_meant(b), is_gradient(b.node)))
+        ran = dict.fromkeys([*(ref.node for ref in self.counts), *sorted(on_path)])
+        return Trail(
+            self._flow,
+            len(self._turns),
+            [birth for birth in births if birth.node in on_path],
+            [birth for birth in births if birth.node not in on_path and not _is_meant(birth)],
+            list(dict.fromkeys(ref.node for ref in ends)),
+            [name for name in ran if name in on_path],
+            self.counts,
+            self._evidence,
+            [],
+        )
+
+    def _behind(self, ref: Ref) -> Iterable[Ref]:
+        """What brought a NaN or an infinity here. A node with no output counts as its port 0."""
+        node = self._flow.nodes[ref.node]
+        if node.name in self._births and self._births[node.name].origin == "variable":
+            return ()
+        if ref in self._stores:
+            return self._writes(self._stores[ref])
+        if not self._carries(node) and node.outputs:
+            return self._causes.get(ref, ())
+        sources = self._flow.sources(ref) if node.outputs else node.inputs
+        return [s for s in sources if s in self.counts or (s in self._stores and node.outputs)]
+
+    def _writes(self, store: _Store) -> list[Ref]:
+        """What put a NaN or an infinity into a store."""
+        if held := [handle for handle in store.handles if handle.node in self._births]:
+            return held
+        given = [
+            (node, source)
+            for node in store.users
+            for source in node.inputs
+            if source in self.counts and source not in self._stores
+        ]
+        found = [ref for node, source in given for ref in (Ref(node.name), source)]
+        variable = next((h for h in store.handles if h.node in self._spoilt), None)
+        updates = [node for node in store.users if effects.of_op(node.op).changes]
+        if not found and variable and updates:
+            self._born(updates[0], "update", variable, self._spoilt[variable.node])
+            found = [Ref(updates[0].name)]
+        return found
+
+    @cached_property
+    def _stores(self) -> dict[Ref, _Store]:
+        flow = self._flow
+        handles = {
+            Ref(node.name, port): None
+            for node in flow.nodes.values()
+            for port, output in enumerate(node.outputs or ())
+            if output.dtype in kinds.OPAQUE_DTYPES or node.op in kinds.REF_VARIABLES
+        }
+        links = ((h, source) for h in handles for source in flow.sources(h) if source in handles)
+        stores = {h: s for s in map(_Store, components(handles, links)) for h in s.handles}
+        for node in flow.nodes.values():
+            own = (Ref(node.name, port) for port in range(len(node.outputs or ())))
+            touched = {id(stores[h]): stores[h] for h in (*node.inputs, *own) if h in stores}
+            # A gather's or a read's other inputs are not what is stored.
+            writes = effects.of_op(node.op).changes or self._carries(node)
+            for store in touched.values() if writes and not flow.is_relay(node.name) else ():
+                store.users.append(node)
+        return stores
 
 
-def _ranks(snapshot: Snapshot) -> Mapping[str, int]:
-    rank = {name: index for index, name in enumerate(topological(snapshot))}
-    loops = outermost_loops(snapshot)
-    last = {frame: rank[name] for name, frame in loops.items()}
-    return rank | {name: last[frame] for name, frame in loops.items()}
+def _is_meant(birth: Birth) -> bool:
+    return birth.origin == "constant" and not birth.has_nan
+
+
+def _passed_on(op: str, inputs: list[Any], output: Any) -> tuple[list[int], bool]:
+    """Which inputs account for what is wrong in the output, and whether any of it is new."""
+    bad = [i for i, value in enumerate(inputs) if value is not None and not is_finite(value)]
+    if not bad or not _BY_ELEMENT.fullmatch(op):
+        return bad, not bad
+    wrong = ~np.isfinite(output)
+    masks = {index: wrong & ~np.isfinite(inputs[index]) for index in bad}
+    if op.startswith("Select"):
+        chosen = inputs[0]
+        if op == "Select":  # a vector chooses whole rows
+            chosen = chosen.reshape(chosen.shape + (1,) * (wrong.ndim - chosen.ndim))
+        masks = {index: mask & (chosen == (index == 1)) for index, mask in masks.items()}
+    is_new = bool((wrong & ~np.logical_or.reduce(list(masks.values()))).any())
+    return [index for index, mask in masks.items() if mask.any()], is_new

@@ -4,20 +4,21 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfnb.base.html import block, paragraphs
+from tfnb.base import ipython
+from tfnb.base.html import block, folded, paragraphs
 from tfnb.base.table import Table
-from tfnb.base.text import listing
+from tfnb.base.text import count, listing
 from tfnb.core.cones import with_state
 from tfnb.core.core import Core
 from tfnb.core.requests import Feeds
-from tfnb.graph import functions
-from tfnb.graph.snapshot import Ref, Snapshot, describe
-from tfnb.probes.nan import find
-from tfnb.results.result import Result, picture_of
-from tfnb.runtime import failures
-from tfnb.view.overlay import Overlay, Step
+from tfnb.graph.snapshot import Ref, describe
+from tfnb.probes.by_layer import ByLayer
+from tfnb.probes.flow import Flow
+from tfnb.probes.gradient.forward import Forward
+from tfnb.probes.nan.find import Birth, Trail, follow, is_finite
+from tfnb.results.result import Result
+from tfnb.view.overlay import Overlay
 from tfnb.view.tensors.text import element
 from tfnb.view.tensors.value import in_words
 
@@ -25,39 +26,49 @@ _VERBS = {
     "computed": "makes {} from finite inputs",
     "update": "puts {} into a variable",
     "feed": "is fed {}",
+    "input": "brings in {}",
     "variable": "already holds {}",
     "constant": "is a constant that holds {}",
 }
-_CULPRIT, _AFFECTED = "first not finite", "also not finite"
+_CULPRIT, _AFFECTED, _MASKED = "first not finite", "also not finite", "masked"
+_MOST_OTHERS = 20
 
 
 def find_nan(core: Core, fetches: Any, feed_dict: Feeds) -> "NanReport | None":
-    cone = with_state(core, fetches, feed_dict)
-    try:
-        finding = find.find_nan(cone, core.settings.proto())
-    except tf.errors.OpError as error:
-        raise failures.retold_by(error, cone.snapshot.nodes.get) from None
-    return NanReport(finding) if finding else None
+    flow = Flow(with_state(core, fetches, feed_dict), core.inside())
+    trail = follow(flow, core.settings.proto())
+    if trail.births:
+        return NanReport(trail)
+    lines = [f"No op makes a NaN or an infinity: {count(trail.checked, 'tensor')} checked."]
+    ipython.say(" ".join(lines + _about_draws(trail)))
+    return None
 
 
 class NanReport(Result):
-    """The first op that made a NaN or an infinity.
+    """The op that made a NaN or an infinity.
 
     Attributes:
-        node: its name; ``call/inner`` for an op in the body of a function, loop or branch.
-        op: its type.
-        cell, line: where it was built; for an op in a body, where the call or loop was.
+        node, op: its name and type.
+        cell, line: where it was built. For an op of a gradient, where its forward op was.
         inputs: its input arrays, in order.
         output: its first output that is not finite.
     """
 
-    def __init__(self, finding: find.Finding) -> None:
-        self._finding = finding
-        outer = finding.snapshot.nodes[finding.path[0]]
-        self.node, self.op, self.cell, self.line = finding.name, finding.op, outer.cell, outer.line
-        self.inputs = [value for _, value in finding.inputs]
-        self.output = finding.outputs[0][1]
-        self._first = tuple(map(int, np.argwhere(~np.isfinite(self.output))[0]))
+    def __init__(self, trail: Trail) -> None:
+        self._trail, self._birth, self._nodes = trail, trail.births[0], trail.flow.nodes
+        self._forward = Forward(trail.flow)
+        node = self._nodes[self._birth.node]
+        self._source = self._forward.of(node.name)
+        written = self._nodes[self._source or node.name]
+        self.node, self.op, self.cell, self.line = node.name, node.op, written.cell, written.line
+        evidence, result = trail.evidence[node.name], self._birth.output
+        self._inputs = [(r, evidence[r]) for r in node.inputs if r in evidence and r != result]
+        self.inputs = [value for _, value in self._inputs]
+        self.output = evidence.get(result, np.array(np.nan))  # unless it is too large to keep
+        wrong = new = ~np.isfinite(self.output)
+        for value in (v for v in self.inputs if v.shape == wrong.shape and not is_finite(v)):
+            new = new & np.isfinite(value)
+        self._first = tuple(map(int, np.argwhere(new if new.any() else wrong)[0]))
 
     @cached_property
     def table(self) -> Table:
@@ -67,69 +78,130 @@ class NanReport(Result):
             lined_up = value.shape == self.output.shape
             return element(value[self._first]) if lined_up else ""
 
-        sides = (("input", self._finding.inputs), ("output", self._finding.outputs))
+        sides = (("input", self._inputs), ("output", [(self._birth.output, self.output)]))
         rows = [
-            (side, label, in_words(value).summary, at_first(value))
+            (side, str(ref), in_words(value).summary, at_first(value))
             for side, tensors in sides
-            for label, value in tensors
+            for ref, value in tensors
         ]
         width = 4 if self._first else 3
         columns = ("role", "tensor", "value", f"at {list(self._first)}")
         return Table("Values", columns[:width], (row[:width] for row in rows))
 
-    def _overlay(self) -> Overlay:
-        finding, outer = self._finding, self._finding.path[0]
-        marks = {**dict.fromkeys(finding.affected, _AFFECTED), outer: _CULPRIT}
-        rows = {f"{row['role']} {row['tensor']}": row["value"] for row in self.table}
-        notes = {outer: {"finding": self._sentence, **rows}}
-        if finding.function is None:
-            labels = self._labels(finding.snapshot, outer)
-            return Overlay(
-                self._sentence, finding.snapshot, marks, labels, notes=notes, focus=outer
-            )
-        body, inner = functions.body(finding.snapshot, finding.function), finding.path[-1]
-        labels = self._labels(body, inner)
-        steps = [
-            Step(f"The call {outer}", outer),
-            Step(
-                f"In its body: {inner}", inner, body, {inner: _CULPRIT}, labels, None, {inner: rows}
-            ),
+    @cached_property
+    def _by_layer(self) -> Table:
+        """The trail. Each layer is given by the last of its tensors that is not finite."""
+        counts = self._trail.counts
+        last = {ref.node: ref for ref in counts}
+        reached = [self.node, *(name for name in self._trail.path if name in last)]
+        rows = []
+        for layer, names in ByLayer(self._trail.flow).groups(reached).items():
+            ref = last.get(names[-1], self._birth.output)
+            nans, infinities = counts.get(ref) or (int(f(self.output).sum()) for f in _TESTS)
+            rows.append((layer, names[0], str(ref), nans, infinities))
+        columns = ("layer", "first op", "last tensor", "NaNs", "infinities")
+        return Table("Its trail, by layer", columns, rows)
+
+    @cached_property
+    def _others(self) -> Table:
+        trail = self._trail
+        births = [
+            *((b, not trail.ends) for b in trail.births[1:]),
+            *((b, True) for b in trail.masked),
         ]
+        rows = (
+            (birth.node, "masked" if masked else "reaches the result too", self._told(birth))
+            for birth, masked in births[:_MOST_OTHERS]
+        )
+        title = count(len(births), "other source")
+        return Table(title, ("node", "fate", "what happens"), rows)
+
+    def _overlay(self) -> Overlay:
+        trail = self._trail
+        marks = {ref.node: _MASKED for ref in trail.counts}
+        marks |= dict.fromkeys(trail.path, _AFFECTED)
+        marks |= dict.fromkeys(filter(None, [self.node, self._source]), _CULPRIT)
+        labels = {str(ref): _tally(*counts) for ref, counts in trail.counts.items()}
+        notes: dict[str, dict[str, str]] = {}
+        for tensor, text in labels.items():
+            notes.setdefault(Ref.parse(tensor).node, {})[tensor] = text
+        rows = {f"{row['role']} {row['tensor']}": row["value"] for row in self.table}
+        for name in filter(None, [self.node, self._source]):
+            notes[name] = {"finding": self._sentence, **rows}
+        arrays = dict([*self._inputs, (self._birth.output, self.output)])
+        labels |= {str(ref): in_words(value).label for ref, value in arrays.items()}
+
+        def values(tensor: str) -> dict[str, Any]:
+            ref = Ref.parse(tensor)
+            return {"when it went wrong": arrays[ref]} if ref in arrays else {}
+
         return Overlay(
-            self._sentence, finding.snapshot, marks, notes=notes, focus=outer, steps=steps
+            self._sentence,
+            trail.flow.snapshot,
+            marks,
+            labels,
+            notes=notes,
+            focus=self._source or self.node,
+            tables=[table for table in (self._by_layer, self._others) if table.rows],
+            values=values,
         )
 
-    def _labels(self, snapshot: Snapshot, name: str) -> dict[str, str]:
-        tensors = (*self._finding.inputs, *self._finding.outputs)
-        edges = {*snapshot.nodes[name].inputs, Ref(name)}
-        return {
-            label: in_words(value).label for label, value in tensors if Ref.parse(label) in edges
-        }
-
-    @property
+    @cached_property
     def _sentence(self) -> str:
-        finding = self._finding
-        what = "NaN" if np.isnan(self.output).any() else "infinity"
-        when = f", on execution {finding.execution:,}" if finding.execution > 1 else ""
-        verb = _VERBS[finding.origin] if all(map(find.is_finite, self.inputs)) else "first shows {}"
-        return f"{describe(self.node, self.op, self.cell, self.line)} {verb.format(what)}{when}"
+        return self._told(self._birth)
+
+    def _told(self, birth: Birth) -> str:
+        node, source = self._nodes[birth.node], self._forward.of(birth.node)
+        verb = _VERBS[birth.origin].format("NaN" if birth.has_nan else "infinity")
+        when = f", on execution {birth.execution:,}" if birth.execution > 1 else ""
+        if source is None:
+            return f"{node.describe()} {verb}{when}"
+        inner = describe(node.name, node.op, None, None)
+        return f"The gradient of {self._nodes[source].describe()} {verb}{when}, in {inner}"
+
+    def _remarks(self) -> list[str]:
+        trail, lines = self._trail, []
+        with_nan = {ref.node for ref, (nans, _) in trail.counts.items() if nans}
+        turn = next((name for name in trail.path if name in with_nan), None)
+        if turn and not any(birth.has_nan for birth in trail.births):
+            lines.append(f"The infinity turns into NaN at {self._nodes[turn].describe()}.")
+        if trail.ends:
+            lines.append(f"It reaches {listing(map(repr, trail.ends), 4)}.")
+        else:
+            lines.append("A later op masks it: no fetch and no variable shows it.")
+        if trail.masked:
+            masked = listing((self._nodes[birth.node].describe() for birth in trail.masked), 3)
+            lines.append(f"Not finite either, but masked by a later op: {masked}.")
+        if self._birth.origin == "variable":
+            lines.append(
+                "If training put it there, start again: build "
+                "tf.compat.v1.global_variables_initializer() in a graph cell, and run it. Then "
+                "s.train(..., stop_on_nan=True) stops at the step that is to blame."
+            )
+        return lines + _about_draws(trail)
 
     def __repr__(self) -> str:
         return f"<{self._sentence}>"
 
     def _repr_html_(self) -> str:
-        finding, lines = self._finding, [self._sentence + "."]
-        if finding.masked:
-            lines.append("A later op masks it: no fetch and no variable shows it.")
-        if finding.origin == "variable":
-            lines.append(
-                "If training put it there, start again and look one step earlier: build "
-                "tf.compat.v1.global_variables_initializer() in a graph cell, and run it."
-            )
-        if finding.random:
-            lines.append(f"The copy drew its own random numbers in {listing(finding.random, 3)}.")
-        parts = [paragraphs(lines), self.table._repr_html_(), self.picture._repr_html_()]
-        if finding.function:
-            parts.append(paragraphs([f"Inside {finding.path[-2]}:"]))
-            parts.append(picture_of(self._overlay().at(1))._repr_html_())
-        return block(*parts)
+        others = self._others
+        return block(
+            paragraphs([self._sentence + ".", " ".join(self._remarks())]),
+            self.table._repr_html_(),
+            self.picture._repr_html_(),
+            self._by_layer._repr_html_(),
+            folded("Other sources", others._repr_html_()) if others.rows else "",
+        )
+
+
+_TESTS = (np.isnan, np.isinf)
+
+
+def _tally(nans: int, infinities: int) -> str:
+    return ", ".join(f"{n:,} {kind}" for n, kind in ((nans, "NaN"), (infinities, "inf")) if n)
+
+
+def _about_draws(trail: Trail) -> list[str]:
+    if not trail.random:
+        return []
+    return [f"The copy drew its own random numbers in {listing(trail.random, 3)}."]

@@ -2,17 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfnb._tf.capi import op_def
-from tfnb.graph.snapshot import Output
-from tfnb.probes.runtime_names import RECEIVES, SENDS, owner
+from tfnb.graph import calls
+from tfnb.graph.snapshot import Node, Output, Ref
+from tfnb.probes.flow import Flow
+from tfnb.probes.runtime_names import RECEIVES, SENDS
+from tfnb.probes.trace.owners import Execution, Owners
 
 _PLUMBING = re.compile(r"_(SOURCE|SINK|arg_|retval_|recv_|send_).*")
-_KERNEL = re.compile(r"= (\w+)\(")
+_LABEL = re.compile(r"= (\w+)\(([^)]*)")  # name = Kernel(inputs)
+_FUNCTION_ENDS = ("_Arg", "_Retval", "_DeviceArg", "_DeviceRetval")
 _ONEDNN = re.compile(r"^_Mkl(Native)?")
 
 
@@ -20,7 +25,7 @@ class Event(NamedTuple):
     """One execution of one kernel."""
 
     name: str  # as the runtime has it: an op in a loop body is "while/body/_1/add"
-    node: str | None  # the node of the graph that it is, or is part of
+    node: str | None  # the node that it is charged to, by a name that can be fetched
     op: str
     device: str
     start: float  # microseconds from the start of the run
@@ -34,36 +39,57 @@ class Event(NamedTuple):
         return self.op in (*SENDS, *RECEIVES, "RecvTensor")
 
 
-def events_of(
-    step_stats: Any, nodes: Collection[str], logical: Callable[[str], str]
-) -> list[Event]:
+def events_of(metadata: Any, flow: Flow, logical: Callable[[str], str]) -> list[Event]:
     """In the order in which they started. `logical` undoes the live graph's naming."""
     records = [
         (device.device, stats)
-        for device in step_stats.dev_stats
+        for device in metadata.step_stats.dev_stats
         for stats in device.node_stats
         if device.device.startswith("/job:") and not _PLUMBING.fullmatch(stats.node_name)
     ]
     first = min((_start(stats) for _, stats in records), default=0)
-    events = []
+    placed = {n.name: Node.from_proto(n) for part in metadata.partition_graphs for n in part.node}
+    owners, events, ends = Owners(flow, placed, logical), [], defaultdict(list)
     for device, stats in sorted(records, key=lambda record: _start(record[1])):
-        name = logical(stats.node_name)
-        match = _KERNEL.search(stats.timeline_label)
-        kernel = match[1] if match else stats.node_name
-        nanoseconds = stats.op_end_rel_nanos or 1000 * stats.op_end_rel_micros
+        label = _LABEL.search(stats.timeline_label)
+        kernel = label[1] if label else stats.node_name
+        start, nanoseconds = _start(stats) - first, stats.op_end_rel_nanos
+        nanoseconds = nanoseconds or 1000 * stats.op_end_rel_micros
         event = Event(
-            name,
-            owner(name, nodes),
+            logical(stats.node_name),
+            None,
             _op_of(kernel),
             device,
-            (_start(stats) - first) / 1000,
+            start / 1000,
             nanoseconds / 1000,
             sum(allocator.total_bytes for allocator in stats.memory),
             tuple((output.slot, _output(output.tensor_description)) for output in stats.output),
             kernel,
         )
-        events.append(event._replace(node=None) if event.is_transfer else event)
-    return events
+        if not event.is_transfer and kernel not in _FUNCTION_ENDS:
+            texts = label[2].split(", ") if label and label[2] else ()
+            inputs = tuple(Ref.parse(text.lstrip("^")).node for text in texts)
+            execution = Execution(stats.node_name, inputs, start, start + nanoseconds)
+            event = event._replace(node=owners.of(execution, is_call=calls.is_ordinary(event.op)))
+        if kernel not in _FUNCTION_ENDS:
+            events.append(event)
+        ends[stats.node_name].append(event.start + event.duration)
+    return sorted([*events, *_transfers(placed, ends, logical)], key=lambda event: event.start)
+
+
+def _transfers(
+    placed: Mapping[str, Node], ends: Mapping[str, list[float]], logical: Callable[[str], str]
+) -> Iterator[Event]:
+    """TensorFlow times no Send or Recv. Each pair is put where the tensor became ready."""
+    receives = {n.attrs["tensor_name"].s: n for n in placed.values() if n.op in RECEIVES}
+    for send in (node for node in placed.values() if node.op in SENDS and node.name not in ends):
+        receive, source = receives.get(send.attrs["tensor_name"].s), placed[send.inputs[0].node]
+        is_feed = source.op in ("_Arg", *RECEIVES)
+        for moment in ends.get(source.name, [0.0] * is_feed) if receive else ():
+            for node in filter(None, (send, receive)):
+                yield Event(
+                    logical(node.name), None, node.op, node.device, moment, 0, 0, (), node.op
+                )
 
 
 def lanes(events: Sequence[Event]) -> list[int]:
@@ -93,7 +119,7 @@ def chrome_trace(events: Sequence[Event]) -> str:
         records.append(
             {
                 "ph": "X",
-                "name": event.name,
+                "name": event.node or event.name,
                 "cat": event.op,
                 "pid": pids[event.device],
                 "tid": row,

@@ -1,6 +1,7 @@
 """`Session.trace`."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,63 +19,75 @@ from tfnb.core.cones import as_it_runs
 from tfnb.core.core import Core
 from tfnb.core.requests import Feeds
 from tfnb.errors import FileError
+from tfnb.graph import calls
 from tfnb.graph.snapshot import Ref, Snapshot
+from tfnb.probes.by_layer import ByLayer
+from tfnb.probes.capture import has_value
 from tfnb.probes.charts import time_text, timeline
+from tfnb.probes.draws import tensor_of
+from tfnb.probes.flow import Flow
 from tfnb.probes.runtime_names import owner, short_device
 from tfnb.probes.trace.events import Event, chrome_trace, events_of
-from tfnb.probes.trace.values import ValueCapture
+from tfnb.probes.trace.values import Values
 from tfnb.results.result import Result
 from tfnb.view.overlay import Overlay, Step
-from tfnb.view.tensors.value import in_words
+from tfnb.view.tensors.value import Words
 
-_COLUMNS = ("order", "node", "op", "device", "start_us", "time_us", "runs", "bytes", "value")
+_COLUMNS = (
+    "node",
+    "op",
+    "layer",
+    "time_us",
+    "order",
+    "start_us",
+    "runs",
+    "device",
+    "bytes",
+    "value",
+)
 
 
 def trace(core: Core, fetches: Any, feed_dict: Feeds, timeout: float | None) -> "Trace":
     cone, records = as_it_runs(core, fetches, feed_dict)
-    plan = ValueCapture(cone)
-    extras = [_tensor(core, records[ref.node], ref.port) for ref in plan.fetches]
+    flow = Flow(cone, core.inside())
+    plan = Values(flow)
+    extras = [tensor_of(core, records[ref.node], ref.port) for ref in plan.fetches]
     # A cluster reports only at the full level, which locally starts a profiler that is not needed.
     level = "FULL_TRACE" if core.settings.target else "SOFTWARE_TRACE"
-    options = tf.compat.v1.RunOptions(trace_level=level)
+    options = tf.compat.v1.RunOptions(trace_level=level, output_partition_graphs=True)
     metadata = tf.compat.v1.RunMetadata()
     result, fetched = core.run(
         (fetches, extras), feed_dict, timeout=timeout, options=options, run_metadata=metadata
     )
-    shown, whole = core.runtime_names(records), core.snapshot()
+    shown, whole = core.runtime_names(records), core.inside().snapshot
     core.notify("flush")
 
     def logical(name: str) -> str:
         outer = owner(name, shown)
         return unversioned(name.replace(outer, shown[outer], 1) if outer else name)
 
-    events = events_of(metadata.step_stats, plan.snapshot.nodes, logical)
-    values, dead = plan.complete(fetched)
-    ran = {event.node for event in events}
-    fed = {ref.node for ref in cone.fed}
-    skipped = {name: "pruned" for name in whole.nodes if name not in plan.snapshot.nodes}
-    for name in plan.snapshot.nodes:
-        if name not in ran and name not in fed:
-            skipped[name] = "dead" if name in dead else "optimized away"
-    extra_nodes = (node for node in plan.snapshot if node.name not in whole.nodes)
-    return Trace(result, whole.with_nodes([*whole, *extra_nodes]), events, values, skipped)
-
-
-def _tensor(core: Core, record: Any, port: int) -> Any:
-    if record.cell is None:  # tfnb's own read of a variable, for which its handle stands
-        record, port = record.inputs[0]
-    return core.lookup.op(record).outputs[port]
+    events = events_of(metadata, flow, logical)
+    words = plan.in_words(fetched, len(events), core.settings.proto())
+    ran = {
+        name for event in events if event.node for name in (event.node, *flow.callers(event.node))
+    }
+    made = {ref.node for ref in words}
+    skipped = {name: "pruned" for name in whole.nodes if name not in flow.nodes}
+    for name in flow.nodes.keys() - ran - {flow.named(ref).node for ref in cone.fed}:
+        may_be_dead = name in plan.doubtful or flow.in_branch(name) or flow.in_loop(name)
+        skipped[name] = "dead" if may_be_dead and name not in made else "optimized away"
+    others = (node for node in flow.snapshot if node.name not in whole.nodes)
+    return Trace(result, whole.with_nodes([*whole, *others]), flow, events, words, skipped)
 
 
 @dataclass
 class _Total:
-    """All the executions of one node, those of its body included."""
+    """All the executions that are charged to one node."""
 
     first: Event
     time: float = 0
-    runs: int = 0
     memory: int = 0
-    outputs: dict[int, str] = field(default_factory=dict)
+    runs: Counter[str] = field(default_factory=Counter)  # by the runtime's name
 
 
 class Trace(Result):
@@ -96,55 +109,82 @@ class Trace(Result):
         self,
         result: Any,
         snapshot: Snapshot,
+        flow: Flow,
         events: list[Event],
-        values: Mapping[Ref, Any],
+        words: Mapping[Ref, Words],
         skipped: dict[str, str],
     ) -> None:
         self.result, self.events, self.skipped = result, events, skipped
-        self._snapshot = snapshot
+        self._snapshot, self._flow = snapshot, flow
         self._totals: dict[str, _Total] = {}
-        for event in (event for event in events if not event.is_transfer):
-            name = event.node or event.name  # Grappler adds nodes of its own
-            total = self._totals.setdefault(name, _Total(event))
-            total.time += event.duration
+        shapes: dict[str, str] = {}
+        for event in events:
+            if event.node is None:
+                continue
+            for name in flow.callers(event.node):
+                self._totals.setdefault(name, _Total(event))
+            total = self._totals.setdefault(event.node, _Total(event))
+            # A kernel that runs a function only waits for that function's own kernels.
+            if not (calls.is_ordinary(event.op) and flow.is_relay(event.node)):
+                total.time += event.duration
             total.memory += event.memory
-            if event.name == name:
-                total.runs += 1
-                total.outputs = {port: str(output) for port, output in event.outputs}
+            if not flow.is_relay(event.node):
+                total.runs[event.name] += 1
+            if event.op == flow.nodes[event.node].op:
+                outputs = (
+                    (port, output) for port, output in event.outputs if has_value(output.dtype)
+                )
+                shapes |= {str(Ref(event.node, port)): str(output) for port, output in outputs}
         self.order = list(self._totals)
-        self.times = {name: total.time for name, total in self._totals.items()}
+        self._own_times = {name: round(total.time, 3) for name, total in self._totals.items()}
+        self.times = dict(self._own_times)
+        for name, time in self._own_times.items():
+            for caller in flow.callers(name):
+                self.times[caller] += time
         self.devices = {name: total.first.device for name, total in self._totals.items()}
-        shapes = {
-            str(Ref(name, port)): text
-            for name, total in self._totals.items()
-            for port, text in total.outputs.items()
-        }
-        words = {str(ref): in_words(value) for ref, value in values.items()}
-        self.values = shapes | {tensor: text.summary for tensor, text in words.items()}
-        self._labels = {tensor: text.label for tensor, text in words.items()}
+        self.values = shapes | {str(ref): text.summary for ref, text in words.items()}
+        self._labels = {str(ref): text.label for ref, text in words.items()}
         self._by_node: dict[str, list[str]] = {}
         for tensor in sorted(self.values, key=Ref.parse):
             self._by_node.setdefault(Ref.parse(tensor).node, []).append(tensor)
 
     @cached_property
     def table(self) -> Table:
-        """A row for each node that ran, in order."""
-        nodes = self._snapshot.nodes
-        rows = (
+        """A row for each node that ran, the slowest first. A call's time is without its body's."""
+        nodes, layer = self._snapshot.nodes, ByLayer(self._flow).of
+        rows = [
             (
-                position,
                 name,
-                total.first.op if total.first.name == name else nodes[name].op,
-                short_device(total.first.device),
+                total.first.op if "Fused" in total.first.op and total.runs else nodes[name].op,
+                layer(name),
+                self._own_times[name],
+                position,
                 round(total.first.start, 1),
-                round(total.time, 1),
-                total.runs or 1,
+                max(total.runs.values(), default=1),
+                short_device(total.first.device),
                 total.memory,
                 "; ".join(self.values[tensor] for tensor in self._by_node.get(name, ())[:3]),
             )
             for position, (name, total) in enumerate(self._totals.items(), 1)
+        ]
+        title = f"{count(len(self.order), 'node')} ran, the slowest first"
+        return Table(title, _COLUMNS, sorted(rows, key=lambda row: -row[3]))
+
+    @cached_property
+    def _by_layer(self) -> Table:
+        groups: dict[str, list[str]] = {}
+        for row in self.table:
+            groups.setdefault(row["layer"], []).append(row["node"])
+        times = {
+            layer: sum(map(self._own_times.__getitem__, names)) for layer, names in groups.items()
+        }
+        total = sum(times.values()) or 1
+        rows = (
+            (layer, round(time, 1), f"{time / total:.0%}", len(groups[layer]), groups[layer][0])
+            for layer, time in sorted(times.items(), key=lambda pair: -pair[1])
         )
-        return Table(f"{count(len(self.order), 'node')} ran", _COLUMNS, rows)
+        columns = ("layer", "time_us", "share", "ops", "slowest op")
+        return Table("Time by layer, the slowest first", columns, rows)
 
     @cached_property
     def _timeline(self) -> str:
@@ -160,23 +200,28 @@ class Trace(Result):
 
     def _overlay(self) -> Overlay:
         """The graph coloured by time, with a step for each node that ran."""
-        nodes = self._snapshot.nodes
         notes = {name: {"did not run": why} for name, why in self.skipped.items()}
         for row in self.table:
             notes[row["node"]] = {
                 "order": f"{row['order']:,} of {len(self.order):,}",
                 "real device": row["device"],
-                "time": time_text(row["time_us"]),
+                "time": time_text(self.times[row["node"]]),
                 "memory": bytes_text(row["bytes"]),
                 **({"executions": f"{row['runs']:,}"} if row["runs"] > 1 else {}),
             }
         for name, tensors in self._by_node.items():
             notes.setdefault(name, {}).update((tensor, self.values[tensor]) for tensor in tensors)
-        marks = {name: time for name, time in self.times.items() if name in nodes}
-        dimmed = frozenset(self.skipped)
-        steps = _Steps(self, list(marks))
-        title = f"{self._title}, time in µs"
-        return Overlay(title, self._snapshot, marks, self._labels, dimmed, notes, steps=steps)
+        return Overlay(
+            f"{self._title}, time in µs",
+            self._snapshot,
+            self._own_times,
+            self._labels,
+            frozenset(self.skipped),
+            notes,
+            steps=_Steps(self, self.order),
+            tables=[self._by_layer, self.table],
+            colourings={self._legend: self._own_times},
+        )
 
     @property
     def _title(self) -> str:
@@ -186,16 +231,25 @@ class Trace(Result):
     def __repr__(self) -> str:
         return "<Trace of one run>"  # which nodes Grappler leaves may vary with the processor
 
-    def _repr_html_(self) -> str:
+    @property
+    def _sentence(self) -> str:
         span = max((event.start + event.duration for event in self.events), default=0)
-        title = f"Ran {self._title} in {time_text(span)}. Dimmed nodes did not run."
+        text = f"Ran {self._title} in {time_text(span)}."
+        for layer, time, share, ops, slowest in self._by_layer.rows[:1]:
+            text += f" The slowest is {layer!r}, with {time_text(time)} or {share} of the ops' time"
+            own = time_text(self._own_times[slowest])
+            text += f", and in it {slowest!r} with {own}." if ops > 1 else "."
+        return text
+
+    def _repr_html_(self) -> str:
+        is_flat = len(self._by_layer) == len(self.table)
         return block(
-            paragraphs([title]),
+            paragraphs([self._sentence]),
+            (self.table if is_flat else self._by_layer)._repr_html_(),
             image(self._timeline, "Timeline of the run"),
+            paragraphs(["Dimmed nodes did not run."] if self.skipped else []),
             self.picture._repr_html_(),
-            folded(
-                "Order, times and values", self.table._repr_html_(), is_open=len(self.order) < 16
-            ),
+            "" if is_flat else folded("Every op, with its value", self.table._repr_html_()),
         )
 
 

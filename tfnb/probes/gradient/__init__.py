@@ -1,0 +1,1 @@
+"""`Session.explain_gradient`, and how gradient ops relate to forward ones."""
