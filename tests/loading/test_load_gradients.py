@@ -97,3 +97,20 @@ def test_it_holds_when_saved_and_taken_again(s, tmp_path):
             (second,) = tf.gradients(got, tensor("serving_default_x:0"))
         values = again.run([got, second], {"serving_default_x:0": X})
     assert_close(values, [first.numpy(), outer.gradient(first, x).numpy()])
+
+
+def test_stacked_loops_after_a_tape_and_with_no_complaint(s, tmp_path, capfd):
+    layers = [keras.layers.SimpleRNN(units, return_sequences=True) for units in (3, 3, 2)]
+    keras.Sequential([keras.Input((2, 1), name="x"), *layers]).export(tmp_path, verbose=False)
+    restored, x = tf.saved_model.load(tmp_path), tf.constant(X[..., None])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        (y,) = restored.signatures["serving_default"](x=x).values()
+    want = tape.gradient(y, x).numpy()
+    capfd.readouterr()
+    for prefix, source in {"path": tmp_path, "object": restored}.items():
+        ends = s.load(source, prefix=prefix).signatures["serving_default"]
+        with s.cell(f"gradient of {prefix}"):
+            (got,) = tf.gradients(ends.outputs["output_0"], ends.inputs["x"])
+        assert_close([s.run(got, {ends.inputs["x"]: x})], [want])
+    assert "not compatible" not in capfd.readouterr().err

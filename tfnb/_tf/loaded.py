@@ -139,6 +139,13 @@ def as_concrete(body: Any) -> Any:
     return concrete_function.ConcreteFunction.from_func_graph(body, signature, attrs={})
 
 
+def _handle_behind(tensor: Any) -> Any:
+    """A function that was differentiated before returns the handles that its loops pass on."""
+    while tensor.op.type in ("While", "StatelessWhile", "Identity"):
+        tensor = tensor.op.inputs[tensor.value_index]
+    return tensor
+
+
 @tf.RegisterGradient("LoadedCall")
 def _call_gradient(op: Any, *gradients: Any) -> Any:
     """Differentiate a call as tf.function does, from its FunctionDef alone."""
@@ -155,5 +162,8 @@ def _call_gradient(op: Any, *gradients: Any) -> Any:
         body = function_def_to_graph.function_def_to_graph(
             definition, input_shapes=[tensor.shape for tensor in op.inputs]
         )
+        for tensor in body.outputs:
+            if tensor.dtype == tf.resource:
+                handle_data_util.copy_handle_data(_handle_behind(tensor), tensor)
         concrete = as_concrete(body)
     return concrete._delayed_rewrite_functions._rewrite_forward_and_call_backward(op, *gradients)

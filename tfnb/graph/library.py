@@ -120,7 +120,16 @@ def _key(function: Any, gradient: str | None) -> bytes:
         _COUNTERS.sub("", signature.name),
         gradient,
         signature.is_stateful,
-        [(arg.type, arg.type_attr) for arg in (*signature.input_arg, *signature.output_arg)],
+        # Grappler checks a function's recorded shapes against each caller's, even unused ones.
+        [
+            (arg.type, arg.type_attr, [held.SerializeToString() for held in arg.handle_data])
+            for arg in (*signature.input_arg, *signature.output_arg)
+        ],
+        sorted(
+            (index, attrs.attr["_output_shapes"].SerializeToString())
+            for index, attrs in function.arg_attr.items()
+            if "_output_shapes" in attrs.attr
+        ),
         [edge(function.ret.get(arg.name, "")) for arg in signature.output_arg],
         sorted(map(edge, function.control_ret.values())),
         sorted(
