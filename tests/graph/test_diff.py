@@ -1,3 +1,7 @@
+import functools
+import re
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -73,3 +77,58 @@ def test_a_body_numbers_the_ports_of_each_result():
     assert [node.op for node in body if node.op.startswith("_")] == ["_Arg", "_Retval"]
     with pytest.raises(tfnb.Error, match=f"no function 'top'. Try {name}"):
         functions.body(snapshot, "top")
+
+
+def stack(activation="relu", *, named=False, extra=False):
+    def layer(kind, name, *args, **options):
+        return kind(*args, name=name if named else None, **options)
+
+    layers = [
+        layer(keras.layers.Dense, "first", 4, activation=activation),
+        layer(keras.layers.SimpleRNN, "rnn", 4),
+        *[layer(keras.layers.Dense, "extra", 4)] * extra,
+        layer(keras.layers.Dense, "head", 4),
+    ]
+    return keras.Sequential([keras.Input((2, 3)), *layers], name="net" if named else None)
+
+
+def layers_named(found):
+    return re.findall(r"'(?:[^']*/)?([^']*)'", str(found).partition(". ")[0])
+
+
+def test_keras_numbering_does_not_matter_and_weights_are_said_to_be_left_out():
+    first, second, other = stack(), stack(), stack("tanh")
+    same = tfnb.diff(first, second)
+    assert repr(same) == "<Diff: no difference; weights not compared>"
+    assert "were not compared" in same._repr_html_()
+    found = tfnb.diff(first, other)
+    assert (len(found.added), len(found.removed)) == (1, 1)
+    assert layers_named(found) == [other.layers[0].name]
+
+
+def test_exports_differ_only_in_a_changed_layer(tmp_path):
+    models = stack(), stack(), stack(named=True), stack("tanh", named=True)
+    for index, one in enumerate((*models, stack(named=True, extra=True))):
+        one.export(tmp_path / str(index), verbose=False)
+    assert not tfnb.diff(tmp_path / "0", tmp_path / "1")
+    assert not tfnb.diff(tmp_path / "0", tmp_path / "2")
+    found = tfnb.diff(tmp_path / "2", tmp_path / "3")
+    assert "net/first/Tanh" in found.added and "net/first/Relu" in found.removed
+    assert layers_named(found) == ["first"] and "f differs" not in found._repr_html_()
+    assert layers_named(tfnb.diff(tmp_path / "2", tmp_path / "4")) == ["extra"]
+
+
+def test_a_change_in_a_branch_in_a_call_is_laid_at_its_own_node():
+    found = tfnb.diff(built(model()), built(model(inner=tf.cos)))
+    assert (found.added, found.removed) == (["cond/Cos"], ["cond/Sin"])
+    assert "cond" not in found.changed
+
+
+def test_a_removed_node_is_drawn_beside_one_that_took_its_name():
+    def chain(*ops):
+        return built(lambda: functools.reduce(lambda x, op: op(x), ops, placeholder()))
+
+    found = tfnb.diff(chain(tf.sin, tf.cos, tf.sin, tf.exp), chain(tf.cos, tf.sin, tf.tanh))
+    assert (found.added, found.removed) == (["Tanh"], ["Exp", "Sin"])
+    overlay = found._overlay()
+    assert len(overlay.snapshot.nodes) == 6 and "Sin" not in overlay.marks

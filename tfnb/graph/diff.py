@@ -1,17 +1,21 @@
-"""Comparing two snapshots by name and content, whatever the order of their nodes."""
+"""Comparing two snapshots node by node, whatever the order of their nodes."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tfnb._tf.capi import op_def
 from tfnb.base.text import listing
-from tfnb.graph import functions
+from tfnb.graph import functions, pairing
 from tfnb.graph.digests import array_digest
+from tfnb.graph.inside import inside
 from tfnb.graph.order import postorder, topological
+from tfnb.graph.pairing import natural
 from tfnb.graph.protos import (
     array_of,
+    attr,
     dtype_name,
     functions_in,
     is_counter,
@@ -19,23 +23,33 @@ from tfnb.graph.protos import (
     stable_shared_name,
     with_defaults,
 )
-from tfnb.graph.snapshot import Node, Snapshot
+from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 # Colocation is compared as a field. The others are notes on the node, not part of what it does.
 _IGNORED = frozenset(
     {"_class", "_output_shapes", "_handle_dtypes", "_handle_shapes", "_user_specified_name"}
 )
+_OF_BODIES = frozenset({"T", "Tin", "Tout", "output_shapes", "_read_only_resource_inputs"})
+# A checkpoint's index of objects repeats the variables' names, and a temporary folder's is random.
+_OF_A_SAVER = re.compile(rb"\n.*/\.ATTRIBUTES/VARIABLE_VALUE|_temp_[0-9a-f]{32}/part", re.DOTALL)
+_OWN_NAMES = frozenset({"shared_name", "debug_name", "frame_name"})  # these follow a node's name
+_NO_ARITHMETIC = re.compile(
+    r"_.*|.*_name(_\d+)?|.*shapes?|config.*|grad_.*|(scale|zero_point|quantized_dimension)(_\d+)?"
+    r"|asymmetric_quantize_inputs|parallel_iterations"
+)
 _LARGEST_EXPANSION = 1 << 24  # elements; a tensor written as one repeated value may be any size
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
-    """Node names, sorted. `reasons` says in words how each changed node differs."""
+class Changes:
+    """Sorted node names: the first graph's for `removed`, and otherwise the second's."""
 
     added: list[str]
     removed: list[str]
     changed: list[str]
-    reasons: Mapping[str, str]
+    reasons: Mapping[str, str]  # how each changed node differs, in words
+    following: frozenset[str]  # changed only in that an input is a node that came or went
+    renamed: Mapping[str, str]  # the nodes that were paired under another name
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed)
@@ -44,34 +58,67 @@ class Comparison:
         counts = (len(self.added), len(self.removed), len(self.changed))
         return "{:,} added, {:,} removed, {:,} changed".format(*counts) if self else "no difference"
 
-    def __repr__(self) -> str:
-        return f"<Comparison: {self}>"
 
+def compare(a: Snapshot, b: Snapshot) -> Changes:
+    """What turns `a` into `b`. An attribute left out equals its default.
 
-def compare(a: Snapshot, b: Snapshot) -> Comparison:
-    """What turns `a` into `b`. An attribute left out equals its default."""
+    Where a caller's bodies are among the nodes, as `inside` has them, it answers only for itself.
+    """
     old, new = _Content(a), _Content(b)
-    reasons = {}
-    for name in sorted(a.nodes.keys() & b.nodes.keys()):
-        if found := _differences(a.nodes[name], b.nodes[name], old, new):
+    if a.nodes.keys() <= b.nodes.keys() or b.nodes.keys() <= a.nodes.keys():
+        pairs = {name: name for name in a.nodes if name in b.nodes}
+    else:
+        pairs = pairing.pair(old.items(), new.items())
+    added, removed = b.nodes.keys() - pairs.values(), a.nodes.keys() - pairs.keys()
+    reasons, following = {}, set()
+    for before, name in sorted(pairs.items(), key=lambda pair: pair[1]):
+        x, y = a.nodes[before], b.nodes[name]
+        if found := _differences(x, y, old, new, pairs):
             reasons[name] = "; ".join(found)
-    added, removed = b.nodes.keys() - a.nodes.keys(), a.nodes.keys() - b.nodes.keys()
-    return Comparison(sorted(added), sorted(removed), list(reasons), reasons)
+            is_beside = not (removed.isdisjoint(x.sources) and added.isdisjoint(y.sources))
+            if is_beside and all(one.startswith(("input", "control inputs")) for one in found):
+                following.add(name)
+    renamed = {before: pairs[before] for before in a.nodes if pairs.get(before, before) != before}
+    return Changes(
+        sorted(added), sorted(removed), list(reasons), reasons, frozenset(following), renamed
+    )
 
 
-def _differences(a: Node, b: Node, old: "_Content", new: "_Content") -> list[str]:
+def attribute_changes(a: Node, b: Node) -> list[str]:
+    """Those that change what two nodes of one op compute: not dtypes, names or notes."""
+    content = _Content(Snapshot({}))
+    first, second = content.attrs(a), content.attrs(b)
+
+    def tells(name: str) -> bool:
+        value = a.attrs[name] if name in a.attrs else attr(b, name)
+        is_type = value.HasField("type") or bool(value.list.type)
+        return not (is_type or functions_in(value) or _NO_ARITHMETIC.fullmatch(name))
+
+    names = sorted(name for name in first.keys() | second.keys() if tells(name))
+    return [_change(a, b, name) for name in names if first.get(name) != second.get(name)]
+
+
+def _differences(
+    a: Node, b: Node, old: "_Content", new: "_Content", pairs: Mapping[str, str]
+) -> list[str]:
+    def now(name: str) -> str:
+        """A removed node is not the one that took its name."""
+        return pairs.get(name) or name + " (removed)" * (name in new.snapshot.nodes)
+
     found = []
     if old.op(a) != new.op(b):
         found.append(f"op {a.op} → {b.op}" if a.op != b.op else f"the body of {a.op}")
-    if a.inputs != b.inputs:
-        if len(a.inputs) == len(b.inputs):
-            pairs = enumerate(zip(a.inputs, b.inputs, strict=True))
-            found.append(listing((f"input {i} {x} → {y}" for i, (x, y) in pairs if x != y), 3))
+    inputs = tuple(Ref(now(ref.node), ref.port) for ref in a.inputs)
+    if inputs != b.inputs:
+        if len(inputs) == len(b.inputs):
+            given = enumerate(zip(a.inputs, inputs, b.inputs, strict=True))
+            moves = (f"input {i} {y if x == z else x} → {z}" for i, (x, y, z) in given if y != z)
+            found.append(listing(moves, 3))
         else:
             found.append(f"inputs {len(a.inputs):,} → {len(b.inputs):,}")
     for what, before, after in (
-        ("control inputs", set(a.controls), set(b.controls)),
-        ("colocation", {*a.colocated} - {a.name}, {*b.colocated} - {b.name}),
+        ("control inputs", set(map(now, a.controls)), set(b.controls)),
+        ("colocation", set(map(now, a.colocated)) - {b.name}, {*b.colocated} - {b.name}),
     ):
         if before != after:
             changes = [f"+{n}" for n in sorted(after - before)]
@@ -82,11 +129,14 @@ def _differences(a: Node, b: Node, old: "_Content", new: "_Content") -> list[str
         found.append(f"device {a.device or 'none'} → {b.device or 'none'}")
     if a.op == b.op and (a.proto != b.proto or functions.called(old.snapshot, a)):
         first, second = old.attrs(a), new.attrs(b)
-        for name in sorted(first.keys() | second.keys()):
-            if first.get(name) != second.get(name):
-                was, now = _text(a, name), _text(b, name)
-                found.append(f"{name} {was} → {now}" if was != now else f"{name} differs")
+        names = (first.keys() | second.keys()) - (_OWN_NAMES if a.name != b.name else set())
+        found += [_change(a, b, n) for n in sorted(names) if first.get(n) != second.get(n)]
     return found
+
+
+def _change(a: Node, b: Node, name: str) -> str:
+    was, now = _text(a, name), _text(b, name)
+    return f"{name} {was} → {now}" if was != now else f"{name} differs"
 
 
 def _text(node: Node, name: str) -> str:
@@ -124,10 +174,28 @@ class _Content:
         self._functions: dict[str, bytes] = {}
 
     def op(self, node: Node) -> str | bytes:
-        return self._function(node.op) if node.op in self.snapshot.functions else node.op
+        if node.op not in self.snapshot.functions:
+            return node.op
+        return "call" if self.is_opened(node) else self._function(node.op)
+
+    def is_opened(self, node: Node) -> bool:
+        if not self.snapshot.is_flat or self.snapshot.nodes.get(node.name) is not node:
+            return False
+        site = inside(self.snapshot).site(node.name)
+        return bool(site and site.bodies)
+
+    def items(self) -> dict[str, pairing.Item]:
+        def item(node: Node) -> pairing.Item:
+            own = sorted((k, repr(v)) for k, v in self.attrs(node).items() if k not in _OWN_NAMES)
+            sources = (*(ref.node for ref in node.inputs), *sorted(node.controls, key=natural))
+            return pairing.Item(str(self.op(node)), sources, None, tuple(own))
+
+        return pairing.walked({node.name: item(node) for node in self.snapshot})
 
     def attrs(self, node: Node) -> dict[str, Any]:
         values = with_defaults(node.proto, op_def(node.op))
+        if self.is_opened(node):
+            values = {k: v for k, v in values.items() if not (k in _OF_BODIES or functions_in(v))}
         return {
             name: self._value(name, value)
             for name, value in values.items()
@@ -149,6 +217,8 @@ class _Content:
         array = array_of(value.tensor, most) if value.HasField("tensor") else None
         if array is None:
             return _bytes(value)
+        if array.dtype == object and array.shape == () and _OF_A_SAVER.match(array.item()):
+            return "a saver's own"
         return value.tensor.dtype, array.shape, array_digest(array)
 
     def _function(self, name: str) -> bytes:

@@ -1,37 +1,52 @@
 """`tfnb.diff`."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tfnb.base import html
 from tfnb.base.table import Table
-from tfnb.drawing.page.document import Findings
+from tfnb.base.text import claim_name, count, listing
+from tfnb.graph import kinds, rewrite
 from tfnb.graph.diff import compare
+from tfnb.graph.inside import inside
+from tfnb.graph.pairing import words
 from tfnb.graph.snapshot import Snapshot
-from tfnb.render import Picture, picture, snapshot_of
+from tfnb.render import snapshot_of
+from tfnb.results.result import Result
+from tfnb.view.layers import Layers, layers
+from tfnb.view.overlay import Overlay
 
 _CHANGES = ("changed", "added", "removed")
 
 
-class Diff:
+class Diff(Result):
     """How two graphs differ: `.added`, `.removed`, `.changed`, `.picture` and `.to_frame()`."""
 
     def __init__(self, a: Snapshot, b: Snapshot) -> None:
-        self._a, self._b = a, b
-        self._comparison = found = compare(a, b)
+        self._a, self._b = inside(a).snapshot, inside(b).snapshot
+        self._comparison = found = compare(self._a, self._b)
         self.added, self.removed, self.changed = found.added, found.removed, found.changed
 
-    @cached_property
-    def picture(self) -> Picture:
+    def _overlay(self) -> Overlay:
         """The second graph, with the removed nodes where they were."""
-        marks = {name: row for row in _CHANGES for name in getattr(self, row)}
-        nodes = [*self._b, *(self._a.nodes[name] for name in self.removed)]
+        taken = set(self._b.nodes)
+        gone = {name: claim_name(name, taken, "_removed") for name in self.removed}
+        old = rewrite.rename(self._a, {**self._comparison.renamed, **gone})
+        nodes = [*self._b, *(old.nodes[name] for name in gone.values())]
         both = replace(self._b, functions={**self._a.functions, **self._b.functions})
-        both = both.with_nodes(node._replace(state="") if node.state else node for node in nodes)
-        title, findings = str(self._comparison), Findings([self.table])
-        return picture(both, marks=marks, colour_by="none", title=title, findings=findings)
+        return Overlay(
+            str(self._comparison),
+            both.with_nodes(node._replace(state="") if node.state else node for node in nodes),
+            marks=dict.fromkeys(self.changed, "changed")
+            | dict.fromkeys(self.added, "added")
+            | dict.fromkeys(gone.values(), "removed"),
+            notes={name: {"changed": how} for name, how in self._comparison.reasons.items()},
+            tables=[self.table],
+        )
 
     @property
     def svg(self) -> str:
@@ -47,37 +62,69 @@ class Diff:
 
     @cached_property
     def table(self) -> Table:
-        reasons = self._comparison.reasons
-        rows = (
-            (
-                name,
-                change,
-                (self._b.nodes.get(name) or self._a.nodes[name]).op,
-                reasons.get(name, ""),
-            )
-            for change in _CHANGES
-            for name in getattr(self, change)
-        )
-        return Table(str(self._comparison), ("node", "change", "op", "how"), rows)
+        def row(name: str, change: str) -> tuple[str, ...]:
+            snapshot = self._a if change == "removed" else self._b
+            how = self._comparison.reasons[name] if change == "changed" else ""
+            return name, change, snapshot.nodes[name].op, how, self._layer(name, snapshot)
 
-    def to_frame(self) -> Any:
-        """One row for each node that differs, as a pandas DataFrame."""
-        return self.table.to_frame()
+        rows = (row(name, change) for change in _CHANGES for name in getattr(self, change))
+        columns = "node", "change", "op", "how", "layer"
+        return Table(str(self._comparison), columns, sorted(rows, key=lambda row: not row[4]))
 
     def __bool__(self) -> bool:
         return bool(self._comparison)
 
     def __repr__(self) -> str:
-        return f"<Diff: {self._comparison}>"
+        return f"<Diff: {self._comparison}{'; weights not compared' * self._has_variables}>"
+
+    def __str__(self) -> str:
+        return " ".join([self._headline, *self._remarks()])
 
     def _repr_html_(self) -> str:
-        return (self.picture._repr_html_() if self else "") + self.table._repr_html_()
+        text = html.line(self._headline, bold=True), html.paragraphs(self._remarks())
+        if not self:
+            return html.block(*text)
+        table = Table("", self.table.columns, self.table.rows)
+        return html.block(*text, self.picture._repr_html_(), table._repr_html_())
+
+    @property
+    def _headline(self) -> str:
+        following = self._comparison.following
+        causes = (row for row in self.table.rows if row[1] != "changed" or row[0] not in following)
+        names = dict.fromkeys(row[4] for row in causes if row[4])
+        where = f", in layer{'s' * (len(names) > 1)} {listing(map(repr, names))}" * bool(names)
+        return f"{self._comparison}{where}." if self else "The graphs do not differ."
+
+    def _remarks(self) -> Iterator[str]:
+        if renamed := self._comparison.renamed:
+            before, now = next(iter(renamed.items()))
+            yield f"{count(len(renamed), 'node')} changed name, as from {before!r} to {now!r}."
+        if self._has_variables:
+            yield "The values of variables were not compared: tfnb.compare(a, b) does that."
+
+    def _layer(self, name: str, snapshot: Snapshot) -> str:
+        """By the second graph's name for it, and the same in each signature of a SavedModel."""
+        layer = self._layers[snapshot is self._b].of(name)
+        if layer and snapshot is not self._b:
+            renamed = self._comparison.renamed
+            kept = (self._layers[1].of(renamed[n]) for n in layer.nodes[::-1] if n in renamed)
+            layer = next(filter(None, kept), layer)
+        return "/".join(words(layer.name)) if layer else ""
+
+    @cached_property
+    def _layers(self) -> tuple[Layers, Layers]:
+        return layers(self._a), layers(self._b)
+
+    @cached_property
+    def _has_variables(self) -> bool:
+        return all(any(n.op in kinds.VARIABLES for n in side) for side in (self._a, self._b))
 
 
 def diff(a: Any, b: Any) -> Diff:
-    """Compare two sources by node name and content, whatever the order of their nodes.
+    """Compare two graphs node by node, also inside calls, loops and branches.
 
-    A node has changed if its op, inputs, control inputs, device, colocation or attributes have.
-    Functions are compared by their bodies. The values of variables are not compared.
+    Nodes are paired by name, and by structure where names fail. A node has changed if its op,
+    inputs, control inputs, device, colocation or attributes have. Nothing is run, and the values of
+    variables are not compared: `tfnb.compare` does both.
     """
     return Diff(snapshot_of(a), snapshot_of(b))
