@@ -11,6 +11,8 @@ from tfnb._tf import startup
 from tfnb.errors import Error, Notice, StaleWarning
 
 if TYPE_CHECKING:
+    from tfnb.answers.comparison import compare
+    from tfnb.answers.summary import summary
     from tfnb.results.diff import diff
     from tfnb.session import Session, current
     from tfnb.sources.probes import find_nan, trace
@@ -23,18 +25,20 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 # Imported on first use, since TensorFlow takes seconds to load.
 _LAZY = {
     "Session": "tfnb.session",
+    "compare": "tfnb.answers.comparison",
     "current": "tfnb.session",
     "diff": "tfnb.results.diff",
     "explore": "tfnb.widgets.explorer",
     "find_nan": "tfnb.sources.probes",
     "show": "tfnb.sources.showing",
+    "summary": "tfnb.answers.summary",
     "trace": "tfnb.sources.probes",
 }
 
 _MODULES = ("course", "translate")  # not in __all__, since OpenVINO may be absent
 
 __all__ = ["Error", "Notice", "Session", "StaleWarning", "current", "diff", "explore", "show"]
-__all__ += ["find_nan", "trace"]
+__all__ += ["compare", "find_nan", "summary", "trace"]
 
 
 def __getattr__(name: str) -> Any:

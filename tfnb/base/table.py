@@ -35,6 +35,9 @@ class Table:
         return f"<{self.title}>"
 
     def _repr_html_(self) -> str:
+        return self._html(_SHOWN_ROWS)
+
+    def _html(self, most: int) -> str:
         def line(tag: str, cells: Iterable[Any]) -> str:
             texts = (_wrapping("" if cell is None else str(cell)) for cell in cells)
             opening = f'<{tag} style="text-align:left">'
@@ -42,12 +45,12 @@ class Table:
 
         parts = [html.line(self.title)]
         if self.rows:
-            body = "".join(line("td", row) for row in self.rows[:_SHOWN_ROWS])
+            body = "".join(line("td", row) for row in self.rows[:most])
             head = line("th", self.columns)
             table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
             parts.append(f'<div style="max-height:24em;overflow:auto">{table}</div>')
-        if len(self) > _SHOWN_ROWS:
-            parts.append(f"<div>… and {len(self) - _SHOWN_ROWS:,} more: see .to_frame()</div>")
+        if len(self) > most:
+            parts.append(f"<div>… and {len(self) - most:,} more: see .to_frame()</div>")
         return html.block(*parts)
 
 

@@ -131,7 +131,7 @@ def watch(
 
 
 def looped(cone: Cone, *, branches: bool = False) -> set[str]:
-    """The inner and outer nodes that may run any number of times; or, with `branches`, not at all."""
+    """The nodes that may run any number of times; with `branches`, also those that may not run."""
     view = inside(cone.snapshot)
     found = set(outermost_loops(view.snapshot))
     found.update(n for n, s in view.sites.items() if s.loops or (branches and not s.is_plain))

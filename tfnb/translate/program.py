@@ -54,6 +54,15 @@ def _core() -> Any:
     return ov.Core()
 
 
+def compiled(model: Any, precision: str) -> Any:
+    """A request to run the model. Left to itself, OpenVINO computes in bf16 wherever it can."""
+    try:
+        settings = {"INFERENCE_PRECISION_HINT": precision}
+        return _core().compile_model(model, "CPU", settings).create_infer_request()
+    except RuntimeError as error:
+        raise GraphError(f"OpenVINO cannot compile the translation: {complaint(error)}") from None
+
+
 def _tensor(array: Any) -> Any:
     return ov.Tensor(array, shared_memory=bool(array.ndim and array.size and array.flags.writeable))
 
@@ -71,16 +80,7 @@ class Program:
             title, run = PASSES[name]
             self.model = run(self.model, self._provenance)
             self.stages.append(self._stage(title))
-        try:
-            # Left to itself, OpenVINO computes in bf16 wherever the processor can.
-            settings = {"INFERENCE_PRECISION_HINT": recipe.precision}
-            self._request = (
-                _core().compile_model(self.model, "CPU", settings).create_infer_request()
-            )
-        except RuntimeError as error:
-            raise GraphError(
-                f"OpenVINO cannot compile the translation: {complaint(error)}"
-            ) from None
+        self._request = compiled(self.model, recipe.precision)
         self._lock = threading.Lock()
 
     def _stage(self, title: str) -> Stage:

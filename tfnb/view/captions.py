@@ -228,6 +228,9 @@ def _colour_by_category(outline: Outline, view: View, colouring: colours.Colouri
 def _colour_by_amount(view: View, colouring: colours.Colouring, known: Any) -> None:
     size = len(view.boxes)
     totals = np.bincount(view.owner[known], colouring.amount[known], minlength=size)
+    if colouring.legend.title.startswith("largest"):  # errors do not add up
+        totals[:] = 0
+        np.maximum.at(totals, view.owner[known], colouring.amount[known])
     measured = np.bincount(view.owner[known], minlength=size)
     greatest = float(totals.max(initial=0)) or 1.0
     for box, total, any_measured in zip(view.boxes.values(), totals, measured, strict=True):

@@ -1,0 +1,1 @@
+"""Questions about whole models: where two of them part, and what each layer costs."""
