@@ -68,6 +68,8 @@ def _add_show(commands: Any) -> None:
     add("--scope", metavar="NAME", help="draw only this scope")
     add("--around", metavar="NODE", help="draw only what is within two steps of this node")
     add("--function", metavar="NAME", help="draw the body of this function")
+    add("--signature", metavar="KEY", help="draw this signature of a SavedModel")
+    add("--raw", action="store_true", help="draw the graph as written, each call as one node")
     add("--colour-by", "--color-by", choices=("op", "device", "colocation", "none"), default="op")
     add("--tag", action="append", dest="tags", metavar="TAG", help="choose a SavedModel's graph")
     parser.set_defaults(run=_show)
@@ -81,7 +83,7 @@ def _show(options: argparse.Namespace) -> None:
     format_of(options.output)
     if os.path.realpath(options.output) == os.path.realpath(options.model):
         raise Error(f"{options.output} is the model itself. Give the picture another name.")
-    chosen = ("open", "scope", "around", "function", "colour_by", "tags")
+    chosen = ("open", "scope", "around", "function", "signature", "raw", "colour_by", "tags")
     with warnings.catch_warnings(record=True) as notices:
         show(options.model, **{name: getattr(options, name) for name in chosen}).save(
             options.output

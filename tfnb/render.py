@@ -26,6 +26,7 @@ from tfnb.view.fold import fold
 from tfnb.view.model import View
 from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
+from tfnb.view.portrait import portrait
 
 _NO_FINDINGS = Findings()
 
@@ -139,6 +140,9 @@ def picture(
     titles the legend. `labels` put a text on tensors. Groups open around the nodes in `reveal`,
     and around the rarest marks while there is room.
     """
+    reveal = list(reveal)
+    if snapshot.is_flat:
+        snapshot = portrait(snapshot, keep=set(reveal))
     categories = {name: mark for name, mark in (marks or {}).items() if not isinstance(mark, Real)}
     outline = Outline(snapshot, context=context, unlike=categories)
     folding = revealing_rare(outline, categories)

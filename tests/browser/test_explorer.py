@@ -191,6 +191,7 @@ def test_stepping_into_a_loop_and_back(notebook):
         "%%graph\ntf.while_loop(lambda i: i < 9, lambda i: tf.square(i, name='inner'), [2]);"
     )
     explorer = Explorer(notebook)
+    explorer.root.get_by_label("Signature or graph").select_option("raw graph")
     explorer.find("op:While")
     explorer.button("Step into body").click()
     explorer.root.locator(".tfnb-box[data-node$='inner']").click()

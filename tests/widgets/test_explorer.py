@@ -119,10 +119,10 @@ def test_every_panel_describes_every_public_model(shared, open_page):
     manifest = json.loads((shared / "graphs" / "manifest.json").read_text())
     for model in manifest:
         page = open_page(shared / "graphs" / model["path"])
-        nodes = list(page.widget._hub.exploration.latest)
+        nodes = list(page.widget._hub.exploration.outline.snapshot)
         assert page["drawing"]["places"] and page["scopes"]["nodes"] == f"{len(nodes):,}"
         assert page["devices"]["requested"] and page["buffer"]["hint"]
-        for node in list({node.op: node for node in nodes}.values())[-4:]:
+        for node in list({n.op: n for n in nodes if n.op != "_Retval"}.values())[-4:]:
             assert page.click(node.name)["name"].startswith(node.name)
             assert page["inspector"]["kind"] == node.op
 

@@ -145,6 +145,7 @@ def test_tensors_without_a_value_say_why(s, page):
         tf.function(lambda t: tf.square(t, name="inside"))(one)
     assert "inside a loop" in page.click("loop/inner")["notices"][0]
     assert "branch that was not taken" in page.click("branch/dead")["error"]
+    page.ask("graph.aspect", name="raw graph")
     page.ask("graph.enter", box="n:PartitionedCall")
     assert "only during a call" in page.click("inside")["notices"][0]
 

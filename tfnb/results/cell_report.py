@@ -8,6 +8,8 @@ from tfnb.base import html
 from tfnb.base.text import count, listing
 from tfnb.build.publishing import Outcome
 from tfnb.core import accounts
+from tfnb.graph import calls
+from tfnb.graph.inside import inside
 
 if TYPE_CHECKING:
     from tfnb.core.core import Core
@@ -96,12 +98,20 @@ class CellReport:
     def picture(self) -> Any:
         """The cell's nodes, with the earlier ones that it uses greyed."""
         from tfnb.render import picture
+        from tfnb.view.aspects import spare
+        from tfnb.view.portrait import portrait
 
         if self._made is None:
             return None
         snapshot, context, marks = accounts.drawn(*self._made)
         if not len(snapshot):
             return None
+        if any(node.op in calls.CALLERS for node in snapshot if node.name not in context):
+            found = inside(snapshot, named_as=self._made[0].inside())
+            roots = {name: site.root.name for name, site in found.sites.items()}
+            marks |= {name: marks[root] for name, root in roots.items() if root in marks}
+            context |= {name for name, root in roots.items() if root in context}
+            snapshot = portrait(found.snapshot, without=spare(found))
         return picture(snapshot, context=context, marks=marks or None, fit=True)
 
     def _html(self, summary: str, notices: Iterable[str] = ()) -> str:

@@ -5,9 +5,11 @@ from typing import Any
 
 from tfnb.base.text import listing
 from tfnb.errors import GraphError
+from tfnb.formats.lite.model import LiteModel
 from tfnb.formats.model import Model
 from tfnb.graph import calls, effects, kinds, order
 from tfnb.graph.snapshot import Ref, Snapshot
+from tfnb.view.portrait import Ends
 
 
 def main_signature(signatures: Mapping[str, Any], label: str, inputs: Any) -> str | None:
@@ -85,3 +87,23 @@ def _changes_state(proto: Any, snapshot: Snapshot) -> bool:
 def _gives_result(node: Any) -> bool:
     routes = node.op in kinds.V1_CONTROL_FLOW - kinds.EXITS - kinds.MERGES
     return bool(node.outputs) and node.outputs[0].dtype not in kinds.OPAQUE_DTYPES and not routes
+
+
+def signatures(model: Model | LiteModel) -> dict[str, Ends]:
+    """Those that a SavedModel or a Keras model is drawn by, the main one first."""
+    if not isinstance(model, Model) or not (model.saved_model or model.keras is not None):
+        return {}
+    found = {k: v for k, v in sorted(model.meta.signature_def.items()) if not k.startswith("__")}
+    main = main_signature(found, model.label, None)
+    keys = sorted((key for key in found if found[key].outputs), key=lambda key: key != main)
+    return {key: Ends(_refs(found[key].inputs), _refs(found[key].outputs)) for key in keys}
+
+
+def _refs(infos: Mapping[str, Any]) -> dict[str, Ref]:
+    found: dict[str, Ref] = {}
+    for key, info in sorted(infos.items()):
+        parts = {str(at): one.name for at, one in enumerate(info.composite_tensor.components)}
+        parts |= {f.name.removesuffix("_tensor_name"): n for f, n in info.coo_sparse.ListFields()}
+        named = {f"{key} {part}": name for part, name in parts.items()} or {key: info.name}
+        found |= {title: Ref.parse(name) for title, name in named.items() if name}
+    return found

@@ -7,9 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tfnb.base.text import listing
-from tfnb.errors import GraphError
+from tfnb.core.core import core_of
+from tfnb.errors import GraphError, NotFoundError
+from tfnb.formats import read
 from tfnb.graph import functions
+from tfnb.graph.snapshot import Snapshot
 from tfnb.render import Picture, snapshot_of
+from tfnb.sources.ends import signatures
+from tfnb.view.aspects import Aspects
 from tfnb.view.open_state import Folding
 from tfnb.view.outline import Outline
 from tfnb.view.search import neighbourhood
@@ -22,6 +27,8 @@ def show(
     scope: str | None = None,
     around: Any = None,
     function: str | None = None,
+    signature: str | None = None,
+    raw: bool = False,
     colour_by: str = "op",
     tags: Any = None,
     inputs: Any = None,
@@ -36,26 +43,31 @@ def show(
         scope: draw only this scope, and what it touches.
         around: draw only what lies within two steps of this node or tensor.
         function: draw the body of this function; any unique part of its name will do.
+        signature: which of a SavedModel's to draw. It opens on the serving one.
+        raw: draw the graph as it is written, with its savers, and each call as one node.
         colour_by: "op", "cell", "device", "state", "colocation" or "none".
         tags: which graph of a SavedModel that holds several.
         inputs: arrays that choose a function's trace, or make one. A page's values come from them.
         training: True draws a Keras model's training graph.
     """
-    snapshot = snapshot_of(source, tags=tags, inputs=inputs, training=training)
+    aspects = aspects_of(source, tags=tags, inputs=inputs, training=training)
+    opens = [open] if isinstance(open, str) or hasattr(open, "name") else list(open)
     if function is not None:
-        matches = [name for name in snapshot.functions if function in name]
-        if len(matches) > 1 and function not in matches:
-            fits = listing(matches, 10)
-            raise GraphError(f"function={function!r} fits {fits}. Give more of one.")
-        snapshot = functions.body(snapshot, matches[0] if len(matches) == 1 else function)
-    outline = Outline(snapshot)
+        outline = Outline(_body(aspects.raw, function))
+    elif raw and signature is not None:
+        raise GraphError("The raw graph holds every signature. Give raw= or signature=, not both.")
+    elif raw or signature is not None:
+        outline = Outline(aspects.raw if raw else aspects[signature])
+    else:
+        named = (one for one in (scope or None, around) if one is not None)
+        outline = _holding(aspects, [*opens, *named])
     if around is not None:
         outline = neighbourhood(outline, outline.resolve(around), steps=2)
     folding = Folding()
     if scope:
         path = outline.scope_descent(scope)
         folding = folding.revealing_scope(outline, scope).inside(path[-1][0].id if path else "")
-    for name in [open] if isinstance(open, str) or hasattr(open, "name") else open:
+    for name in opens:
         if isinstance(name, str) and outline.has_scope(name):
             folding = folding.revealing_scope(outline, name)
         else:
@@ -65,6 +77,36 @@ def show(
     run = partial(_run, source, inputs, {"tags": tags, "training": training})
     title, runner = (function, None) if function else (title, run)
     return Picture(outline, folding, title=title, fit=fit, run=runner, colour_by=colour_by)
+
+
+def aspects_of(source: Any, **options: Any) -> Aspects:
+    """The options are those of `read.snapshot`."""
+    if core_of(source) or isinstance(source, Snapshot):
+        return Aspects(snapshot_of(source))
+    model = read.any_model(source, any_tags=True, **options)
+    return Aspects(read.snapshot(model), signatures(model))
+
+
+def _body(snapshot: Snapshot, function: str) -> Snapshot:
+    matches = [name for name in snapshot.functions if function in name]
+    if len(matches) > 1 and function not in matches:
+        raise GraphError(f"function={function!r} fits {listing(matches, 10)}. Give more of one.")
+    return functions.body(snapshot, matches[0] if len(matches) == 1 else function)
+
+
+def _holding(aspects: Aspects, things: list[Any]) -> Outline:
+    """The first aspect in which all these nodes and scopes are drawn."""
+    first, errors = Outline(aspects[None]), []
+    for name in aspects.names:
+        outline = first if name == aspects.names[0] else Outline(aspects[name])
+        try:
+            for thing in things:
+                _ = (isinstance(thing, str) and outline.has_scope(thing)) or outline.resolve(thing)
+        except NotFoundError as error:
+            errors.append(error)
+        else:
+            return outline
+    raise errors[0]
 
 
 def _run(*request: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfnb.base.text import count
-from tfnb.graph import functions
+from tfnb.graph import functions, kinds
 from tfnb.graph.signatures import input_slots
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.view import colours
@@ -56,9 +56,14 @@ def _describe_node(outline: Outline, box: Box, part: Part, *, show_type: bool) -
     node = wiring.nodes[head]
     whole = part.id.startswith("n:")
     box.role = "variable" if outline.is_variable[head] else _ROLES.get(node.op, "")
-    box.calls = tuple(dict.fromkeys(functions.called(outline.snapshot, node).values()))
+    if node.name not in outline.traits.opened:
+        box.calls = tuple(dict.fromkeys(functions.called(outline.snapshot, node).values()))
     output = type_text(outline, Ref(node.name))
     op = "variable" if box.role == "variable" and whole else _OP_WORDS.get(node.op, node.op)
+    if node.name in outline.traits.results:
+        op, box.role, box.tensor = "output", "output", str(node.inputs[0])
+    elif node.op == "_Arg" and outline.snapshot.is_flat:
+        op = "loop variable"
     named = box.title.rpartition("/")[2].rstrip("_0123456789").lower()
     words = [] if named in (op.lower(), op.lower().removesuffix("v2")) else [op]
     if len(ops := _ops_of(node)) > 1:
@@ -89,6 +94,8 @@ def _row_name(consumer: Node, constant: str) -> str:
     """A constant's own name; or, if that says nothing, the name of the argument that it is."""
     name = constant.rpartition("/")[2]
     sources = [ref.node for ref in consumer.inputs]
+    if consumer.op == "_Arg":
+        return "at first"
     if name.rstrip("_0123456789") not in ("", "Const") or constant not in sources:
         return name
     slots, index = input_slots(consumer.proto, {}), sources.index(constant)
@@ -123,10 +130,11 @@ def _describe_layer(outline: Outline, box: Box, part: Part) -> None:
     """What it computes, and with how many weights."""
     steps, weights = _steps(outline, part), _weights_in(outline, part)
     ops = [op for op in dict.fromkeys(steps) if op not in ("BiasAdd", "Identity")]
-    loops = [op for op in ops if op.endswith("While")]
+    loops = [op.removeprefix("Stateless") for op in ops if op in kinds.V2_CONTROL_FLOW]
     telling = loops or [op for op in ops if colours.op_kind(op) in ("layer", "activation")]
     telling = telling or [op for op in ops if "Gather" in op and weights]
-    computing = [op for op in ops if colours.op_kind(op) != "array"] or ops[-1:]
+    telling = telling or ["normalization"] * ("Rsqrt" in ops and len(ops) > 2 and bool(weights))
+    computing = [op for op in ops if colours.op_kind(op) != "array"] or ops[-1:] or steps[:1]
     named = telling or (computing if len(computing) < 3 else [])
     held = (layer.startswith(part.prefix) for layer in outline.filing.weighted)
     inner = sum(held) if part.kind == "scope" else _layers_in(part)
@@ -150,7 +158,7 @@ def _params(total: float) -> str:
 
 
 def _describe_group(outline: Outline, box: Box, part: Part) -> None:
-    words = [count(box.size, "node")]
+    words = [*filter(None, [outline.caller_in(part)]), count(box.size, "node")]
     if part.copies:
         box.title = f"{part.label} ×{len(part.copies):,}"
         words = ["in sequence" if part.chained else "side by side", *words]

@@ -25,11 +25,12 @@ _HEAT = ("#f3dc8c", "#f5b04c", "#ee7b30", "#d1402f", "#8f1243")  # darker is mor
 # The first pattern that matches an op names its kind.
 _OP_KINDS = (
     ("input", GREEN, r"Placeholder|_Arg$|Iterator|Dataset|Queue|Reader|^Parse|^Decode"),
+    ("output", GREEN, r"_Retval$"),
     ("update", RED, r"^Assign|Apply|^(Resource)?Scatter(?!Nd$)|^Save|^Restore|CountUpTo"),
     ("variable", ORANGE, r"^Var(Handle|IsInit|iable)|Variable(Op|Initialized)|Table"),
     ("constant", GREY, r"^Const$|^(Zeros|Ones)Like|^Fill$"),
     ("control", PINK, r"^(Ref)?(Switch|Merge|Enter|Exit|NextIteration)$|LoopCond|NoOp|Assert"
-        r"|^(Stateless)?(If|While|Case)$|Call$|_Retval|TensorArray|TensorList|^Stack|PyFunc"
+        r"|^(Stateless)?(If|While|Case)$|Call$|TensorArray|TensorList|^Stack|PyFunc"
         r"|Summary|^_(Host)?(Send|Recv)|^Print"),
     ("layer", BLUE, r"Conv(?!ert)|MatMul|Einsum|Pool|BatchNorm|BiasAdd|LSTM|GRU|RNN|LRN|Fully"),
     ("activation", INDIGO, r"Relu|^[ES]e?lu|Sigmoid|Logistic|Tanh|Soft(max$|plus|sign)"),
@@ -38,7 +39,17 @@ _OP_KINDS = (
         r"|Gather|Tile|Pad|^Cast|Identity|^Size|^Rank|^Range|Broadcast|StopGradient|Reverse|ToBatch|ToSpace|OneHot"),
     ("math", SKY, r""),
 )  # fmt: skip
-_KIND_ORDER = ("input", "variable", "layer", "activation", "math", "random", "update", "control")
+_KIND_ORDER = (
+    "input",
+    "output",
+    "variable",
+    "layer",
+    "activation",
+    "math",
+    "random",
+    "update",
+    "control",
+)
 _KIND_COLOURS = {kind: colour for kind, colour, _ in _OP_KINDS}
 
 # Labels that mean the same in every picture, most notable first.

@@ -22,14 +22,14 @@ from tfnb.view.weights import variable_types, was_variable, weights
 # Scopes that TensorFlow's and Keras's own functions open inside a layer.
 _HELPER = re.compile(
     r"(batchnorm|moments|einsum|Tensordot|Gelu|gelu|l2_normalize|clip_by_value|embedding_lookup"
-    r"|while|cond|body|\w*_cell|(stateless_)?(random_\w+|truncated_normal)|stateless_dropout"
+    r"|while|cond|body|then|else|branch\d+|\w*_cell|(stateless_)?(random_\w+|truncated_normal)|stateless_dropout"
     r"|AssignMovingAvg|Regularizer|Initializer|Assert|TensorArray\w*|\w+ZeroState"
     r"|\w+CrossEntropyWithLogits|(Stateful)?PartitionedCall)(_\d+)*"
 )
 _CAPTURED = re.compile(r"/(ReadVariableOp(_\d+)?/resource|\d+)$")
 _NUMBER = re.compile(r"_\d+$")
 _RELAYS = ("ReadVariableOp", "Identity", *kinds.ENTERS, *kinds.SWITCHES)
-_NO_STEP = ("Const", "ReadVariableOp", "NoOp", "", *INPUT_OPS)
+_NO_STEP = ("Const", "ReadVariableOp", "NoOp", "", "_Retval", *INPUT_OPS)
 _FEW_BORROWED = 8
 _CALLERS = kinds.CALLS | kinds.V2_CONTROL_FLOW
 
@@ -37,11 +37,13 @@ _CALLERS = kinds.CALLS | kinds.V2_CONTROL_FLOW
 class Filing:
     """`paths` has a path for each node. `used_in` gives each weight's layers, its own first."""
 
-    def __init__(self, wiring: Wiring, is_variable: Flags, container: Ints) -> None:
+    def __init__(
+        self, wiring: Wiring, is_variable: Flags, container: Ints, paths: list[str]
+    ) -> None:
         self._wiring, self._is_variable, self._container = wiring, is_variable, container
         self._layers: dict[str, str] = {}
         self._whole: set[str] = set()  # layers whose inner scopes are no layers
-        self.paths = list(wiring.names)
+        self.paths = paths
         self.used_in: dict[int, list[str]] = {}
         self.aliases: dict[str, str] = {}  # a name scope, and the path that it is drawn under
         self._variables: list[int] = np.flatnonzero(is_variable).tolist()
@@ -53,11 +55,7 @@ class Filing:
         self.weighted = {layers[0] for n, layers in self.used_in.items() if self.is_weight[n]}
         self._file_constants()
         self.weighted.discard("")
-        self._aside: set[str] = set()
         self._file_borrowed()
-
-    def is_aside(self, path: str) -> bool:
-        return path.partition("/")[0] in self._aside
 
     @cached_property
     def is_step(self) -> Flags:

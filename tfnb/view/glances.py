@@ -40,7 +40,7 @@ def _loose_ends(outline: Outline, view: View) -> dict[str, Ref]:
     carried, feeding = {edge.tensor for edge in drawn}, {edge.source for edge in drawn}
     found = {}
     for box in view.boxes.values():
-        if box.open or box.context or box.role == "constant":
+        if box.open or box.context or box.role in ("constant", "output"):
             continue
         outputs: tuple[Ref, ...]
         if box.node:

@@ -180,10 +180,7 @@ def is_housekeeping(outline: Outline, part: Part) -> bool:
     """Savers and initializer groups: they touch every variable and say little of the model."""
     word = part.label.partition("/")[0].rstrip("_0123456789")
     if part.kind != "node":
-        return outline.filing.is_aside(part.prefix) or word in (
-            "save",
-            "report_uninitialized_variables",
-        )
+        return word in ("save", "report_uninitialized_variables", "traced_save", "traced_restore")
     node = outline.wiring.nodes[part.heads[0]]
     if node.op == "NoOp":
         return word in ("init", "init_all_tables")

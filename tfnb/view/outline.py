@@ -18,6 +18,7 @@ from tfnb.view import grouping, nesting
 from tfnb.view.arrays import Ints, Neighbours, Wiring, ints, scramble, sum_by
 from tfnb.view.filing import Filing, within
 from tfnb.view.levels import Part, Siblings, distinct_edges
+from tfnb.view.portrait import traits
 
 SMALL = 30  # a graph of this many boxes is drawn whole
 
@@ -38,12 +39,13 @@ class Outline:
         context: Set[str] = frozenset(),
         unlike: Mapping[str, Hashable] | None = None,
     ) -> None:
-        self.snapshot = snapshot
+        self.snapshot, self.traits = snapshot, traits(snapshot)
         with paused_collector():
             self.wiring = wiring = Wiring(snapshot, context)
             self.is_variable = nesting.variables(wiring)
             self.container = nesting.containers(wiring, self.is_variable)
-            self.filing = Filing(wiring, self.is_variable, self.container)
+            paths = list(map(self.traits.paths.get, wiring.names, wiring.names))
+            self.filing = Filing(wiring, self.is_variable, self.container, paths)
         self.sizes = np.bincount(self.container, minlength=len(wiring))
         self.root = Part("", "scope", "", np.flatnonzero(self.sizes).tolist())
         self.is_small = len(self.root.heads) <= SMALL
@@ -95,13 +97,23 @@ class Outline:
     def resolve(self, thing: Any) -> str:
         """The node meant by a name, a merged name, a tensor or a variable."""
         text = str(thing if isinstance(thing, str) else getattr(thing, "path", None) or thing.name)
-        for name in (text, Ref.parse(text).node):
+        for name in (text, self.traits.locate(Ref.parse(text)).node):
             if name in self.wiring.number:
                 return name
         for node in self.wiring.nodes:
             if name in node.merged:
                 return node.name
         raise NotFoundError(f"The graph has no node or scope {text!r}.{self._suggest(name)}")
+
+    def caller_in(self, part: Part) -> str:
+        """What it is the frame of, if anything: a call, `While`, `If` or `Case`."""
+        if "frames" not in self.memo:
+            known, number = self.traits, self.wiring.number
+            drawn = (n for n in known.opened if n in number and known.paths.get(n) in known.frames)
+            self.memo["frames"] = {
+                self._paths[number[n]]: known.frames[known.paths[n]] for n in drawn
+            }
+        return str(self.memo["frames"].get(part.prefix[:-1], ""))
 
     def has_scope(self, scope: str) -> bool:
         return bool(self._scope(scope)[1])
@@ -122,7 +134,6 @@ class Outline:
         if (alias := self.filing.aliased(scope)) != scope and alias in self.filing.weighted:
             return self._scope(alias)
         ending = {path[: at + len(prefix)] for path in paths if (at := path.find("/" + prefix)) > 0}
-        ending = {each for each in ending if not self.filing.is_aside(each)} or ending
         named = [i for i, name in enumerate(self.wiring.names) if name.startswith(prefix)]
         if len(ending) == 1 and all(within(paths[i], min(ending)) for i in named[:1]):
             return self._scope(min(ending))
@@ -227,6 +238,7 @@ class Outline:
                 continue
             for head in members:
                 label = paths[head][start:] or paths[head].rstrip("/").rpartition("/")[2]
+                label = self.traits.titles.get(names[head], label)
                 parts.append(Part("n:" + names[head], "node", label, (head,)))
         return parts
 
@@ -240,7 +252,6 @@ class Outline:
             for word, members in branches.items()
             if word
             and filing.is_step[members].any()
-            and not filing.is_aside(prefix + word)
             and (len(members) > 1 or paths[members[0]] != prefix + word)
             and (prefix + word not in self.wiring.number or self._is_scope(prefix + word, members))
         }

@@ -1,6 +1,7 @@
 """Nodes by requested device and by colocation, and the way to their real placement."""
 
 from tfnb.base.text import bytes_text, count
+from tfnb.graph.snapshot import Ref
 from tfnb.probes.placement.report import Placement
 from tfnb.probes.runtime_names import short_device
 from tfnb.view import colours, devices
@@ -62,7 +63,8 @@ class DevicesPanel(Panel):
     @action
     def place(self) -> None:
         shared = self.exploration
-        if isinstance(shared.source, LiveSource) and (name := shared.selection.node):
+        if isinstance(shared.source, LiveSource) and shared.node:
+            name = Ref.parse(shared.tensors_of(shared.node)[0]).node
             placement = shared.source.session.placement(name, self._tensors.feed_dict(name))
             shared.show_overlay(overlay_of(placement))
 

@@ -1,12 +1,15 @@
 """What the panels of one explorer share: the graph on show, what is open and what is selected."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfnb.errors import NotFoundError
+from tfnb.graph.inside import inside
 from tfnb.graph.snapshot import CONTROL, Node, Ref, Snapshot
+from tfnb.view.aspects import RAW, Aspects
 from tfnb.view.fold import fold
 from tfnb.view.layers import layers
 from tfnb.view.model import View
@@ -48,8 +51,10 @@ class Exploration:
         self.line: tuple[Selection, int] | None = None  # chosen in the code of that selection
         self.selection = Selection()
         self.reveals = 0  # counts the requests to bring the selection into sight
-        self.scenes = [TrailStep(source.title, Outline(self.latest))]
-        self._outlined: tuple[Any, ...] = (self.latest, None, None)
+        self.aspects = Aspects(self.latest, source.signatures)  # of the graph on show
+        self._aspect: str | None = None  # the reader's choice
+        self.scenes = [TrailStep(source.title, Outline(self.aspects[None]))]
+        self._outlined: tuple[Any, ...] = (self.aspects[None], None, None)
         self._version = source.version
         self._folded: tuple[tuple[Any, ...], View] | None = None
         self._valued: tuple[View, object, View] | None = None  # a bare view, glances, and both
@@ -70,14 +75,54 @@ class Exploration:
     @property
     def shows_another_graph(self) -> bool:
         """Whether an overlay has brought a graph of its own, such as an optimized one."""
-        nodes = self.latest.nodes
-        return self.findings is not None and self.findings.snapshot.nodes.keys() != nodes.keys()
+        shown = self.findings.snapshot if self.findings else None
+        return shown is not None and shown.nodes.keys() != self._whole(shown).nodes.keys()
+
+    def _whole(self, part: Snapshot) -> Snapshot:
+        return inside(self.latest).snapshot if part.is_flat else self.latest
+
+    @property
+    def aspect(self) -> str:
+        """Findings that stop at a call are drawn on the graph that has it as one node."""
+        if self._aspect in self.aspects.names:
+            return self._aspect
+        return RAW if self.findings and not self.aspects.raw.is_flat else self.aspects.names[0]
+
+    def choose_aspect(self, name: str) -> None:
+        """What was selected stays so, if it is drawn there too."""
+        wanted = None if self.scene.function else self.selected_name
+        self._aspect, self.selection = name, Selection()
+        self.scenes = [TrailStep(self.source.title, self.scenes[0].outline)]
+        self._rebuild()
+        if wanted and self.find(wanted):
+            self.select(wanted, reveal=True)
+
+    def other_outlines(self) -> Iterator[tuple[str, Outline]]:
+        """The aspects that are not on show, where a name may be found."""
+        for name in self.aspects.names if self.replayed is None else ():
+            if name != self.aspect:
+                memo = self.scenes[0].outline.memo
+                if ("aspect", name) not in memo:
+                    memo["aspect", name] = Outline(self.aspects[name])
+                yield name, memo["aspect", name]
 
     @property
     def main_node(self) -> Node | None:
         """The selected node, or the one that makes the selected group's output."""
         outputs = [] if self.node else self.group_outputs()
         return self.outline.snapshot.nodes.get(outputs[0].node) if outputs else self.node
+
+    @property
+    def selected_name(self) -> str | None:
+        """As a session knows it."""
+        result = self.outline.traits.results.get(self.selection.node or "")
+        return str(result) if result else self.selection.text
+
+    def graph_of(self, name: str) -> Snapshot:
+        """The graph on show, or the whole one for a tensor that a named output stands for."""
+        drawn = self.outline.snapshot
+        is_drawn = name in drawn.nodes or Ref.parse(name).node in drawn.nodes
+        return drawn if is_drawn else inside(self.aspects.raw).snapshot
 
     @property
     def chosen_line(self) -> int | None:
@@ -112,7 +157,7 @@ class Exploration:
 
     def show_overlay(self, overlay: Overlay | None, step: int | None = None) -> None:
         if overlay is not None and overlay is not self.overlay and self.source.is_live:
-            overlay = overlay.within(self.latest)
+            overlay = overlay.within(self._whole(overlay.snapshot))
         self.overlay, self.step, self.replayed = overlay, step, None
         self.findings = overlay.at(step) if overlay else None
         self.colouring = self.findings.first_colouring() if self.findings else None
@@ -132,6 +177,10 @@ class Exploration:
             self.overlay if self.overlay and self.overlay.snapshot is snapshot else self.findings
         )
         labels = (marked and _categories(marked)) or None
+        if snapshot is not self.aspects.raw:
+            is_own = self.source.overlay is None and not self.shows_another_graph
+            self.aspects = Aspects(snapshot, self.source.signatures if is_own else None)
+        snapshot = self.aspects[self.aspect]
         if self._outlined == (snapshot, self.replayed, labels):
             return
         self._outlined = (snapshot, self.replayed, labels)
@@ -183,7 +232,9 @@ class Exploration:
     def find(self, name: str) -> Selection | None:
         memo = self.scenes[0].outline.memo
         if ("selection", name) not in memo:
-            memo["selection", name] = _find(self.scenes[0].outline, name)
+            memo["selection", name] = None
+            with suppress(NotFoundError):  # it could mean several
+                memo["selection", name] = _find(self.scenes[0].outline, name)
         found: Selection | None = memo["selection", name]
         return found
 
@@ -193,7 +244,12 @@ class Exploration:
             if found := _find(self.scenes[depth].outline, name):
                 break
         else:
-            raise NotFoundError(f"There is no node or scope {name!r} in this graph.")
+            holding = (aspect for aspect, other in self.other_outlines() if _find(other, name))
+            if (aspect := next(holding, None)) is None:
+                raise NotFoundError(f"There is no node or scope {name!r} in this graph.")
+            self.choose_aspect(aspect)
+            self.select(name, reveal=True)
+            return
         del self.scenes[depth + 1 :]
         self.selection = found
         if reveal:
@@ -255,6 +311,15 @@ class Exploration:
             return self.outline.scope_members(scope)
         return [name for name in self.view().nodes_in(box) if name in nodes] if box else []
 
+    def tensors_of(self, node: Node) -> list[str]:
+        """For a node without outputs, its own name. A named output stands for a tensor."""
+        if node.name in self.outline.traits.results:
+            return [str(self.outline.traits.results[node.name])]
+        if node.outputs is not None and not node.outputs:
+            return [node.name]
+        ports = range(max(len(node.outputs or ()), (self.selection.port or 0) + 1))
+        return [str(Ref(node.name, port)) for port in ports]
+
     def group_outputs(self) -> list[Ref]:
         """What a layer hands on. Of another group, the tensors that leave it and its loose ends."""
         wiring, names = self.outline.wiring, self.selected_nodes()
@@ -297,6 +362,11 @@ def _find(outline: Outline, name: str) -> Selection | None:
         outline.memo["other names"] = {twin: one.name for one in snapshot for twin in one.merged}
     if twin := outline.memo["other names"].get(node):
         return Selection(twin, None if node == name else port)
+    if (
+        not name.endswith("/")
+        and (drawn := outline.traits.locate(Ref(node, port))).node in snapshot.nodes
+    ):
+        return Selection(drawn.node, drawn.port if drawn.port or node != name else None)
     return Selection(scope=name.rstrip("/")) if outline.has_scope(name) else None
 
 

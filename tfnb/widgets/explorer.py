@@ -80,11 +80,11 @@ class Explorer(PanelWidget):
         return self._widgets[name]
 
     def _copy_selection(self) -> None:
-        self.selection = self._hub.exploration.selection.text
+        self.selection = self._hub.exploration.selected_name
 
     @traitlets.validate("selection")
     def _select(self, proposal: Any) -> str | None:
-        wanted, held = proposal["value"], self._hub.exploration.selection.text
+        wanted, held = proposal["value"], self._hub.exploration.selected_name
         if not isinstance(wanted, str | None) or wanted != held:
             with self._hub.changing() as shared:
                 if wanted is None:
@@ -92,7 +92,7 @@ class Explorer(PanelWidget):
                 else:
                     shared.leave(0)  # a function's body may have a node of the same name
                     shared.select(shared.source.name_of(wanted), reveal=True)
-        return self._hub.exploration.selection.text
+        return self._hub.exploration.selected_name
 
     @property
     def selected_nodes(self) -> list[str]:

@@ -39,7 +39,8 @@ class GraphPanel(Panel):
             self._view = view
             self._drawing = {
                 "serial": self._drawing["serial"] + 1,
-                "scene": "\n".join(scene.label for scene in self.exploration.scenes),
+                "scene": self.exploration.aspect
+                + "\n".join(scene.label for scene in self.exploration.scenes),
                 "svg": drawn.svg,
                 "width": drawn.width,
                 "height": drawn.height,
@@ -75,6 +76,8 @@ class GraphPanel(Panel):
             "empty": "" if view.boxes else empty,
             "colour": shared.colouring if shared.colouring in own else shared.colour,
             "colours": [[name, name] for name in dict.fromkeys([*own, *colours])],
+            "aspect": shared.aspect,
+            "aspects": [[name, name] for name in shared.aspects.names],
             "trail": [scene.label for scene in shared.scenes],
             "box": box,
             "tensor": selection.text if selection.port is not None else None,
@@ -105,7 +108,9 @@ class GraphPanel(Panel):
         if box.open and box.copies:
             for label, step in (("‹", -1), (f"Copy {box.copy + 1} of {box.copies} ›", 1)):
                 offer(label, "Show another copy", "show_copy", box=box.id, copy=box.copy + step)
-        called = functions.called(shared.outline.snapshot, shared.node) if shared.node else {}
+        called = {}
+        if shared.node and shared.node.name not in shared.outline.traits.opened:
+            called = functions.called(shared.outline.snapshot, shared.node)
         for attribute, function in list(called.items())[:4]:
             label = f"Step into {attribute}" if len(called) > 1 else "Step in"
             offer(label, function, "step_into", function=function)
@@ -237,6 +242,10 @@ class GraphPanel(Panel):
             shared.colour, shared.colouring = colour, None
 
     @action
+    def aspect(self, name: str) -> None:
+        self.exploration.choose_aspect(name)
+
+    @action
     def step(self, position: int) -> None:
         overlay = self.exploration.overlay
         if overlay and 0 <= position < len(overlay.steps):
@@ -248,15 +257,19 @@ class GraphPanel(Panel):
 
     @action
     def search(self, text: str) -> State:
-        outline = self.exploration.outline
-        names = search.search(outline, text)
+        shared, where = self.exploration, ""
+        outline, others = shared.outline, shared.other_outlines()
+        while not (names := search.search(outline, text)) and not _scopes_named(outline, text, []):
+            if not text.strip() or (other := next(others, None)) is None:
+                return {"hits": [], "summary": "Nothing matches"}
+            where, outline = f" in {other[0]}", other[1]
         hits = [{"name": name, "op": outline.snapshot.nodes[name].op} for name in names[:LISTED]]
         scopes = _scopes_named(outline, text, names)
         # Enter takes the first hit, which is the node of that very name unless a scope has it too.
         word = text.strip()
         place = int(word in names[:1] and all(scope["name"] != f"{word}/" for scope in scopes))
         hits[place:place] = scopes
-        summary = count(len(names), "node") if names else "Nothing matches"
+        summary = count(len(names), "node") + where
         return {"hits": hits, "summary": summary + f", the first {LISTED}" * (len(names) > LISTED)}
 
     def picture(self) -> Picture:
@@ -290,6 +303,7 @@ def _scopes_named(outline: Outline, text: str, names: list[str]) -> list[State]:
     """The few layers and scopes of `names` in whose last word `text` ends, best first."""
     word = text.strip().rstrip("/").lower()
     pattern = re.compile(re.escape(word) + "[^/]*/", re.IGNORECASE)
+    names = [*names, *(path + "/" for path in outline.traits.frames)]  # a call's is in no name
     scopes = dict.fromkeys(name[: match.end()] for name in names if (match := pattern.search(name)))
     found = {}
     for scope in sorted(scopes, key=len)[: 4 * _SCOPES]:

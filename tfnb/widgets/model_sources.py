@@ -3,6 +3,7 @@
 import copy
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,8 +23,10 @@ from tfnb.graph.snapshot import Output, Ref, Snapshot
 from tfnb.probes.safe_copy import harmless_copy
 from tfnb.session import Session
 from tfnb.sources import one_run
+from tfnb.sources.ends import signatures
 from tfnb.sources.lite import LiteRun
 from tfnb.sources.runnable import Runnable, opened
+from tfnb.view.portrait import Ends
 from tfnb.view.tensors.value import Value
 from tfnb.widgets.feed_form import FeedForm
 from tfnb.widgets.fetching import Look, looking
@@ -37,10 +40,14 @@ def source_for(source: Any, inputs: Any, training: bool | None, **options: Any) 
     if is_result(source) or isinstance(source, Snapshot) or (inputs is None and core_of(source)):
         return Source(source)
     title = _title(source)
-    if inputs is not None:
-        return _running(opened(source, inputs, training=training, **options), title)
-    found = read.any_model(source, tags=options["tags"], any_tags=True, training=training)
-    return Unloaded(found, title, options["checkpoint"])
+    if core_of(source):
+        return _running(opened(source, inputs, training=training, **options), title, {})
+    found = read.any_model(
+        source, tags=options["tags"], any_tags=inputs is None, inputs=inputs, training=training
+    )
+    if inputs is None:
+        return Unloaded(found, title, options["checkpoint"])
+    return _running(opened(found, inputs, training=training, **options), title, signatures(found))
 
 
 def _title(source: Any) -> str:
@@ -50,8 +57,10 @@ def _title(source: Any) -> str:
     return name if isinstance(name, str) else type(source).__name__
 
 
-def _running(model: Runnable | LiteRun, title: str) -> Source:
-    return LiteSource(model, title) if isinstance(model, LiteRun) else CopySource(model, title)
+def _running(model: Runnable | LiteRun, title: str, ends: Mapping[str, Ends]) -> Source:
+    source = LiteSource(model, title) if isinstance(model, LiteRun) else CopySource(model, title)
+    source.signatures = ends
+    return source
 
 
 class Unloaded(Source):
@@ -60,6 +69,7 @@ class Unloaded(Source):
     def __init__(self, model: Model | LiteModel, title: str, checkpoint: Any) -> None:
         super().__init__(model)
         self._model, self._checkpoint, self.title = model, checkpoint, title
+        self.signatures = signatures(model)
         self.offer = (
             "Loading this model to see its values runs the model's code, which can read and "
             "write your files. Load it only if you trust its author."
@@ -68,7 +78,9 @@ class Unloaded(Source):
     def loaded(self) -> Source:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Notice)  # they are shown beside each value
-            return _running(opened(self._model, checkpoint=self._checkpoint), self.title)
+            return _running(
+                opened(self._model, checkpoint=self._checkpoint), self.title, self.signatures
+            )
 
     def name_of(self, thing: Any) -> str:
         name = super().name_of(thing)

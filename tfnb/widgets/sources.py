@@ -1,6 +1,6 @@
 """What an explorer looks at: a live session, or a graph that is only read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from tfnb.render import snapshot_of
 from tfnb.session import Session
 from tfnb.sources import one_run
 from tfnb.view.overlay import Overlay
+from tfnb.view.portrait import Ends
 from tfnb.view.tensors.feeds import MOST_ELEMENTS
 
 
@@ -24,6 +25,7 @@ class Source:
     """A graph that does not run: a file, a GraphDef, a function, or a probe's result."""
 
     is_live = False
+    signatures: Mapping[str, Ends] = {}
     shows_buffer = True  # whether nodes that have not run yet look different
     offer = ""  # what to say beside a button that loads it
     notices: Sequence[str] = ()  # about every value

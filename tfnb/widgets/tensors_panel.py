@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfnb.errors import GraphError
+from tfnb.graph.inside import inside
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.view.tensors.axes import meaning_of
 from tfnb.view.tensors.exhibit import Exhibit
@@ -49,10 +50,8 @@ class TensorsPanel(Panel):
     def _choices(self) -> list[str]:
         """The tensors that the selection offers; for a node without outputs, the node itself."""
         shared = self.exploration
-        if node := shared.node:
-            ports = range(max(len(node.outputs or ()), (shared.selection.port or 0) + 1))
-            is_operation = node.outputs is not None and not node.outputs
-            return [node.name] if is_operation else [str(Ref(node.name, i)) for i in ports]
+        if shared.node:
+            return shared.tensors_of(shared.node)
         return [str(ref) for ref in shared.group_outputs()[:LISTED]]
 
     def _weights(self) -> dict[str, str]:
@@ -87,7 +86,7 @@ class TensorsPanel(Panel):
         self._seen = self._exhibits = None
 
     def _node(self, name: str) -> Node:
-        nodes = self.exploration.outline.snapshot.nodes
+        nodes = self.exploration.graph_of(name).nodes
         return nodes[name if name in nodes else Ref.parse(name).node]
 
     def _look(self, name: str, allowed: Sequence[str] = ()) -> Look:
@@ -111,7 +110,7 @@ class TensorsPanel(Panel):
         notices = [f"In the overlay: {recorded}"] if recorded else []
         if not isinstance(source, LiveSource):
             return Look(name, notices=[*notices, source.no_values])
-        if node.state == "retired" or node.name not in shared.latest.nodes:
+        if node.state == "retired" or node.name not in inside(shared.latest).snapshot.nodes:
             return Look(name, notices=[*notices, "This node is not in today's graph."])
         seen = look(source.core, name, self.form.feeds, allowed=allowed, judge=source.needs)
         if shared.findings and seen.value is not None:
@@ -177,7 +176,7 @@ class TensorsPanel(Panel):
         }
 
     def _type(self, name: str) -> str:
-        return str(self.exploration.outline.snapshot.output(Ref.parse(name)) or "")
+        return str(self.exploration.graph_of(name).output(Ref.parse(name)) or "")
 
     def _question(self, seen: Look) -> State | None:
         effects = seen.needs.effects
@@ -196,7 +195,7 @@ class TensorsPanel(Panel):
             return []
         if self._exhibits is None:
             value = seen.value.value
-            meaning = meaning_of(self.exploration.outline.snapshot, Ref.parse(seen.name))
+            meaning = meaning_of(self.exploration.graph_of(seen.name), Ref.parse(seen.name))
             arrays = value if isinstance(value, Mapping) else {"": value}
             self._exhibits = {title: Exhibit(array, meaning) for title, array in arrays.items()}
         return [one.state(self._slice) | {"title": title} for title, one in self._exhibits.items()]

@@ -59,14 +59,14 @@ def packed(outline: Outline, names: Iterable[str], runner: Runner) -> dict[str, 
 
 
 def _wanted(outline: Outline, names: Iterable[str]) -> list[Ref]:
-    """Not what initializes a variable, nor what stands aside."""
+    """Not what initializes or saves a variable."""
     filing, nodes = outline.filing, outline.wiring.nodes
     starts = outline.is_variable[outline.container] & ~filing.purposes.stored
     used = (filing.purposes.forward | filing.purposes.training | filing.is_weight) & ~starts
     return [
         Ref(nodes[number].name, port)
         for number in outline.wiring.numbers(names).tolist()
-        if used[number] or outline.is_variable[number] and not filing.is_aside(filing.paths[number])
+        if (used[number] or outline.is_variable[number]) and nodes[number].op != "_Retval"
         for port in range(len(nodes[number].outputs or ()))
     ]
 

@@ -109,6 +109,7 @@ export function makeToolbar(element, kernel, { stage, extras, act }) {
         found && popup("left", found.hits.map(hitRow), h(".muted.total", {}, found.summary)),
       ),
       h(".title.grow", { title: state.title }, h("b", {}, state.title), h("span.muted", {}, state.summary)),
+      state.aspects?.length > 1 && choice("Signature or graph", state.aspects, state.aspect, (name) => kernel.ask("graph.aspect", { name })),
       h(".actions", {}, state.actions.map(actionButton)),
       state.values &&
         h(
