@@ -16,3 +16,8 @@ def custom_gradient(name: str) -> Any:
         return ops.gradient_registry.lookup(name)
     except LookupError:
         return None
+
+
+def register(function: Any) -> str:
+    """A token for PyFunc nodes, valid for as long as the caller holds the function."""
+    return str(script_ops._py_funcs.insert(function))

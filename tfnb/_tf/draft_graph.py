@@ -35,6 +35,7 @@ class DraftOwner(Protocol):
     def wrap_gradient(self, op: Any, function: Any) -> Any: ...
     def reading_collection(self, name: Any) -> None: ...
     def find(self, name: str) -> Any: ...
+    def find_inner(self, name: str) -> Any | None: ...
     def operations(self) -> list[Any]: ...
     def graph_def(self, add_shapes: bool) -> Any: ...
     def folded(self, tensor: Any) -> None: ...
@@ -208,6 +209,23 @@ class DraftGraph(tf.Graph):
 
     def _get_operation_by_name(self, name: str) -> Any:
         return self._owner.find(name)
+
+    def get_operation_by_name(self, name: str) -> Any:
+        try:
+            return super().get_operation_by_name(name)
+        except KeyError:
+            if op := self._owner.find_inner(name):
+                return op
+            raise
+
+    def get_tensor_by_name(self, name: str) -> Any:
+        try:
+            return super().get_tensor_by_name(name)
+        except KeyError:
+            node, _, port = name.rpartition(":")
+            if (op := self._owner.find_inner(node)) and int(port) < len(op.outputs):
+                return op.outputs[int(port)]
+            raise
 
     def get_operations(self) -> list[Any]:
         return self._owner.operations()

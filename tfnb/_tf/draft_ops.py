@@ -207,13 +207,6 @@ def flow_context(op: Any) -> Any:
     return context
 
 
-def is_inside_loop(op: Any) -> bool:
-    context = op._control_flow_context
-    if context is not None and op.type in ("Exit", "RefExit"):  # built inside, but yields outside
-        context = context.outer_context
-    return context is not None and context.GetWhileContext() is not None
-
-
 def rename(op: Any, logical: str) -> None:
     op._logical = logical
     op._name_outputs()

@@ -33,6 +33,12 @@ GRADIENTS = {
 }
 
 
+def use_loaded_gradient(proto: Any) -> None:
+    """For a call, a loop or a branch that no Python code has built in this graph."""
+    if GRADIENTS.get(proto.op) in ("LoadedCall", "LoadedFlow"):
+        proto.attr["_gradient_op_type"].s = GRADIENTS[proto.op].encode()
+
+
 def variable(graph: Any, name: str, read: str, initializer: str | None, trainable: bool) -> Any:
     """A tf.Variable around existing nodes. With no initializer, initializing it does nothing."""
     is_resource = graph.get_operation_by_name(name).type == "VarHandleOp"

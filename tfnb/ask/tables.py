@@ -15,6 +15,7 @@ from tfnb.graph.protos import variable_type
 
 
 def nodes(core: Core) -> Table:
+    inside = core.inside()
     rows = [
         (
             node.name,
@@ -26,7 +27,7 @@ def nodes(core: Core) -> Table:
             node.line,
             node.state,
         )
-        for node in core.snapshot()
+        for node in map(inside.as_called, inside.snapshot)
     ]
     columns = ("name", "op", "inputs", "outputs", "device", "cell", "line", "state")
     return Table(count(len(rows), "node"), columns, rows)

@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +11,18 @@ import tensorflow as tf
 from tfnb._tf import draft_ops as private
 from tfnb._tf.build_state import FlowContexts
 from tfnb._tf.draft_graph import DraftGraph
+from tfnb._tf.loaded import use_loaded_gradient
 from tfnb.base.guard import Guard, asking_thread, atomic
 from tfnb.build.ledger import Ledger
 from tfnb.build.names import Claims, numbered
+from tfnb.build.openings import Openings
 from tfnb.errors import NotFoundError
+from tfnb.graph.derived import original
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library, rename_calls, renamed_function
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record
-from tfnb.graph.snapshot import Output
+from tfnb.graph.snapshot import Output, describe
 
 if TYPE_CHECKING:
     from tfnb.build.open_cell import OpenCell
@@ -35,6 +38,8 @@ class Draft:
         self.ledger = ledger
         self.library = Library()
         self.guard = guard
+        self.openings = Openings(self)
+        self.self_contained: Callable[[Record], Any] = lambda call: call.proto
         self.refined: dict[Port, list[Any]] = {}  # the shapes that cells have set, as applied
         self.values = values
         self.unpublished_presets: dict[
@@ -144,6 +149,15 @@ class Draft:
             raise KeyError(name)
         return self.op(record)
 
+    def find_inner(self, name: str) -> Any | None:
+        with self.guard.lock:
+            record = self.named(name) or self.openings.named(name)
+            return record and self.op(record)
+
+    def before_gradient(self, tensors: Any) -> Any:
+        cell = self.open_cell
+        return cell.open_for_gradient(tensors) if cell and self.openings else tensors
+
     def operations(self) -> list[Any]:
         records = self.visible_records()
         self.materialize(records)
@@ -175,13 +189,15 @@ class Draft:
 
     def in_program_order(self, records: Iterable[Record]) -> list[Record]:
         """By cell, then as built. Retired ones come first."""
-        wanted, cell = dict.fromkeys(records), self.open_cell
+        records = list(records)
+        wanted, cell = dict.fromkeys(record.home for record in records), self.open_cell
         owners = {record.cell for record in wanted}
         cells = [c.lines for c in self.ledger.cells.values() if c.name in owners]
         for lines in (*cells, cell.lines if cell else ()):
             for record in (record for record in lines if record in wanted):
                 wanted[record] = wanted.pop(record)
-        return list(wanted)
+        places = {record: place for place, record in enumerate(wanted)}
+        return sorted(records, key=lambda record: places[record.home])
 
     def named(self, name: str) -> Record | None:
         cell = self.open_cell
@@ -193,17 +209,22 @@ class Draft:
         return None if record and cell and record.cell == cell.replaces else record
 
     def require(self, name: str) -> Record:
-        record = self.named(name)
+        record = self.named(name) or self.openings.named(name)
         if record is not None:
             return record
-        names = list(self.ledger.by_name)
+        sites = self.openings.inside().sites if self.library.functions else {}
+        names = [*self.ledger.by_name, *sites]
         near = [n for n in names if n.lower() == name.lower() or n.endswith("/" + name)][:3]
         if len(names) > _MOST_NAMES_COMPARED:
             names = [n for n in names if abs(len(n) - len(name)) <= 2 and n[:2] == name[:2]]
         near = near or difflib.get_close_matches(name, names[-_MOST_NAMES_COMPARED:])
-        options = " or ".join(self.ledger.by_name[n].describe() for n in near)
+        found = (self.ledger.by_name.get(n) or self.openings.named(n) for n in near)
+        options = " or ".join(self.describe(record) for record in found if record)
         remedy = f"Did you mean {options}?" if near else "Run the cell that makes it."
         raise NotFoundError(f"No node is named {name!r}. {remedy}")
+
+    def describe(self, record: Record) -> str:
+        return describe(self.openings.short_name(record), record.op, record.cell, record.line)
 
     def record(self, op: Any) -> Record:
         if op.graph is not self.graph:
@@ -220,9 +241,10 @@ class Draft:
                 f"{op.name!r} is not in the graph: it was built outside a graph cell, by a cell "
                 "that failed, or by a version older than the undo history. Re-run its cell."
             )
-        return record
+        return self.openings.current(record)
 
     def op(self, record: Record) -> Any:
+        record = original(record)
         if record.physical is None:
             self.materialize([record])
         assert record.physical is not None
@@ -278,6 +300,9 @@ class Draft:
                 fragment.library.function.append(definition)
         for node in fragment.node if renamed else ():
             rename_calls(node, rename)
+        for nodes in (fragment.node, *(f.node_def for f in fragment.library.function)):
+            for node in nodes if renamed else ():
+                use_loaded_gradient(node)
         self.graph.add_fragment(fragment, names, outside)
         self.function_names.update({draft_name: name for name, draft_name in renamed.items()})
 

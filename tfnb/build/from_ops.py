@@ -23,7 +23,7 @@ class Reading:
     def add(self, physical: str) -> Record:
         record = self._draft.record_of.get(physical) or self.records.get(physical)
         if record is not None:
-            return record
+            return self._draft.openings.current(record)
         op = self._draft.graph.op(physical)
         if physical in self._draft.discarded:
             raise GraphError(

@@ -1,6 +1,7 @@
 """Today's cells and their history. An edit, a deletion, an undo and a redo are each a `Change`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -42,6 +43,7 @@ class Ledger:
         on_retire: Callable[[list[Record]], None],
         on_drop: Callable[[list[Record]], None],
         swap_values: Callable[[Mapping[Resource, Any]], Mapping[Resource, Any]],
+        take_bodies: Callable[[Iterable[Record]], list[Record]],
     ) -> None:
         self.cells: dict[str, Cell] = {}  # each after the cells that it uses
         self.by_name: dict[str, Record] = {}
@@ -59,6 +61,8 @@ class Ledger:
         self._on_retire = on_retire
         self._on_drop = on_drop
         self._swap_values = swap_values
+        self._take_bodies = take_bodies
+        self._tentative: list[Change] | None = None
 
     def records(self) -> Iterator[Record]:
         for cell in self.cells.values():
@@ -87,9 +91,27 @@ class Ledger:
             definitions = replaced or inverse.definitions
             self._remember(replace(inverse, definitions=definitions, values=overwritten or {}))
 
-    def _remember(self, inverse: Change) -> None:
-        step = self._joint or Step(inverse.title, [])
-        step.changes.append(inverse)
+    @contextmanager
+    def all_or_none(self, title: str) -> Iterator[None]:
+        """What is committed meanwhile is one step of the history, or is taken back."""
+        inverses: list[Change] = []
+        self._tentative = inverses
+        try:
+            yield
+        except BaseException:
+            for inverse in reversed(inverses):
+                self._apply(inverse)
+            raise
+        finally:
+            self._tentative = None
+        self._remember(*(replace(inverse, title=title) for inverse in inverses))
+
+    def _remember(self, *inverses: Change) -> None:
+        if self._tentative is not None:
+            self._tentative += inverses
+            return
+        step = self._joint or Step(inverses[0].title, [])
+        step.changes.extend(inverses)
         if not self._undo or self._undo[-1] is not step:
             self._undo.append(step)
         forgets = self._redo or len(self._undo) > UNDO_DEPTH
@@ -201,18 +223,20 @@ class Ledger:
     def _drop_unreachable(self) -> None:
         def needs(record: Record) -> list[Record]:
             initializer = record.resource.initializer if record.resource else None
-            return [r for r in (*record.sources(), initializer) if r in self._retired and r]
+            call = record.home if record.home is not record else None
+            return [r for r in (*record.sources(), initializer, call) if r in self._retired and r]
 
         roots = [record for step in self._undo for c in step.changes for record in c.records()]
-        roots += (r for r in self._retired if any(c not in self._retired for c in r.consumers))
+        roots += (r for r in self._retired if any(c.home not in self._retired for c in r.consumers))
         kept = postorder((record for record in roots if record in self._retired), needs)
         self.discard(self._retired.difference(kept))
 
     def discard(self, records: Iterable[Record]) -> None:
         """Forget records that neither today's graph nor the history holds."""
-        dropped = set(records)
+        dropped = {record for record in records if record.home is record}
         if not dropped:
             return
+        dropped.update(self._take_bodies(dropped))  # a body lasts as long as its call
         self._retired -= dropped
         self._changed()
         for source in {source for record in dropped for source in record.sources()}:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import FrameType
 from typing import Any
 
+import tensorflow as tf
+
 from tfnb._tf import build_state
 from tfnb._tf import draft_ops as private
 from tfnb._tf.tf2.building import Building
@@ -20,6 +22,7 @@ from tfnb.build.from_ops import Reading, variable_parts
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match
 from tfnb.build.names import Claims, numbered
+from tfnb.build.openings import Opening, is_unopened
 from tfnb.build.presets import Presets
 from tfnb.build.updates import Updates
 from tfnb.graph import effects, kinds
@@ -153,12 +156,61 @@ class OpenCell:
         reading.wire()
         amendments = self._read_amendments(reading)
         new = self._name_and_locate(reading)
+        inner = self._inner_sources(new)
+        closed = self._to_open([source for sources in inner.values() for source in sources])
         groups = {r: c for r in new if (c := private.flow_context(draft.op(r))) is not None}
         self._allow_merging(new, groups)
         pairs = self.admit(new, self._find_initializers(new), groups)
         self._bind(new, pairs)
         self._amend(amendments, pairs)
         self._unsettled = {}
+        for record in inner:
+            draft.connect_inputs(pairs.get(record, record))
+        self._open(closed)
+
+    def _inner_sources(self, new: list[Record]) -> dict[Record, list[Record]]:
+        if not self.draft.openings:
+            return {}
+        found = {record: list(filter(is_unopened, record.sources())) for record in new}
+        return {record: sources for record, sources in found.items() if sources}
+
+    def _to_open(self, records: list[Record]) -> list[Opening]:
+        closed = self.draft.openings.to_open(records)
+        return [] if self.is_scratch else closed  # a run can do without
+
+    @atomic
+    def _open(self, openings: Iterable[Opening]) -> None:
+        for opening in openings:
+            call = opening.call
+            self.notices += opening.notices()
+            self.replaced.setdefault(call, call.definition)
+            for member in opening.members.values():
+                self.lines[member], self.by_name[member.name] = call.line, member
+            self.draft.ledger.redefine({call: opening.open()})
+            self.draft.openings.follow([call])
+
+    def open_for_gradient(self, given: Any) -> Any:
+        """A gradient follows the draft's edges, which reach a body only once its call is open."""
+        draft = self.draft
+
+        def inner(thing: Any) -> Record | None:
+            ours = tf.is_symbolic_tensor(thing) and thing.graph is draft.graph
+            record = draft.record_of.get(private.physical_of(thing.op)) if ours else None
+            return draft.openings.current(record) if record and is_unopened(record) else None
+
+        def current(thing: Any) -> Any:
+            record = inner(thing)
+            return draft.op(record).outputs[thing.value_index] if record else thing
+
+        ops = map(draft.graph.op, self._unsettled)
+        records = list(filter(None, map(inner, tf.nest.flatten(given))))
+        records += filter(None, (inner(tensor) for op in ops for tensor in op.inputs))
+        if not records:
+            return given
+        with self.guard.lock:
+            self.settle()
+            self._open(draft.openings.to_open(map(draft.openings.current, records)))
+            return tf.nest.map_structure(current, given)
 
     def _read_amendments(self, reading: Reading) -> dict[Record, Definition]:
         draft = self.draft
@@ -301,7 +353,7 @@ class OpenCell:
             if kept is record:
                 continue
             spare, canonical = record.physical, kept.physical
-            if canonical is None or kept in draft.imported:
+            if canonical is None or (kept in draft.imported and kept.op == record.op):
                 # An op from a file lacks what Python attaches for gradients, so the new one wins.
                 spare, canonical = canonical or "", record.physical
                 kept.physical = canonical
@@ -342,6 +394,7 @@ class OpenCell:
         self.collections.residue()
         self.take_changed()
         draft.ledger.redefine(self.replaced)
+        draft.openings.follow(self.replaced)
         kept = self.previous.lines if self.previous else {}
         draft.values.claim(record.resource for record in kept if record.resource)
         draft.ledger.discard([record for record in self.lines if record not in kept])

@@ -1,5 +1,6 @@
 """An open cell becomes part of the graph, in one change that can be undone."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ from tfnb.base.text import listing
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell
+from tfnb.build.openings import body_names, with_bodies
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record, Resource
 
@@ -42,7 +44,9 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
     lines = {record: record.line for record in adopted} | open_cell.lines
     for late in (late for records in late_inputs.values() for late in records):
         lines.pop(late, None)
-    if adopted or late_inputs:
+    named = ChainMap(open_cell.by_name, ledger.by_name)
+    built, lines = lines, dict(with_bodies(lines, named))
+    if adopted or late_inputs or len(lines) != len(built):
         used = used_by(lines, held)
     claims = list(open_cell.claims.taken)
     keras_seeds = tuple(open_cell.keras_seeds)
@@ -77,7 +81,7 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
     )
     cells: dict[str, Cell | None] = {open_cell.replaces: None, cell.name: cell}
     cells.update(
-        {name: _with_records(ledger.cells[name], records) for name, records in late_inputs.items()}
+        {name: with_records(ledger.cells[name], late, named) for name, late in late_inputs.items()}
     )
     cells = _overruled(open_cell, overwritten) | _loosened(open_cell) | cells
     before = previous.lines if previous else {}
@@ -106,14 +110,16 @@ def used_by(records: Mapping[Record, Any], also: Iterable[Record] = ()) -> set[R
 
 
 def _late_inputs(open_cell: OpenCell) -> dict[str, list[Record]]:
-    """New inputs of earlier ops, such as a loop's accumulators. They join those ops' cells."""
+    """New inputs of an earlier op, as a loop's accumulators or a call's body, join its cell."""
     late_inputs: dict[str, list[Record]] = {}
     for record, before in open_cell.replaced.items():
-        if record.active and record.cell and record.cell != open_cell.replaces:
+        home = record.home.cell
+        if record.home.active and home and home != open_cell.replaces:
             old = {source for source, _ in before.inputs}
             roots = (source for source in record.sources() if not (source.active or source in old))
             found = postorder(roots, lambda late: [s for s in late.sources() if not s.active])
-            late_inputs.setdefault(record.cell, []).extend(found)
+            body = filter(None, map(open_cell.by_name.get, body_names(record)))
+            late_inputs.setdefault(home, []).extend([*found, *body])
     return late_inputs
 
 
@@ -143,8 +149,8 @@ def _after(open_cell: OpenCell) -> list[Cell]:
     return list(cells.values())[list(cells).index(open_cell.replaces) + 1 :]
 
 
-def _with_records(cell: Cell, late_inputs: list[Record]) -> Cell:
-    lines = {**cell.lines, **dict.fromkeys(late_inputs)}
+def with_records(cell: Cell, late: Iterable[Record], named: Mapping[str, Record]) -> Cell:
+    lines = with_bodies({**cell.lines, **dict.fromkeys(late)}, named)
     return replace(cell, lines=lines, uses=cell.uses | used_by(lines))
 
 
@@ -166,7 +172,8 @@ def _adopted(open_cell: OpenCell, used: set[Record]) -> list[Record]:
 
     def companions(record: Record) -> list[Record]:
         parts = open_cell.parts_of(record) if record.resource else ()
-        return adoptable([*record.sources(), *parts])
+        body = filter(None, map(by_name.get, body_names(record)))
+        return adoptable([*record.sources(), *parts, *body])
 
     roots = adoptable(sorted(used, key=lambda record: record.key))
     roots += adoptable(open_cell.gradients.reused)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from tfnb.base.text import claim_name
 from tfnb.build.draft import Draft
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record
@@ -28,8 +29,12 @@ def display_names(draft: Draft, records: Iterable[Record], *, merge: bool) -> di
     names: dict[Record, str] = {}
     taken: set[str] = set()
     building = draft.open_cell.lines if draft.open_cell else {}
+    derived = []
     for record in records:
-        if record.active or record in building:
+        if record.home is not record and (record.home.active or record.home in building):
+            derived.append(record)
+            names[record] = record.name
+        elif record.active or record in building:
             shared = merge and record.key in draft.ledger.interner.shared
             names[record] = draft.ledger.twins(record)[0].name if shared else record.name
         else:
@@ -38,6 +43,9 @@ def display_names(draft: Draft, records: Iterable[Record], *, merge: bool) -> di
                 name = f"retired/{name}"
             taken.add(name)
             names[record] = name
+    if derived:  # a copy may stand beside what it is a copy of
+        taken = {name for record, name in names.items() if record.home is record}
+        names.update((record, claim_name(record.name, taken, "_")) for record in derived)
     return names
 
 

@@ -8,10 +8,11 @@ import tensorflow as tf
 
 from tfnb.base.text import free_name
 from tfnb.build.to_snapshot import display_names, snapshot_named
+from tfnb.core.looks import loops_around
 from tfnb.core.requests import Feeds
-from tfnb.graph import edit, effects, kinds, rewrite
+from tfnb.errors import GraphError, warn
+from tfnb.graph import calls, edit, effects, kinds, rewrite
 from tfnb.graph.cone import Cone
-from tfnb.graph.loops import is_inside_loop
 from tfnb.graph.record import Port, Query, Record, closure
 from tfnb.graph.snapshot import Output, Ref
 from tfnb.runtime import carriers, failures
@@ -33,6 +34,7 @@ class Needs:
     no_value: str = ""  # why the tensor cannot be fetched
     on_copy: bool = False  # it moves only seeds and statistics, which a copy leaves as they are
     is_table: bool = False  # it has no value, but a run gives its entries
+    loops: int = 0  # around the tensor: its value has a first axis, or a list, of turns for each
 
 
 def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
@@ -61,6 +63,7 @@ def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
         next(filter(None, reasons), ""),
         copyable and bool(moved),
         any(table_behind(record) for record, _ in request.fetches),
+        max((loops_around(record) for record, _ in request.look.tapped), default=0),
     )
 
 
@@ -71,17 +74,27 @@ def _why_no_value(core: "Core", port: Port) -> str | None:
     dtype = core.draft.outputs(record)[index].dtype
     if dtype in kinds.OPAQUE_DTYPES:
         return f"{record.describe()} is a {dtype} handle, which has no value outside TensorFlow."
-    if is_inside_loop(record):
-        return f"{record.describe()} is inside a loop: it has a value in each turn, but none after."
     return None
 
 
 def named_cone(
-    core: "Core", fetches: Any, feed_dict: Mapping[Any, Any] | None, inputs: Sequence[Any] = ()
+    core: "Core",
+    fetches: Any,
+    feed_dict: Feeds,
+    inputs: Sequence[Any] = (),
+    *,
+    with_taps: bool = False,
 ) -> tuple[Cone, dict[Record, str]]:
     """A cone, and the name in it of each record."""
     runtime, feed_dict = core.runtime, feed_dict or {}
     request = core.runner.request(fetches, [*feed_dict, *inputs])
+    if request.look.taps and not with_taps:
+        raise GraphError(
+            f"{request.look.taps.wanted[0].described} is inside a loop or a branch. It can be "
+            "fetched, but here only a result of that loop or branch will do."
+        )
+    for notice in request.look.notices:
+        warn(notice)
     fed = request.query.feeds
     arrays = dict(zip(fed, request.arrays(feed_dict.values()), strict=False)) if not inputs else {}
     records = request.query.needed()
@@ -98,7 +111,7 @@ def named_cone(
     executed = set(records)
     members = list(dict.fromkeys([*(record for record, _ in fed), *records]))
     own = [record for record in members if record.cell is not None]
-    names = display_names(core.draft, own, merge=False)
+    names = _shortened(core, display_names(core.draft, own, merge=False))
     snapshot = snapshot_named(core.draft, names, merge=False)
     nodes = dict(snapshot.nodes)
     for record in own:
@@ -126,8 +139,17 @@ def named_cone(
         {refs[port]: array for port, array in arrays.items()},
         {names[r]: values[r.resource] for r in variables if r.resource in values},
         tuple(names[record] for record in setup),
+        request.look.taps,
     )
     return made, names
+
+
+def _shortened(core: "Core", names: dict[Record, str]) -> dict[Record, str]:
+    """Inner nodes go by the names that pictures show."""
+    if not any(record.home is not record or calls.is_stand_in(record.proto) for record in names):
+        return names
+    sites = core.draft.openings.inside().sites.by_full
+    return {record: sites[name].name if name in sites else name for record, name in names.items()}
 
 
 def as_it_runs(core: "Core", fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict[str, Record]]:
@@ -135,7 +157,7 @@ def as_it_runs(core: "Core", fetches: Any, feed_dict: Feeds) -> tuple[Cone, dict
     with core.lock:
         cone, names = named_cone(core, fetches, feed_dict)
         own = [record for record in names if record.cell is not None]
-        shared = {**names, **display_names(core.draft, own, merge=True)}
+        shared = {**names, **_shortened(core, display_names(core.draft, own, merge=True))}
     renamed = {names[record]: name for record, name in shared.items()}
     cone = replace(
         cone,

@@ -22,6 +22,7 @@ from tfnb.core.requests import locate, locate_tensor
 from tfnb.core.running import Runner
 from tfnb.core.variables import Variables
 from tfnb.errors import GraphError, StaleWarning, warn
+from tfnb.graph.calls import is_stand_in
 from tfnb.graph.cone import Cone
 from tfnb.graph.inside import Inside, inside
 from tfnb.graph.record import Port, Query, Record, downstream
@@ -44,7 +45,7 @@ class Core:
         self.settings = settings
         self.guard = Guard()
         self.variables = Variables(self)
-        self.ledger = Ledger(self._retired, self._dropped, self.variables.swap)
+        self.ledger = Ledger(self._retired, self._dropped, self.variables.swap, self._take_bodies)
         self.draft = Draft(self.ledger, self.guard, self.variables)
         self.runtime = Runtime(
             settings, self.draft.library, self.guard, self._node_name, self.draft.in_program_order
@@ -111,6 +112,9 @@ class Core:
         self.runtime.store.forget(records)
         self.runtime.variants.forget(records)
 
+    def _take_bodies(self, calls: Iterable[Record]) -> list[Record]:
+        return self.draft.openings.take_along(calls)
+
     def _node_name(self, record: Record) -> str:
         return self.ledger.twins(record)[0].name if record.active else record.name
 
@@ -173,7 +177,10 @@ class Core:
     def rewire(self, consumer: Any, index: int, tensor: Any) -> None:
         def rewire() -> None:
             record, port = locate(self.draft, consumer)[0], locate_tensor(self.draft, tensor)
-            old = record.inputs[index] if index in range(len(record.inputs)) else None
+            inputs = (
+                (record.written or record).inputs if is_stand_in(record.proto) else record.inputs
+            )
+            old = inputs[index] if index in range(len(inputs)) else None
             if old and self.draft.outputs(old[0])[old[1]].dtype != "resource":
                 port = self.lookup.value(port)
             rewiring.rewire(self.draft, record, index, port)
@@ -209,7 +216,7 @@ class Core:
         stale, sent = set(self.ledger.stale), self.runtime.sent
 
         def state(record: Record) -> State:
-            if not record.active:
+            if not record.home.active:
                 return "retired"
             return "stale" if record.cell in stale else "live" if record.key in sent else "buffered"
 
@@ -246,10 +253,11 @@ class Core:
         feed_dict: Mapping[Any, Any] | None = None,
         *,
         inputs: Sequence[Any] = (),
+        with_taps: bool = False,
     ) -> Cone:
         """A detached copy of what `fetches` need. Give either values to feed, or just `inputs`."""
         with self.lock:
-            return cones.named_cone(self, fetches, feed_dict, inputs)[0]
+            return cones.named_cone(self, fetches, feed_dict, inputs, with_taps=with_taps)[0]
 
     def needs(self, fetches: Any, fed: Sequence[Any] = ()) -> cones.Needs:
         with self.lock:

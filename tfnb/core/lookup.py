@@ -11,6 +11,7 @@ from tfnb._tf.tf2.twins import existing_twin
 from tfnb.build.to_snapshot import display_names
 from tfnb.core.requests import locate, locate_node, locate_tensor, value_of_variable
 from tfnb.graph import kinds
+from tfnb.graph.inner_wiring import Wiring
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Port, Record, closure
 from tfnb.graph.snapshot import Output
@@ -40,11 +41,27 @@ class Lookup:
             return value_of_variable(port, self._core.runtime.store.helpers)
 
     def named(self, name: str) -> Record | None:
+        """A node of the graph itself."""
         return self._core.ledger.by_name.get(name)
 
-    def names(self) -> list[str]:
+    def inner(self, name: str) -> Record | None:
+        """A node inside a call, a loop or a branch, by any spelling of its name."""
         with self._core.lock:
-            return list(self._core.ledger.by_name)
+            return self._draft.openings.named(name)
+
+    def names(self) -> list[str]:
+        """Of the inner nodes too."""
+        with self._core.lock:
+            top = list(self._core.ledger.by_name)
+            if not self.functions:
+                return top
+            sites = self._draft.openings.inside().sites
+            opened = {site.full for site in sites.values()}
+            return [*(name for name in top if name not in opened), *sites]
+
+    def short_name(self, record: Record) -> str:
+        with self._core.lock:
+            return self._draft.openings.short_name(record)
 
     def op(self, record: Record) -> tf.Operation:
         with self._core.lock:
@@ -82,11 +99,14 @@ class Lookup:
     def full_name(self, thing: Any) -> str:
         """``"node:0"`` for whatever has a value, and ``"node"`` for an operation that has none."""
         record, port = self.node(thing)
-        return f"{record.name}:{port or 0}" if self.outputs(record) else record.name
+        name = self.short_name(record)
+        return f"{name}:{port or 0}" if self.outputs(record) else name
 
     def ancestors(self, thing: Any) -> list[str]:
         with self._core.lock:
             record = self.node(thing)[0]
+            if wiring := self._wiring(record):
+                return wiring.ancestors(self.short_name(record))
             return self._shown([r for r in _in_order(closure([record])) if r is not record])
 
     def consumers(self, thing: Any, *, indirect: bool) -> list[str]:
@@ -96,12 +116,21 @@ class Lookup:
         with self._core.lock:
             record, port = self.node(thing)
             port = None if record.op in kinds.VARIABLES else port
+            if wiring := self._wiring(record):
+                return wiring.consumers(self.short_name(record), port, indirect=indirect)
             direct = [u for u in users(record) if port is None or (record, port) in u.inputs]
             return self._shown(_in_order(postorder(direct, users)[::-1]) if indirect else direct)
 
     def topological_order(self) -> list[str]:
         with self._core.lock:
             return self._shown(_in_order(list(self._core.ledger.records())))
+
+    def _wiring(self, record: Record) -> Wiring | None:
+        """Where the graph has bodies to look into, and the record is one of today's."""
+        if not (self.functions and record.home.active):
+            return None
+        inside = self._draft.openings.inside()
+        return Wiring(inside) if inside.sites else None
 
     def _shown(self, records: list[Record]) -> list[str]:
         return list(display_names(self._draft, records, merge=False).values())

@@ -10,12 +10,14 @@ import tensorflow as tf
 from tfnb._tf.capi import graph_element, indexed_slices_value
 from tfnb._tf.tf2.twins import existing_twin
 from tfnb.build.draft import Draft
+from tfnb.core.looks import Look
 from tfnb.errors import FeedError, GraphError, NotFoundError
 from tfnb.graph import kinds
 from tfnb.graph.edit import usual_read_name
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Query, Record
 from tfnb.graph.snapshot import Output, Ref
+from tfnb.graph.taps import NotTakenError
 from tfnb.runtime import tables
 from tfnb.runtime.carriers import read_of
 from tfnb.runtime.feeds import Feed
@@ -134,10 +136,25 @@ class Request:
         self._splitters = [self._feed(key) for key in keys]
         self._plain = not any(self._splitters)
         ports = [feed.port for feed in self.feeds]
+        self.asked = tuple(self.fetches)
         self.query = Query(ports, self.fetches, self.targets)
+        self.look = Look(self.query)
         if len(set(ports)) < len(ports):
             twice = next(port for port in ports if ports.count(port) > 1)
             raise FeedError(f"{twice[0].describe()} is fed twice. Feed it once.")
+
+    def follow(self, look: Look) -> None:
+        """From now on it asks for what the live graph can run."""
+        self.look, self.query = look, look.query
+        self.fetches, self.targets = list(look.query.fetches), list(look.query.targets)
+
+    def with_tapped(self, fetched: Sequence[Any], tapped: Sequence[Any]) -> list[Any]:
+        """The values of all that was asked for, in its order."""
+        for value in tapped:
+            if isinstance(value, NotTakenError):
+                raise value
+        by_port, rest = dict(zip(self.look.tapped, tapped, strict=True)), iter(fetched)
+        return [by_port[port] if port in by_port else next(rest) for port in self.asked]
 
     def arrays(self, values: Any) -> list[np.ndarray]:
         if not self._plain:

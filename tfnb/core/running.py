@@ -1,12 +1,13 @@
 """`Session.run`: a request is worked out once, and repeats as one call into TensorFlow."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from numbers import Real
 from typing import Any
 
-from tfnb._tf.draft_ops import is_inside_loop
 from tfnb.base.text import listing
 from tfnb.build.draft import Draft
+from tfnb.core.looks import Looks
 from tfnb.core.requests import Request, map_leaves
 from tfnb.core.run_log import RunLog
 from tfnb.errors import FeedError, GraphError, StaleWarning, warn
@@ -15,6 +16,7 @@ from tfnb.runtime.runtime import Prepared, Runtime
 
 _MOST_RESOLVED = 256
 _NO_FEEDS: Mapping[Any, Any] = {}
+_PLAINLY = nullcontext()
 
 
 class ResolvedRun:
@@ -42,6 +44,7 @@ class Runner:
         self._draft = draft
         self._ledger = draft.ledger
         self._runtime = runtime
+        self._looks = Looks(draft, runtime.variants)
         self._resolved: dict[tuple[Any, ...], ResolvedRun] = {}
 
     def clear(self) -> None:
@@ -55,9 +58,10 @@ class Runner:
             cell.settle()
             cell.presets.apply()
         request = Request(self._draft, self._runtime.store.helpers, leaves, keys, to_run=to_run)
-        fed = [feed.port[0] for feed in request.feeds]
+        fed = [feed.port[0].home for feed in request.feeds]
         if any(record.key in self._ledger.interner.shared for record in fed):
             self._draft.guard.atomically(lambda: self._ledger.split(fed))
+        request.follow(self._looks.at(request.query))
         return request
 
     def run(
@@ -83,10 +87,14 @@ class Runner:
             if repeatable:
                 self._resolved[key] = resolved
         arrays = resolved.request.arrays(feeds.values())
-        results = self._execute(resolved, arrays, timeout, options, run_metadata)
-        self.log.note(resolved.names, arrays)
-        if not resolved.direct:
-            results = [results[i] if i >= 0 else arrays[-1 - i] for i in resolved.places]
+        taps = resolved.request.look.taps
+        with taps.recording() if taps else _PLAINLY:
+            results = self._execute(resolved, arrays, timeout, options, run_metadata)
+            self.log.note(resolved.names, arrays)
+            if not resolved.direct:
+                results = [results[i] if i >= 0 else arrays[-1 - i] for i in resolved.places]
+            if taps:
+                results = resolved.request.with_tapped(results, taps.values())
         builders = iter(resolved.request.builders)
         return map_leaves(fetches, lambda _: next(builders)(results))
 
@@ -97,9 +105,13 @@ class Runner:
             self.clear()
         with self._draft.guard.lock:
             request = self.request(leaves, keys, to_run=True)
-            for record, _ in request.fetches:
-                if record.physical and is_inside_loop(self._draft.op(record)):
-                    raise GraphError(f"{record.describe()} is inside a loop. Fetch its result.")
+            if request.look.taps and self._runtime.settings.target:
+                raise GraphError(
+                    f"{request.look.taps.wanted[0].described} is inside a loop or a branch, which "
+                    "only a local session can look into. Fetch the result instead."
+                )
+            for notice in request.look.notices:
+                warn(notice)
             if cell := self._draft.open_cell:
                 cell.presets.before_run(request.query)
             return ResolvedRun(request, self._ledger.version)
@@ -141,6 +153,7 @@ class Runner:
         """What to tell someone whose value comes from these records."""
         open_cell, stale = self._draft.open_cell, self._ledger.stale
         building = open_cell.lines if open_cell else {}
+        cone = [record.home for record in cone]
         if stale:
             cells = {record.cell for record in cone if record.active and record not in building}
             if names := [repr(name) for name in stale if name in cells]:

@@ -33,6 +33,7 @@ _ORDINARY = kinds.CALLS | kinds.V2_CONTROL_FLOW
 _ROLES = {_CALL: ["call"], _IF: ["then", "else"], _WHILE: ["cond", "body"]}
 # Attributes of tfnb's own. Saved sessions hold them.
 OPENED, RESULTS, SERVING = "_body_nodes", "_body_results", "_serving_default"
+TAKERS = "_body_inputs"  # "2 0 mul" says that the call's input 2 is input 0 of mul
 
 
 def is_ordinary(op: str) -> bool:
@@ -40,10 +41,15 @@ def is_ordinary(op: str) -> bool:
     return op in _ORDINARY
 
 
+def function_values(proto: Any) -> list[Any]:
+    """The NameAttrList of each function of a caller, in the order of their roles."""
+    names = CALLERS[proto.op].functions if proto.op in CALLERS else ()
+    return [function for name in names for function in functions_in(attr(proto, name))]
+
+
 def functions_of(proto: Any) -> list[str]:
     """The functions that one of the `CALLERS` hands its inputs to. For other ops, none."""
-    names = CALLERS[proto.op].functions if proto.op in CALLERS else ()
-    return [function.name for name in names for function in functions_in(attr(proto, name))]
+    return [function.name for function in function_values(proto)]
 
 
 def roles(proto: Any, functions: Container[str]) -> dict[str, str]:
@@ -55,9 +61,9 @@ def roles(proto: Any, functions: Container[str]) -> dict[str, str]:
     return dict(zip(parts, names, strict=True))
 
 
-def is_opened(proto: Any) -> bool:
+def is_stand_in(proto: Any) -> bool:
     """Whether it stands for a call, and gives the results of a body that is now in the graph."""
-    return OPENED in proto.attr
+    return proto.op in kinds.STAND_INS and OPENED in proto.attr
 
 
 def opened_names(proto: Any) -> list[str]:
@@ -67,6 +73,12 @@ def opened_names(proto: Any) -> list[str]:
 
 def opened_results(proto: Any) -> list[str]:
     return [name.decode(errors="replace") for name in attr(proto, RESULTS).list.s]
+
+
+def takers(proto: Any, index: int) -> list[tuple[str, int]]:
+    """The nodes of that body that take one of the call's inputs, each with the place where."""
+    entries = (text.decode(errors="replace").split(" ", 2) for text in attr(proto, TAKERS).list.s)
+    return [(own, int(place)) for given, place, own in entries if given == str(index)]
 
 
 def is_serving(node: Node) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfnb.graph.snapshot import Ref, Snapshot
+from tfnb.graph.taps import Taps
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,3 +23,6 @@ class Cone:
     feeds: Mapping[Ref, Any]  # the arrays, where the caller gave values
     values: Mapping[str, Any]  # variable node name to its current array
     table_initializers: tuple[str, ...] = ()  # in `snapshot`; run them before the fetches
+    taps: Taps | None = (
+        None  # holds the fetches inside loops and branches, after a run of `targets`
+    )

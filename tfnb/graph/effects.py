@@ -21,6 +21,7 @@ Functions = Callable[[str], Any]  # from a name to a FunctionDef, or None
 # The attribute on an effect of a Keras call. Its value tells a step from an update that a layer
 # or a metric makes by the way, which a look may apply to a copy without asking.
 UPDATE_MARK, STEP, BY_THE_WAY = "_keras_update", b"step", b"layer"
+TAP_MARK = "_tap"  # on a PyFunc that only reports a value to tfnb
 
 
 class State(enum.Enum):
@@ -106,6 +107,11 @@ def of_op(op: str) -> Effect:
     return Effect(State.UNKNOWN, True)
 
 
+def of_node(proto: Any) -> Effect:
+    is_tap = proto.op == "PyFunc" and TAP_MARK in proto.attr
+    return Effect(State.RUN) if is_tap else of_op(proto.op)
+
+
 @functools.cache
 def is_pure(op: str) -> bool:
     """Whether the same inputs always give the same outputs, and nothing else happens."""
@@ -121,7 +127,7 @@ def is_mergeable(op: str) -> bool:
 def within(proto: Any, functions: Functions) -> Iterator[tuple[Any, Effect]]:
     """A NodeDef and those of all the functions that it runs, each with its effect."""
     if not kinds.calls_functions(proto.op):
-        yield proto, of_op(proto.op)
+        yield proto, of_node(proto)
         return
 
     def callees(*nodes: Any) -> list[str]:
@@ -131,7 +137,7 @@ def within(proto: Any, functions: Functions) -> Iterator[tuple[Any, Effect]]:
 
     called = postorder(callees(proto), lambda name: callees(*functions(name).node_def))
     for node in (proto, *(node for name in called for node in functions(name).node_def)):
-        yield node, Effect(State.BODY) if node.op in called else of_op(node.op)
+        yield node, Effect(State.BODY) if node.op in called else of_node(node)
 
 
 def changes_state(proto: Any, functions: Functions) -> bool:

@@ -11,6 +11,7 @@ from tfnb.graph.record import Record
 
 # Colocation names other nodes, and is compared as an edge. The others are only labels.
 _IGNORED = frozenset({"_class", "_has_manual_control_dependencies", "_user_specified_name"})
+_IGNORED |= {"_serving_default"}
 
 
 def content_of(record: Record) -> bytes:

@@ -1,42 +1,35 @@
-"""Replaces each function call by the function's body."""
+"""A function's body in the place of its call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-
-import tensorflow as tf
 
 from tfnb.base.text import claim_name
 from tfnb.errors import GraphError
-from tfnb.graph import calls, edit, kinds
-from tfnb.graph.functions import opened
-from tfnb.graph.protos import copied
+from tfnb.graph import calls, edit, effects, functions, kinds
+from tfnb.graph.order import postorder
 from tfnb.graph.signatures import input_slots, output_slots
 from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 _MOST_NODES = 500_000  # nested calls multiply
+_CHECKS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2"})
 
 
 def inline_calls(snapshot: Snapshot) -> Snapshot:
     """A body goes under its call's name, with its cell and line; the call becomes an IdentityN."""
     taken = set(snapshot.nodes)
-    in_frames = any(node.op in kinds.V1_CONTROL_FLOW for node in snapshot)
+    gated = any(node.op in kinds.V1_CONTROL_FLOW for node in snapshot)
     flat = []
     pending: list[tuple[Node, tuple[str, ...]]] = [(node, ()) for node in list(snapshot)[::-1]]
     while pending:
         node, callers = pending.pop()
-        name, bound = calls.target(node)
-        if (
-            name not in snapshot.functions or name in callers
-        ):  # a recursive call stays, and is refused
+        name = calls.target(node)[0]
+        if name not in snapshot.functions or name in callers:  # a recursive call is refused later
             flat.append(node)
             continue
-        if in_frames and node.inputs:  # the body's constants must join a v1 loop or branch
-            dtype = {"type": input_slots(node.proto, snapshot.functions)[0].dtype}
-            pivot = claim_name(f"{node.name}/pivot", taken, "_")
-            flat.append(edit.new_node(pivot, "Identity", node.inputs[:1], T=dtype))
-            node = node._replace(controls=(*node.controls, pivot))
-        body = list(_expand(node, snapshot, _bind(snapshot.functions[name], bound), taken))
-        pending.extend((inner, (*callers, name)) for inner in reversed(body))
+        body, stand_in = expand(
+            node, snapshot.functions, lambda full: claim_name(full, taken, "_"), gated=gated
+        )
+        pending.extend((inner, (*callers, name)) for inner in (stand_in, *reversed(body.values())))
         if len(taken) > _MOST_NODES:
             raise GraphError(
                 f"Inlining {node.describe()} passes {_MOST_NODES:,} nodes. Choose fewer outputs."
@@ -44,39 +37,78 @@ def inline_calls(snapshot: Snapshot) -> Snapshot:
     return snapshot.with_nodes(flat)
 
 
-def _expand(call: Node, snapshot: Snapshot, function: Any, taken: set[str]) -> Iterator[Node]:
-    nodes, results = opened(function, snapshot.functions)
-    names = {name: claim_name(f"{call.name}/{name}", taken, "_") for name in nodes}
-    arguments = calls.arguments(function, call.op, call.inputs)
+def expand(
+    call: Node, library: Mapping[str, Any], claim: Callable[[str], str], *, gated: bool
+) -> tuple[dict[str, Node], Node]:
+    """The body's nodes by their own names, and a node that gives its results as the call did.
 
-    def resolve(ref: Ref) -> Ref:
+    In a v1 loop or branch, the body must be `gated`: its constants join that frame, and none of
+    it runs unless the call would.
+    """
+    name, bound = calls.target(call)
+    function = functions.bind(library[name], bound)
+    nodes, results = functions.opened(function, library)
+    names = {own: claim(f"{call.name}/{own}") for own in nodes}
+    arguments = calls.arguments(function, call.op, call.inputs)
+    body: dict[str, Node] = {}
+    first = call.controls
+    if gated and call.inputs:
+        types = _types(input_slots(call.proto, library))
+        body[""] = edit.new_node(claim(f"{call.name}/pivot"), "IdentityN", call.inputs, T=types)
+        first = (*first, body[""].name)
+
+    def wired(ref: Ref) -> Ref:
         return Ref(names[ref.node], ref.port) if ref.node in names else arguments[ref.node]
 
-    for name, node in nodes.items():
-        inputs = tuple(map(resolve, node.inputs))
-        controls = tuple(names[control] for control in node.controls if control in names)
-        if not any(source in names for source in node.sources):
-            controls = call.controls
-        yield Node(
-            names[name], node.op, inputs, controls, "", node.proto, cell=call.cell, line=call.line
+    acting, ordered = _acting(nodes, library)
+    for own, node in nodes.items():
+        inner = (c for c in node.controls if c in names and (own in ordered or c in acting))
+        controls = tuple(names[control] for control in inner)
+        controls += tuple(arguments[c].node for c in node.controls if c in arguments)
+        is_root = not any(ref.node in names for ref in node.inputs)
+        body[own] = node._replace(
+            name=names[own],
+            inputs=tuple(map(wired, node.inputs)),
+            controls=tuple(dict.fromkeys((*controls, *(first if is_root else ())))),
+            device=node.device or call.device,
+            colocated=tuple(names[other] for other in node.colocated if other in names),
+            cell=call.cell,
+            line=call.line,
+            file=call.file,
         )
-    effects = tuple(names[name] for name in sorted(function.control_ret.values()))
-    types = [slot.dtype for slot in output_slots(call.proto, snapshot.functions)]
-    proto = tf.compat.v1.NodeDef(op="IdentityN", attr={"T": {"list": {"type": types}}})
-    yield call._replace(
-        op="IdentityN",
-        inputs=tuple(map(resolve, results)),
-        controls=call.controls + effects,
-        proto=proto,
-    )
+    done = (names[own] for own in sorted(function.control_ret.values()) if own in acting)
+    if results:
+        types = _types(output_slots(call.proto, library))
+        proto = edit.new_node(call.name, "IdentityN", T=types).proto
+    else:
+        proto = edit.new_node(call.name, "NoOp").proto
+    inputs, controls = tuple(map(wired, results)), (*first, *done)
+    return body, call._replace(op=proto.op, proto=proto, inputs=inputs, controls=controls)
 
 
-def _bind(function: Any, bound: Any) -> Any:
-    """Fills in the attributes that a generic function leaves to its caller."""
-    if not function.signature.attr:
-        return function
-    function = copied(function)
-    for value in (value for proto in function.node_def for value in proto.attr.values()):
-        if value.placeholder in bound:
-            value.CopyFrom(bound[value.placeholder])
-    return function
+def _types(slots: Any) -> dict[str, Any]:
+    return {"list": {"type": [slot.dtype for slot in slots]}}
+
+
+def _acting(nodes: Mapping[str, Node], library: Mapping[str, Any]) -> tuple[set[str], set[str]]:
+    """Those that act or wait for one that does; and those that one which acts waits for.
+
+    A body waits for all its reads. That orders nothing unless a write follows, and would make a
+    cut need the inputs of what it leaves out.
+    """
+
+    def acts(node: Node) -> bool:
+        found = effects.within(node.proto, library.get)
+        return any(effect.changes or proto.op in _CHECKS for proto, effect in found)
+
+    def sources(name: str) -> Iterator[str]:
+        return (source for source in nodes[name].sources if source in nodes)
+
+    acting = {
+        name for name, node in nodes.items() if not effects.is_mergeable(node.op) and acts(node)
+    }
+    ordered = set(postorder(acting, sources))
+    for name in postorder(nodes, sources) if acting else ():
+        if not acting.isdisjoint(sources(name)):
+            acting.add(name)
+    return acting, ordered

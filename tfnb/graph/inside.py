@@ -19,23 +19,35 @@ class Inside:
     """`sites` holds each inner node's place, by the name that it has in `snapshot`."""
 
     def __init__(self, raw: Snapshot, named_as: Sites | None = None) -> None:
-        self._raw = raw
+        self.raw = raw
+        self._given: dict[str, tuple[Ref, ...]] = {}
         with paused_collector():
-            self.sites = Sites(self._raw, named_as)
+            self.sites = Sites(self.raw, named_as)
 
     def resolve(self, name: str) -> str | None:
         """The name in `snapshot` for any spelling. An ambiguous one raises, with the candidates."""
         if site := self.sites.find(name):
             return self._twins.get(site.name, site.name)
-        return name if name in self._raw.nodes else None
+        return name if name in self.raw.nodes else None
 
     def site(self, name: str) -> Site | None:
         """Of an inner node or a top-level caller."""
         return self.sites.get(name) or self.sites.roots.get(name)
 
+    def given_to(self, caller: str) -> tuple[Ref, ...]:
+        """A caller's own inputs, which `snapshot` replaces by the results of its bodies."""
+        return self._given.get(caller, ()) if caller in self.snapshot.nodes else ()
+
+    def as_called(self, node: Node) -> Node:
+        """A node of `snapshot`, with its own inputs again if it is a caller."""
+        if node.name not in self._given:
+            return node
+        own = self.raw.nodes.get(node.name)
+        return node._replace(inputs=self._given[node.name], controls=own.controls if own else ())
+
     @cached_property
     def snapshot(self) -> Snapshot:
-        raw, roots = self._raw, self.sites.roots
+        raw, roots = self.raw, self.sites.roots
         if not roots:
             return raw
         held = {site.full: site.name for site in self.sites.values() if site.is_top_level}
@@ -69,6 +81,7 @@ class Inside:
 
     def _expanded(self, site: Site, caller: Node) -> Iterator[Node]:
         """The nodes of a caller's bodies, and then the caller."""
+        self._given[caller.name] = caller.inputs
         given = list(calls.passed_on(caller.op, caller.inputs))
         if loop := site.bodies.get("body"):
             for index, argument in enumerate(loop.function.signature.input_arg):
@@ -107,7 +120,7 @@ class Inside:
     def _placed(self, site: Site, caller: Node) -> Node:
         assert site.caller is not None
         function = site.caller.bodies[site.role].function.signature.name
-        places = self._raw.places.get(function, {})
+        places = self.raw.places.get(function, {})
         place = places.get(site.own) or places.get(site.stem)
         file, line = place or (caller.file, caller.line)
         return site.node._replace(
@@ -127,7 +140,7 @@ def inside(snapshot: Snapshot, *, named_as: Inside | None = None) -> Inside:
     A name may be unique in a part of a graph and not in the whole, so name a part as its whole.
     """
     kept = vars(snapshot)
-    if "_inside" not in kept or (named_as and kept["_inside"]._raw is snapshot):
+    if "_inside" not in kept or (named_as and kept["_inside"].raw is snapshot):
         kept["_inside"] = Inside(snapshot, named_as.sites if named_as else None)
     found: Inside = kept["_inside"]
     return found

@@ -1,32 +1,47 @@
 """Where nodes stand in v1 control flow."""
 
+from collections.abc import Iterable
+
 from tfnb.graph import kinds
-from tfnb.graph.order import topological
-from tfnb.graph.record import Record, closure
+from tfnb.graph.order import postorder, topological
+from tfnb.graph.record import Record
 from tfnb.graph.snapshot import Snapshot
 
 
-def outermost_loops(snapshot: Snapshot) -> dict[str, bytes]:
-    """For each node whose outputs lie inside a v1 loop, the frame of the outermost such loop."""
-    frames: dict[str, tuple[bytes, int]] = {}  # with the depth of nesting
+def frames(snapshot: Snapshot) -> dict[str, tuple[bytes, ...]]:
+    """For each node whose outputs lie inside v1 loops, their frames, outermost first."""
+    found: dict[str, tuple[bytes, ...]] = {}
     for name in topological(snapshot):
         node = snapshot.nodes[name]
-        frame, depth = next((frames[s] for s in node.sources if s in frames), (b"", 0))
+        frame = next((found[source] for source in node.sources if source in found), ())
         if node.op in kinds.ENTERS:
-            frame = frame or node.attrs["frame_name"].s
-        depth += _deepens(node.op)
-        if depth > 0:
-            frames[name] = frame, depth
-    return {name: frame for name, (frame, _) in frames.items()}
+            frame += (node.attrs["frame_name"].s,)
+        if frame := frame[:-1] if node.op in kinds.EXITS else frame:
+            found[name] = frame
+    return found
 
 
-def is_inside_loop(record: Record) -> bool:
-    """Whether its outputs lie inside a v1 loop."""
+def outermost_loops(snapshot: Snapshot) -> dict[str, bytes]:
+    return {name: frame[0] for name, frame in frames(snapshot).items()}
+
+
+def depths(records: Iterable[Record]) -> dict[Record, int]:
+    """In how many v1 loops the outputs of the records, and of all that they need, lie."""
     depth: dict[Record, int] = {}
-    for item in closure([record]):
-        inherited = max((depth.get(source, 0) for source in item.sources()), default=0)
+    for item in postorder(records, Record.forward_sources):
+        inherited = max((depth[source] for source in item.forward_sources()), default=0)
         depth[item] = inherited + _deepens(item.op)
-    return depth[record] > 0
+    return depth
+
+
+def is_in_flow(record: Record) -> bool:
+    """Whether a v1 loop or branch decides how often it runs."""
+
+    def unmerged(item: Record) -> list[Record]:
+        return [] if item.op.endswith(("Merge", "Exit")) else item.sources()
+
+    upstream = postorder([record], unmerged)
+    return any(item.op in kinds.SWITCHES for item in upstream) or depths([record])[record] > 0
 
 
 def _deepens(op: str) -> int:

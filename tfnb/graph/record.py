@@ -70,6 +70,11 @@ class Record:
         self.physical: str | None = None  # its op's name in the draft
 
     @property
+    def home(self) -> "Record":
+        """The record of a cell that this one is, or was derived from."""
+        return self
+
+    @property
     def definition(self) -> Definition:
         return Definition(
             self.proto, self.content, self.inputs, self.controls, self.outputs, self.written

@@ -51,6 +51,14 @@ class Site:
         return [*(self.caller.path if self.caller else ()), self]
 
     @property
+    def spelled_out(self) -> str:
+        """The full name without suffixes, which holds when a gradient has rewritten the bodies."""
+        if self.caller is None:
+            return self.own
+        role = "" if self.role == "call" else f"{self.role}/"
+        return f"{self.caller.spelled_out}/{role}{self.stem}"
+
+    @property
     def loops(self) -> list["Site"]:
         """The `While` nodes around it, outermost first."""
         return [s.caller for s in self.path if s.caller and s.role in ("cond", "body")]
@@ -83,12 +91,12 @@ class Site:
             for own in {self.own, self.stem}
             for spelling in start.before(own)
         }
-        return sorted(found | {self.full}, key=lambda spelling: (len(spelling), spelling))
+        return sorted(found | {self.full, self.spelled_out}, key=lambda spelling: (len(spelling), spelling))
 
     def starts(self, role: str) -> list["_Start"]:
         known = vars(self).setdefault("_starts", {})
         if role not in known:
-            names = list(dict.fromkeys([*self.spellings[:_MOST_SPELLINGS], self.full]))
+            names = list(dict.fromkeys([*self.spellings[:_MOST_SPELLINGS], self.full, self.spelled_out]))
             if role == "call":
                 dropped = [_GENERATED.sub("", name) for name in names if _GENERATED.search(name)]
                 texts = dict.fromkeys([*dropped, *(f"{name}/" for name in names)])
@@ -252,7 +260,7 @@ def _may_call(node: Node, snapshot: Snapshot) -> bool:
     return (
         calls.is_ordinary(node.op)
         or node.op in snapshot.functions
-        or (node.op in kinds.STAND_INS and calls.is_opened(node.proto))
+        or (node.op in kinds.STAND_INS and calls.is_stand_in(node.proto))
     )
 
 

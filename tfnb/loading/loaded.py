@@ -12,7 +12,9 @@ from tfnb.build.publishing import Outcome
 from tfnb.core.core import Core
 from tfnb.errors import NotFoundError
 from tfnb.formats.meta_graph import TRAINABLE
+from tfnb.graph import rewrite
 from tfnb.graph.record import Record
+from tfnb.graph.sites import Sites
 from tfnb.graph.snapshot import Ref
 from tfnb.loading.plan import LoadPlan
 from tfnb.results.cell_report import CellReport
@@ -65,7 +67,7 @@ class Loaded:
         self.elements: list[Any] = []
         self._core = core
         self._records = records  # by final name, with the session's own that were mapped in
-        self._size = len(plan.snapshot)
+        self._snapshot = plan.snapshot
         self._renamed, self._mapped, self._signatures = plan.renamed, plan.mapped, plan.signatures
         self._scope = scope
         self._outcome: Outcome | None = None
@@ -80,17 +82,35 @@ class Loaded:
 
     def _element(self, final: str) -> Any:
         ref = Ref.parse(final)
-        if ref.node not in self._records:
-            own = list(self._renamed or self._records)[-2000:]
-            hint = did_you_mean(ref.node, own)
+        record = self._records.get(ref.node) or self._inner(ref.node)
+        if record is None:
+            hint = did_you_mean(ref.node, self._own_names()[-2000:])
             raise NotFoundError(f"The cell {self.name!r} loaded no node {ref.node!r}.{hint}")
-        op = self._core.lookup.op(self._records[ref.node])
+        op = self._core.lookup.op(record)
         if ref.node == final:
             return op
         if ref.port >= len(op.outputs):
             outputs = count(len(op.outputs), "output")
-            raise NotFoundError(f"{self._records[ref.node].describe()} has {outputs}.")
+            raise NotFoundError(f"{record.describe()} has {outputs}.")
         return op.outputs[ref.port]
+
+    @cached_property
+    def _sites(self) -> Sites:
+        """Named as in the model alone, whatever else the session holds."""
+        own = {final: name for name, final in self._renamed.items()}
+        return Sites(rewrite.rename(self._snapshot, own))
+
+    def _inner(self, name: str) -> Record | None:
+        if not self._snapshot.functions or (site := self._sites.find(name)) is None:
+            return None
+        root = self._records[self._renamed.get(site.root.own, site.root.own)]
+        if not root.active:
+            raise NotFoundError(f"The cell {self.name!r} has changed. Use its new result.")
+        return self._core.lookup.inner(root.name + site.spelled_out[len(site.root.own) :])
+
+    def _own_names(self) -> list[str]:
+        top = list(self._renamed or self._records)
+        return [*top, *self._sites] if self._snapshot.functions else top
 
     def __getitem__(self, name: str) -> Any:
         return self._element(self._final(name))
@@ -102,7 +122,7 @@ class Loaded:
             return False
 
     def _ipython_key_completions_(self) -> list[str]:
-        return [f"{name}:0" for name in list(self._renamed or self._records)[:5000]]
+        return [f"{name}:0" for name in self._own_names()[:5000]]
 
     @cached_property
     def signatures(self) -> dict[str, Signature]:
@@ -123,7 +143,7 @@ class Loaded:
         }
 
     def _summary(self) -> str:
-        parts = [count(self._size, "node")]
+        parts = [count(len(self._snapshot), "node")]
         if self.variables:
             untrained = f" ({len(self.untrained):,} untrained)" if self.untrained else ""
             parts.append(count(len(self.variables), "variable") + untrained)

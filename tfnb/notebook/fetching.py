@@ -18,8 +18,12 @@ _MOST_COMPLETIONS = 200
 def fetch(session: Session, namespace: dict[str, Any], line: str) -> Value:
     core = session._core
 
+    def is_known(text: str) -> bool:
+        """A Python name comes before the short name of an inner node."""
+        return bool(core.lookup.named(text) or (text not in namespace and core.lookup.inner(text)))
+
     def is_node(text: str) -> bool:
-        return bool(_NODE_NAME.fullmatch(text) and (":" in text or core.lookup.named(text)))
+        return bool(_NODE_NAME.fullmatch(text) and (":" in text or is_known(text)))
 
     def meaning(text: str) -> Any:
         """A notebook variable, else a node's name, else an expression."""

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tfnb._tf import messages
 from tfnb.core.cones import Needs
 from tfnb.core.core import Core
-from tfnb.errors import GraphError
 from tfnb.graph.cone import Cone
+from tfnb.graph.taps import NotTakenError
 from tfnb.probes.safe_copy import harmless_copy
 from tfnb.runtime.scratch import named_feeds, replica
 
@@ -19,7 +19,7 @@ TIMEOUT = 30.0  # seconds; a click must not hold the kernel for ever
 def peek(core: Core, name: str, feeds: Mapping[str, Any], found: Needs) -> Any:
     """The value of `name`. These feeds do not become the session's last feeds."""
     if found.on_copy:
-        return run_on_copy(core, core.cone(name, feeds), TIMEOUT)
+        return run_on_copy(core, core.cone(name, feeds, with_taps=True), TIMEOUT)
     with core.run_log.unrecorded():
         return core.run(name, feeds, timeout=TIMEOUT)
 
@@ -29,9 +29,15 @@ def run_on_copy(core: Core, cone: Cone, seconds: float) -> Any:
     options = tf.compat.v1.RunOptions(timeout_in_ms=int(seconds * 1000))
     fetch = str(cone.fetches[0]) if cone.fetches else cone.targets[0]
     with replica(cone, harmless_copy(cone), core.settings.proto()) as copy:
+        if cone.taps:
+            with cone.taps.recording():
+                copy.run(list(cone.targets), named_feeds(cone), options=options)
+                if isinstance(value := cone.taps.values()[0], NotTakenError):
+                    raise value
+                return value
         try:
             return copy.run(fetch, named_feeds(cone), options=options)
         except tf.errors.InvalidArgumentError as error:
             if messages.dead_fetch(error.message) is None:
                 raise
-            raise GraphError(f"{fetch!r} is in a branch that was not taken.") from None
+            raise NotTakenError(repr(fetch)) from None

@@ -78,7 +78,7 @@ def _obstacle(op: str) -> str | None:
 
 def _disarm(node: Any, functions: Mapping[str, Any], *, in_function: bool) -> bool:
     """Whether the node is safe to run, after turning a pure writer into a NoOp."""
-    if node.op in functions or _obstacle(node.op) is None:
+    if node.op in functions or effects.TAP_MARK in node.attr or _obstacle(node.op) is None:
         return True
     if output_slots(node, functions):
         return False

@@ -5,12 +5,11 @@ prediction take a step. So the edges are worked out for each run, among the ops 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 from tfnb.graph import effects, kinds
 from tfnb.graph.library import Library
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Port, Query, Record, Resource
+from tfnb.graph.record import Query, Record, Resource
 
 Edges = Mapping[Record, Sequence[Record]]  # the further records that each must wait for
 
@@ -81,44 +80,3 @@ def _is_the_variable_itself(record: Record) -> bool:
     """A variable that is fetched gives its value after the run, as it would after eager code."""
     own_read = f"{record.inputs[0][0].name}/Read/ReadVariableOp" if record.inputs else None
     return record.cell is None or record.name == own_read
-
-
-class Variants:
-    """A live node cannot gain an edge, so those that need one run as copies, with all they feed."""
-
-    def __init__(self) -> None:
-        self._copies: dict[Any, dict[int, Record]] = {}  # by the edges and feeds, then by key
-
-    def copies_of(self, record: Record) -> list[Record]:
-        return [copies[record.key] for copies in self._copies.values() if record.key in copies]
-
-    def forget(self, records: Iterable[Record]) -> None:
-        keys = {record.key for record in records}
-        self._copies = {k: copies for k, copies in self._copies.items() if keys.isdisjoint(copies)}
-
-    def of(self, query: Query, cone: Sequence[Record], edges: Edges) -> Query:
-        if not edges:
-            return query
-        fed = frozenset((record.key, port) for record, port in query.feeds)
-        added = frozenset((r.key, other.key) for r, others in edges.items() for other in others)
-        copies = self._copies.setdefault((added, fed), {})
-        upstream = query.upstream()
-        users: dict[int, list[Record]] = {}
-        for record in cone:
-            for source in upstream(record):
-                users.setdefault(source.key, []).append(record)
-        affected = postorder(edges, lambda record: users.get(record.key, ()))
-        new = {record.key: record for record in affected if record.key not in copies}
-        copies.update({key: Record(r.name, r.proto, r.cell, r.line) for key, r in new.items()})
-
-        def node(record: Record) -> Record:
-            return copies.get(record.key, record)
-
-        def tensor(port: Port) -> Port:
-            return port if (port[0].key, port[1]) in fed else (node(port[0]), port[1])
-
-        for key, record in new.items():
-            copies[key].inputs = tuple(map(tensor, record.inputs))
-            copies[key].controls = tuple(map(node, (*record.controls, *edges.get(record, ()))))
-            copies[key].colocated = record.colocated
-        return Query(query.feeds, list(map(tensor, query.fetches)), list(map(node, query.targets)))

@@ -16,6 +16,7 @@ from tfnb.errors import warn
 from tfnb.graph import effects, kinds
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Query, Record, Resource
+from tfnb.graph.variants import Detour, Variants
 from tfnb.runtime import failures, program_order, small_runs
 from tfnb.runtime.config import Settings
 from tfnb.runtime.flush import Flush
@@ -63,7 +64,7 @@ class Runtime:
         self.steps = 0  # how many runs have changed state
         self.initializers = Initializers(self._run_initializers, library.functions.get)
         self.store = Store(settings, library, self.initializers, self.send, guard)
-        self.variants = program_order.Variants()
+        self.variants = Variants()
         self._library = library
         self._in_order = in_order
         self.guard = guard
@@ -95,7 +96,7 @@ class Runtime:
             )
             afterwards(partial(warn, message))
         self.live.extend(missing)
-        new = [r for r in missing if r.key not in self.sent and r.cell is not None]
+        new = [r for r in missing if r.key not in self.sent and r.cell is not None and r.home is r]
         self.sent.update(record.key for record in new)
         flush = Flush(new, self._name_of)
         if new:
@@ -167,7 +168,8 @@ class Runtime:
             credit = max(len(self.live), small_runs.LARGE_GRAPH_NODES) * _SECONDS_TO_PREPARE_A_NODE
             prepared = Prepared(call, self.live, cone, False, timeout, credit=credit)
         else:
-            ordered = self.variants.of(query, cone, edges)
+            waits = {record.key: others for record, others in edges.items()}
+            ordered = self.variants.of(query, Detour(waits=waits))
             prepared = self._prepare_live(ordered, cone, timeout, options)
         prepared.assigns = list(assigns)
         self.store.note_streams(cone)

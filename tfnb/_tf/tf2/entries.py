@@ -61,7 +61,8 @@ def _function_call(building: Building, original: Any, /, *args: Any, **kwargs: A
 
 
 def _gradients(building: Building, original: Any, ys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    ys, args, kwargs = twins.all_in_graph(building, (ys, args, kwargs))
+    given = twins.all_in_graph(building, (ys, args, kwargs))
+    ys, args, kwargs = building.graph._owner.before_gradient(given)
     return building.updates.differentiate(ys, lambda: original(ys, *args, **kwargs))
 
 

@@ -1,0 +1,127 @@
+"""The values that tensors in loops and branches had during a run, as their taps report them."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf import callbacks
+from tfnb.errors import GraphError
+from tfnb.graph.snapshot import Output
+
+BUDGET = 256 * 2**20  # bytes, for all the turns of all the tensors of one run
+_BYTES_FOR_A_TURN = 256  # what Python spends on keeping one array
+Turns = tuple[int, ...]  # the number of the turn in each loop, outermost first
+
+
+class NotTakenError(GraphError, tf.errors.InvalidArgumentError):
+    """Also TensorFlow's own error for a tensor in a v1 branch that was not taken."""
+
+    def __init__(self, described: str) -> None:
+        message = f"{described} has no value in this run: its branch was not taken."
+        tf.errors.InvalidArgumentError.__init__(self, None, None, message)
+        self.args = (message,)
+
+    def __reduce__(self) -> Any:
+        return GraphError, self.args
+
+
+class Tap(NamedTuple):
+    number: int
+    described: str
+    output: Output  # in one turn
+    loops: tuple[int, ...]  # the numbers of the taps on their conditions, outermost first
+
+
+class Taps:
+    """Each tap is a PyFunc that is given its number, the turns and a value."""
+
+    def __init__(self, budget: int = BUDGET) -> None:
+        self.wanted: list[Tap] = []
+        self.uncompiled: list[str] = []  # calls that had to lose jit_compile
+        self._budget = budget
+        self._conditions: set[int] = set()
+        self._count = 0
+        self._one_run = threading.Lock()
+        self._arriving = threading.Lock()
+        self._clear()
+        self._callback = lambda *given: self._receive(*given)  # TensorFlow holds it only weakly
+        self.token = callbacks.register(self._callback)
+
+    def new_number(self, *, condition: bool = False) -> int:
+        self._count += 1
+        if condition:
+            self._conditions.add(self._count)
+        return self._count
+
+    def _clear(self) -> None:
+        self._values: dict[tuple[int, Turns], np.ndarray] = {}
+        self._lengths: dict[tuple[int, Turns], int] = {}
+        self._spent = 0
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Around one run and the call of `values`."""
+        with self._one_run:
+            try:
+                self._clear()
+                yield
+            finally:
+                self._clear()
+
+    def _receive(self, number: Any, turns: np.ndarray, value: Any) -> np.int64:
+        number, at = int(number), tuple(turns.tolist())
+        with self._arriving:
+            if self._spent > self._budget:
+                self._values.clear()
+            elif number in self._conditions:
+                self._spent += _BYTES_FOR_A_TURN * ((number, at[:-1]) not in self._lengths)
+                self._lengths[number, at[:-1]] = max(
+                    at[-1], self._lengths.get((number, at[:-1]), 0)
+                )
+            else:
+                kept = np.array(value, object if isinstance(value, bytes) else None)
+                self._values[number, at] = kept
+                text = sum(map(len, kept.flat)) if kept.dtype == object else 0
+                self._spent += kept.nbytes + text + _BYTES_FOR_A_TURN
+        return np.int64(0)
+
+    def values(self) -> list[Any]:
+        """For each wanted tensor. One whose branch was not taken gives a `NotTakenError`."""
+        if self._spent > self._budget:
+            raise GraphError(
+                f"The turns of {self.wanted[0].described} pass the budget of "
+                f"{self._budget >> 20:,} MB. Feed a smaller batch or fewer steps, or fetch fewer "
+                "tensors at once. The run itself was completed."
+            )
+        found = [self._gathered(tap, ()) for tap in self.wanted]
+        return [
+            NotTakenError(tap.described) if value is None else value
+            for tap, value in zip(self.wanted, found, strict=True)
+        ]
+
+    def _gathered(self, tap: Tap, at: Turns) -> Any:
+        if len(at) == len(tap.loops):
+            value = self._values.get((tap.number, at))
+            return value if value is None or value.ndim else value[()]
+        length = self._lengths.get((tap.loops[len(at)], at))
+        if length is None:
+            return None
+        turns = [self._gathered(tap, (*at, turn)) for turn in range(length + 1)]
+        if turns[-1] is None:  # only the condition is asked once more than the body runs
+            turns.pop()
+        return _stacked(turns, tap.output, len(tap.loops) - len(at))
+
+
+def _stacked(turns: Sequence[Any], output: Output, axes: int) -> Any:
+    dtype = tf.as_dtype(output.dtype).as_numpy_dtype
+    if not turns:
+        return np.empty([0] * axes + [size or 0 for size in output.shape or ()], dtype)
+    if any(turn is None or isinstance(turn, list) for turn in turns):
+        return list(turns)
+    if len({np.shape(turn) for turn in turns}) > 1:
+        return list(turns)
+    return np.array(turns, dtype)
