@@ -41,7 +41,7 @@ def assert_plain(path):
     assert not [node.name for node in (*graph_def.node, *inner) if "PartitionedCall" in node.op]
 
 
-def random_step(rng, depth=0):
+def random_step(rng, depth=0, in_branch=False):
     """A function from [2, 3, 4] to [2, 3, 4], with its weights already made."""
     kind = rng.choice(["layer", "layer", "op", *(["call", "loop", "cond", "sum"] * (depth < 2))])
     if kind == "layer":
@@ -52,15 +52,15 @@ def random_step(rng, depth=0):
                 lambda: L.BatchNormalization(moving_mean_initializer="ones"),
                 lambda: L.LayerNormalization(),
                 lambda: L.Dropout(0.5),
-                lambda: L.GRU(4, return_sequences=True),
-            ]
+                lambda: L.GRU(4, return_sequences=True),  # the converter takes none in a branch
+            ][: 6 - in_branch]
         )()
         layer(tf.zeros((2, 3, 4)))
         return layer
     if kind == "op":
         w = tf.Variable([rng.uniform(-1, 1) for _ in range(4)])
         return rng.choice([lambda x: x * w, lambda x: tf.sin(x) + tf.gather(w, 1), tf.nn.softmax])
-    a, b = random_step(rng, depth + 1), random_step(rng, depth + 1)
+    a, b = (random_step(rng, depth + 1, in_branch or kind == "cond") for _ in range(2))
     return {
         "call": tf.function(lambda x: b(a(x)), autograph=False),
         "sum": lambda x: a(x) + b(x),
@@ -153,6 +153,7 @@ def test_mutable_tables_and_names_that_give_one_key(s, tmp_path):
     assert {key: value.numpy().tolist() for key, value in got.items()} == want
     path = s.export(tmp_path / "m.pb", outputs=ys).path
     np.testing.assert_equal(run_frozen(path, {k: f"{k}:0" for k in want}, {"x:0": keys}), want)
+    np.testing.assert_equal(tfnb.trace(path, keys).result["head_out_1"], want["head_out_1"])
 
 
 def test_composite_tensors_leave_whole(s, tmp_path):

@@ -18,7 +18,7 @@ from tfnb.graph.snapshot import Snapshot
 
 _CONVERTER = Path(__file__).with_name("lite_process.py")
 _LOOPS = (
-    " LiteRT's loops need a batch size that was fixed when they were built: use "
+    " A recurrent layer must be outside any branch, and built for a fixed batch size: use "
     "keras.Input(batch_size=1), or s.load(model, inputs=tf.TensorSpec([1, ...]))."
 )
 

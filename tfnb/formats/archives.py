@@ -48,6 +48,8 @@ def _unpack(archive: Path, folder: Path) -> None:
             for member in filter(tarfile.TarInfo.isfile, tar):
                 _check_room(member.size, archive, folder)
                 tar.extract(member, folder, set_attrs=False, filter="data")
+            while tar.fileobj and tar.fileobj.read(2**24):  # the checksum comes last
+                pass
     else:
         with gzip.open(archive) as packed, (folder / archive.stem).open("wb") as plain:
             while block := packed.read(2**24):

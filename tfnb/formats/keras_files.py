@@ -32,6 +32,10 @@ _REMEDIES = {  # by what Keras says
 _KERAS_2 = (
     "Keras {} wrote this file. Install tf-keras, call tf_keras.models.load_model(path), " + _PASS_IT
 )
+_LOSSY_H5 = (
+    "Keras 3 cannot read back every .h5 file that it writes. Build the model in code and give "
+    "this file as checkpoint=, or have it saved as .keras."
+)
 
 
 def is_model_archive(path: Path) -> bool:
@@ -66,6 +70,8 @@ def load(path: Path, label: str) -> Any:
         remedies = [text for said, text in _REMEDIES.items() if re.search(said, str(error))][:1]
         if version.startswith(("1", "2")):
             remedies.append("Or: " * len(remedies) + _KERAS_2.format(version))
+        elif version and not remedies:
+            remedies.append(_LOSSY_H5)
         remedy = " ".join(remedies) or "The file may be damaged, or from a later Keras."
         raise FileError(f"Keras cannot open {label}. {reason}\n{remedy}") from error
     finally:

@@ -134,7 +134,7 @@ def _from_trace(traced: tracing.Traced) -> Model:
                 f"{label} has variables that were made in a graph, not eagerly, so it holds no "
                 "weights. Pass the session that has them."
             ) from None
-        return Weights(arrays, {name: _entries(*table) for name, table in tables.items()})
+        return Weights(arrays, {name: _entries(label, *table) for name, table in tables.items()})
 
     return Model(
         label,
@@ -186,10 +186,16 @@ def _make_table(node: Any, key_type: Any, value_type: Any) -> None:
     edit.become(node, "MutableHashTableV2", shared_name=node.name, **types)
 
 
-def _entries(handle: Any, key_type: Any, value_type: Any) -> tuple[Any, Any]:
-    keys, values = tf.raw_ops.LookupTableExportV2(
-        table_handle=handle, Tkeys=key_type, Tvalues=value_type
-    )
+def _entries(label: str, handle: Any, key_type: Any, value_type: Any) -> tuple[Any, Any]:
+    try:
+        keys, values = tf.raw_ops.LookupTableExportV2(
+            table_handle=handle, Tkeys=key_type, Tvalues=value_type
+        )
+    except tf.errors.OpError:
+        raise GraphError(
+            f"{label} has a lookup table with no entries. Call adapt or set_vocabulary first. "
+            "An .h5 file holds no vocabulary; a .keras file does."
+        ) from None
     if keys.shape.rank != 1 or values.shape.rank != 1:
         raise GraphError(
             "The function uses a dense or vector-valued table, which cannot be copied from "

@@ -69,7 +69,7 @@ def results(snapshot: Snapshot, fed: Sequence[str]) -> dict[str, str]:
             or node.op in kinds.RESTORES
             or node.op.endswith("Summary")
             or any(part.startswith("gradient") for part in node.name.split("/")[:-1])
-            or _changes_state(node.proto, snapshot)
+            or (_changes_state(node.proto, snapshot) and not _fills_table(node, snapshot))
         )
     ]
     reached = set(order.descendants(snapshot, sources) if sources else nodes)
@@ -82,6 +82,11 @@ def results(snapshot: Snapshot, fed: Sequence[str]) -> dict[str, str]:
 def _changes_state(proto: Any, snapshot: Snapshot) -> bool:
     functions = snapshot.functions.get
     return effects.changes_state(proto, functions) and not effects.is_by_the_way(proto, functions)
+
+
+def _fills_table(node: Any, snapshot: Snapshot) -> bool:
+    """A frozen graph has no init op, so its lookups wait for this."""
+    return node.op in kinds.TABLE_INITIALIZERS and node.name in snapshot.consumers
 
 
 def _gives_result(node: Any) -> bool:
