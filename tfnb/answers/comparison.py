@@ -82,7 +82,8 @@ class Comparison(Result):
     def _blame(self, pair: Pair) -> tuple[str, str]:
         """The name and the layer that stand for a pair: a's, unless only b has such a layer."""
         found, side, ref = self._verdicts, self._a, pair.a
-        if found.of[pair] != AGREES and found.added_by(pair) is self._b:
+        is_comparable = self._a.runtime == self._b.runtime or self._b.runtime == "TensorFlow"
+        if is_comparable and found.of[pair] != AGREES and found.added_by(pair) is self._b:
             layer = self._b.layer(pair.b.node)
             own = [one.a for one in self._steps_by_layer_of_b.get(layer, ()) if one != pair]
             if not own:
@@ -141,10 +142,12 @@ class Comparison(Result):
         missing = defaultdict(list)
         for name, _, side, why in self._unpaired.rows:
             missing[side, why].append(name)
+        if fused := [
+            f"{len(missing.pop((s, _FUSED))):,} of {s}" for s in "ab" if missing[s, _FUSED]
+        ]:
+            yield f"Tensors and weights that conversion fused with others: {' and '.join(fused)}."
         for (side, why), names in missing.items():
-            if why == _FUSED:
-                yield f"Conversion fused {len(names):,} tensors and weights of {side} into others."
-            else:
+            if names:
                 yield f"Not paired, in {side} ({why}): {listing(names, 3)}."
 
     def _about(self, pair: Pair) -> Iterator[str]:
@@ -158,9 +161,11 @@ class Comparison(Result):
         if node.inputs and not found.is_weight(pair):
             error = found.inputs_error(pair)
             yield f"Its inputs agree to {error:.2g}." if error else "Its inputs are equal."
+            if error * 3 > pair.gap.relative and not found.causes(pair):
+                yield "So the error grows step by step, and this is where it passes the limit."
         if side := found.added_by(pair):
             op = side.op(pair.a if side is a else pair.b)
-            yield f"Only {'a' if side is a else 'b'} has this {op}."
+            yield f"Only {'a' if side is a else 'b'} has the {op} there."
         elif causes := found.causes(pair):
             yield f"Cause: {'; '.join(causes)}."
         if a.runtime != b.runtime and a.runtime == "TensorFlow":

@@ -240,26 +240,58 @@ class _Converted(_Pairing):
                 self._take(self.measured(x, y))
         steps = [ref for name in b.parts if name not in b.weights for ref in b.tensors(name)]
         ends = {b.source(ref, past_casts=True) for ref in b.outputs.values()}
-        for limit in (min(gaps.ROUNDING[b.precision], _ALIKE), _ALIKE, np.inf):  # the surest first
-            for y in steps:
-                is_open = y not in self._partners and (limit <= _ALIKE or y not in ends)
-                if is_open and (pair := self._choose(y, limit)):
-                    self._take(pair)
+        for y in steps:
+            self._take(self._close_to(y))
+        for y in steps:
+            self._take(None if y in ends else self._in_place_of(y))
         for pair in list(self.found.values()):
             self._add_weights(pair)
         self.add_outputs()
         return list(self.found.values())
 
-    def _take(self, pair: Pair) -> None:
-        self.add(pair)
-        self._partners[pair.b] = pair.a
-        self._search.taken.add(pair.a)
+    def _take(self, pair: Pair | None) -> None:
+        if pair:
+            self.add(pair)
+            self._partners[pair.b] = pair.a
+            self._search.taken.add(pair.a)
 
-    def _choose(self, y: Ref, limit: float) -> Pair | None:
-        """The closest tensor that has as many products before it, within a distance."""
-        value, is_last_try = self.b.value(y), limit > _ALIKE
-        if not gaps.is_numeric(value) or not (is_last_try or _is_telling(value)):
+    def _close_to(self, y: Ref) -> Pair | None:
+        """The tensor that has the same values, as far as rounding goes."""
+        if y in self._partners or not _is_telling(self.b.value(y)):
             return None
+        limit = min(gaps.ROUNDING[self.b.precision], _ALIKE)
+        near, level = self._choices(y)
+        choices = [one for one in level if one.distance <= limit]
+        return self._best(y, choices or [c for c in near if c.distance <= min(limit, _EQUAL)])
+
+    def _in_place_of(self, y: Ref) -> Pair | None:
+        """For one that no value matches: what is made from the same tensors, or has its name."""
+        if y in self._partners or not gaps.is_numeric(self.b.value(y)):
+            return None
+        near, level = self._choices(y)
+        taken = set(self._partners.values())
+        given = {self._partners.get(ref) for ref in _before(self.b, y, self._partners)} - {None}
+        wired = [c for c in level if taken.intersection(_before(self.a, c.ref, taken)) == given]
+        named = [one for one in level or near if self._named(one.ref, y) > 1]
+        alike = [one for one in wired if _role(self.a, one.ref) == _role(self.b, y)]
+        both = [one for one in named if one in wired]
+        return self._best(y, both or alike) or self._added(y) or self._best(y, wired or named)
+
+    def _added(self, y: Ref) -> Pair | None:
+        """`y` with what it is made from, if both models go on in the same way from these."""
+        a, b = self.a, self.b
+        given = [ref for ref in b.operands(y.node) if ref.node not in b.settings]
+        if len(given) != 1 or (x := self._partners.get(given[0])) is None:
+            return None
+        roles = {_role(b, ref) for ref in b.users(y)}
+        goes_on = roles - {_role(b, y)} == {_role(a, ref) for ref in a.users(x)}
+        if not (goes_on and roles and gaps.shape(b.value(y)) == gaps.shape(b.value(given[0]))):
+            return None
+        return self.measured(x, y, self.found[x, given[0]].layout, guessed=True)
+
+    def _choices(self, y: Ref) -> tuple[list[_Choice], list[_Choice]]:
+        """The free tensors of its size; and of those, the ones with as many products before."""
+        value = self.b.value(y)
         layouts: list[Axes] = [None]
         if self.b.runtime == "OpenVINO" and value.ndim > 2:  # it may have its channels first
             layouts.append((0, *range(2, value.ndim), 1))
@@ -269,15 +301,12 @@ class _Converted(_Pairing):
             for x, distance in self._search.near(_turned(value, axes))
         ]
         depth = self._expected_depth(y)
-        level = [one for one in near if self._depths[0][one.ref.node] == depth]
-        if is_last_try:
-            named = [one for one in level or near if self._named(one.ref, y) > 1]
-            choices = named or level
-        else:
-            choices = [one for one in level if one.distance <= limit]
-            choices = choices or [one for one in near if one.distance <= min(limit, _EQUAL)]
+        return near, [one for one in near if self._depths[0][one.ref.node] == depth]
+
+    def _best(self, y: Ref, choices: list[_Choice]) -> Pair | None:
         if not choices:
             return None
+        value = self.b.value(y)
 
         def merit(one: _Choice) -> tuple[Any, ...]:
             named, place = self._named(one.ref, y), self.a.order[one.ref.node]
@@ -311,7 +340,9 @@ class _Converted(_Pairing):
         a, b = self.a, self.b
         stops = self._search.taken - set(map(Ref, a.weights))
         fused = [pair.a, *(ref for ref in _before(a, pair.a, stops) if ref not in stops)]
-        is_folded = any(_FOLDED.fullmatch(a.op(ref)) for ref in fused)
+        # Where the values differ, the fused op may reach further than the pair says.
+        beyond = [ref for ref in a.users(pair.a) if pair.guessed and ref not in stops]
+        is_folded = any(_FOLDED.fullmatch(a.op(ref)) for ref in (*fused, *beyond))
         ours = [ref for ref in fused if ref.node in a.weights]
         for y in (ref for ref in b.operands(pair.b.node) if ref.node in b.weights):
             value = b.value(y)
@@ -350,6 +381,12 @@ class _Search:
         return sorted((one for one in found if one[0] not in self.taken), key=lambda one: one[1])
 
 
+def _role(side: Side, ref: Ref) -> str:
+    """The last word of the name that it had in TensorFlow, less any number."""
+    name = side.made_from.get(ref.node, ref.node).partition(";")[0]
+    return name.rpartition("/")[2].rstrip("_0123456789")
+
+
 def _sample(value: np.ndarray) -> np.ndarray:
     flat = value.reshape(-1)
     if flat.size > _SAMPLE:
@@ -370,12 +407,12 @@ def _turned(value: np.ndarray, axes: Axes) -> np.ndarray:
 
 
 def _transposes(shape: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[Axes]:
-    """The ways to turn one shape into another, sizes of 1 aside."""
+    """The ways to turn one shape into another, sizes of 1 aside. A matrix may hold several axes."""
     if np.prod(shape) == np.prod(wanted):
         yield None
         sizes = [size for size in wanted if size != 1]
         for axes in itertools.permutations(range(len(shape))) if len(shape) <= 5 else ():
-            if [shape[axis] for axis in axes if shape[axis] != 1] == sizes:
+            if len(shape) == 2 or [shape[axis] for axis in axes if shape[axis] != 1] == sizes:
                 yield axes
 
 

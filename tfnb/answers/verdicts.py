@@ -121,7 +121,8 @@ class Verdicts:
             return True
         # Another epsilon is a difference, however small its effect.
         a, b = self.a, self.b
-        is_same_step = a.op(pair.a) == b.op(pair.b) and a.precision == b.precision != "int8"
+        is_same_step = (a.runtime, a.op(pair.a)) == (b.runtime, b.op(pair.b))
+        is_same_step &= a.precision == b.precision != "int8"
         stands_out = pair.gap.relative > _JUMP * self._inputs_error(index)
         return is_same_step and stands_out and any(self._settings(pair))
 
