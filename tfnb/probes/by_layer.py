@@ -18,7 +18,8 @@ class ByLayer:
     def of(self, name: str) -> str:
         if name in self._homes:
             return self._homes[name]
-        if name in self._flow.nodes and (inner := within_gradient(self._flow.own(name))):
+        if entry := self._forward.entry(name):
+            inner = within_gradient(self._flow.own(entry))
             home = self._homes.get(self._forward.named_by(name) or "")
             while inner and not home:
                 inner = inner.rpartition("/")[0]

@@ -35,13 +35,19 @@ class Forward:
 
     def of(self, name: str) -> str | None:
         """None for an op that is no part of a gradient, or that sums several."""
-        if not is_gradient(self._flow.own(name)):
+        if not (entry := self.entry(name)):
             return None
-        return self.named_by(name) or self._by_likeness(self._flow.nodes[name])
+        return self.named_by(entry) or self._by_likeness(self._flow.nodes[entry])
+
+    def entry(self, name: str) -> str | None:
+        """The op itself if its name is a gradient's, or else the nearest such caller."""
+        flow = self._flow
+        around = (name, *flow.callers(name)[::-1])
+        return next((each for each in around if is_gradient(flow.own(each))), None)
 
     def named_by(self, name: str) -> str | None:
         """As `of`, where the name tells."""
-        flow = self._flow
+        flow, name = self._flow, self.entry(name) or name
         found = _NAMED.match(within_gradient(flow.own(name)))
         if not found:
             return None
@@ -94,7 +100,7 @@ class Forward:
         return chosen
 
     def _is_backward(self, node: Node) -> bool:
-        return is_gradient(self._flow.own(node.name))
+        return self.entry(node.name) is not None
 
     def _likeness(self, op: Any, node: Node, replay: rules.Replay) -> int:
         """How many forward tensors both use in the same way; negative if they use other ones."""

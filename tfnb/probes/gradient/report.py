@@ -138,12 +138,13 @@ class GradientReport(Result):
 
     def _over_turns(self, shrinks: bool) -> str:
         for ref in self._paths.open[::-1]:
-            last, *_, first = self._sizes[ref].turns * 2 if ref in self._sizes else (0, 0)
+            norms = self._sizes[ref].turns if ref in self._sizes else []
+            # A zero in the first turn alone comes from a state that starts as zeros.
+            last, first = (norms[0], norms[-1] or norms[-2]) if len(norms) > 1 else (0, 0)
             if last and (first / last < _VANISHED if shrinks else first / last > _EXPLODED):
-                turns = len(self._sizes[ref].turns)
                 return (
                     f"at {self._nodes[ref.node].describe()} it is {last:.3g} in the last of "
-                    f"{turns:,} turns, and {first:.3g} in the first"
+                    f"{len(norms):,} turns, and {first:.3g} at the start"
                 )
         return ""
 

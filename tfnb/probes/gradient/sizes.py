@@ -133,7 +133,7 @@ def _arriving(whole: Flow, flow: Flow, between: set[Ref]) -> dict[Ref, Ref | Non
     forward, ports = Forward(whole), defaultdict(list)
     for ref in between:
         ports[whole.counterpart(flow, ref.node)].append(ref)
-    backward = [node for node in whole.nodes.values() if is_gradient(whole.own(node.name))]
+    backward = [node for node in whole.nodes.values() if forward.entry(node.name)]
     users = defaultdict(list)
     for node in backward:
         for port, output in enumerate(node.outputs or ()):
