@@ -33,3 +33,15 @@ def notebook(warm_notebook):
     warm_notebook.errors.clear()
     yield warm_notebook
     assert not warm_notebook.errors
+
+
+@pytest.fixture
+def shoot(request, notebook):
+    """Saves a screenshot, if TFNB_SHOTS names a folder."""
+
+    def shoot(name):
+        if folder := os.environ.get("TFNB_SHOTS"):
+            notebook.page.wait_for_timeout(500)  # for the camera to come to rest
+            notebook.screenshot(f"{folder}/{name}-{request.node.callspec.id}.png")
+
+    return shoot

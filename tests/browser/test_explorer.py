@@ -21,9 +21,9 @@ out = tf.identity(out, name="out")"""
 
 
 class Explorer:
-    def __init__(self, notebook, code="explorer = tfnb.explore()\nexplorer"):
-        self.page = notebook.page
-        self.root = notebook.execute(code).locator(".tx-explorer")
+    def __init__(self, notebook, code="explorer = tfnb.explore()\nexplorer", docked=False):
+        self.page, output = notebook.page, notebook.execute(code)
+        self.root = (self.page.locator(".tfnb-dock") if docked else output).locator(".tx-explorer")
         self.panel = self.root.locator(".tx-page:visible")
         self.stage = self.root.get_by_role("application")
         self.root.first.evaluate("root => root.scrollIntoView({block: 'end'})")

@@ -60,3 +60,20 @@ def test_no_node_is_in_two_layers(seed):
     members = [name for layer in found for name in layer.nodes]
     assert len(members) == len(set(members))
     assert all(found.of(name) == layer for layer in found for name in layer.nodes)
+
+
+def test_weights_that_a_later_cell_uses_are_said_to_be_shared_and_dead_nodes_can_go():
+    with tfnb.Session() as session:
+        with session.cell("model"):
+            x = tf.compat.v1.placeholder(tf.float32, [None, 4], name="x")
+            names = ("a", "b", "c")
+            model = keras.Sequential([keras.layers.Dense(4, name=n) for n in names], name="net")
+            y = tf.identity(model(x), name="y")
+        with session.cell("again"):
+            model(-x)
+        view = tfnb.show(session)._view
+        assert sum(edge.is_weights and edge.aside for edge in view.edges) >= 1
+        assert not any(edge.is_weights and not edge.aside for edge in view.edges)
+        alive = tfnb.show(session, outputs=y)._outline.snapshot
+        assert {node.cell for node in alive} == {"model"}
+        assert sum(node.op == "AssignVariableOp" for node in alive) == 6

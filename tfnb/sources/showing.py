@@ -17,7 +17,7 @@ from tfnb.sources.ends import signatures
 from tfnb.view.aspects import Aspects
 from tfnb.view.open_state import Folding
 from tfnb.view.outline import Outline
-from tfnb.view.search import neighbourhood
+from tfnb.view.search import needed, neighbourhood
 
 
 def show(
@@ -26,6 +26,7 @@ def show(
     open: str | Iterable[str] = (),
     scope: str | None = None,
     around: Any = None,
+    outputs: Any = (),
     function: str | None = None,
     signature: str | None = None,
     raw: bool = False,
@@ -42,6 +43,7 @@ def show(
         open: scopes to open, or nodes to bring into view.
         scope: draw only this scope, and what it touches.
         around: draw only what lies within two steps of this node or tensor.
+        outputs: hide the nodes that these nodes or tensors do not need.
         function: draw the body of this function; any unique part of its name will do.
         signature: which of a SavedModel's to draw. It opens on the serving one.
         raw: draw the graph as it is written, with its savers, and each call as one node.
@@ -51,7 +53,7 @@ def show(
         training: True draws a Keras model's training graph.
     """
     aspects = aspects_of(source, tags=tags, inputs=inputs, training=training)
-    opens = [open] if isinstance(open, str) or hasattr(open, "name") else list(open)
+    opens, ends = _several(open), _several(outputs)
     if function is not None:
         outline = Outline(_body(aspects.raw, function))
     elif raw and signature is not None:
@@ -60,7 +62,9 @@ def show(
         outline = Outline(aspects.raw if raw else aspects[signature])
     else:
         named = (one for one in (scope or None, around) if one is not None)
-        outline = _holding(aspects, [*opens, *named])
+        outline = _holding(aspects, [*opens, *ends, *named])
+    if ends:
+        outline = needed(outline, *map(outline.resolve, ends))
     if around is not None:
         outline = neighbourhood(outline, outline.resolve(around), steps=2)
     folding = Folding()
@@ -85,6 +89,10 @@ def aspects_of(source: Any, **options: Any) -> Aspects:
         return Aspects(snapshot_of(source))
     model = read.any_model(source, any_tags=True, **options)
     return Aspects(read.snapshot(model), signatures(model))
+
+
+def _several(things: Any) -> list[Any]:
+    return [things] if isinstance(things, str) or hasattr(things, "name") else list(things)
 
 
 def _body(snapshot: Snapshot, function: str) -> Snapshot:

@@ -74,7 +74,7 @@ def _fill(outline: Outline, edge: Edge, group: Ints, texts: Mapping[str, str]) -
     if filing.weighted:
         edge.newest = max((number for number, _ in firsts if filing.is_step[number]), default=-1)
         if all(filing.is_weight[number] for number, _ in firsts):
-            edge.is_weights = bool(filing.is_step[wiring.target[data]].any())
+            edge.is_weights = bool(filing.purposes.forward[wiring.target[data]].any())
     if edge.count > 1:
         edge.label = f"×{edge.count:,}"
     else:

@@ -107,7 +107,7 @@ class Filing:
         earlier = [i for i in np.flatnonzero(wiring.is_context).tolist() if wiring.nodes[i].cell]
         if len(earlier) > _FEW_BORROWED and self.purposes.training.any():
             for number in earlier:
-                if not self.is_step[self.purposes.users(number)].any():
+                if not self.is_step[self.readers(number)].any():
                     cell = str(wiring.nodes[number].cell).replace("/", "…")
                     self.paths[number] = f"cell {cell}/{self.paths[number]}"
 
@@ -256,8 +256,13 @@ class Filing:
                 self.paths[number] = _moved(path, self.layer_of(_CAPTURED.sub("", path)))
 
     def _file_loose_training(self) -> None:
-        """Sums of gradients and the count of steps are made outside any scope."""
+        """The first gradient, sums of gradients and the count of steps are made outside any scope."""
         purposes, paths, container = self.purposes, self.paths, self._container
+        for number in np.flatnonzero(self._wiring.has_op("Const", "Fill", "OnesLike")).tolist():
+            if "/" not in paths[number] and (users := purposes.users(number)):
+                tops = {_top(paths[user]) for user in users}
+                if len(tops) == 1 and purposes.gradient[users].all():
+                    paths[number] = f"{tops.pop()}/{paths[number]}"
         candidates = np.flatnonzero(~purposes.forward & ~self._is_variable[container]).tolist()
         loose = {number for number in candidates if "/" not in paths[container[number]]}
         links = [(i, source) for i in loose for source in purposes.inputs(i) if source in loose]

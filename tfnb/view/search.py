@@ -66,6 +66,15 @@ def neighbourhood(outline: Outline, name: str, *, steps: int = 1) -> Outline:
     return Outline(outline.snapshot.with_nodes(nodes), context=rim)
 
 
+def needed(outline: Outline, *names: str) -> Outline:
+    """Without the nodes that are dead for these: only their ancestors and initializers."""
+    wiring, container = outline.wiring, outline.container
+    alive = wiring.flags(ancestors(outline, names))
+    alive |= (alive & outline.is_variable)[container]
+    nodes = [node for node, kept in zip(outline.snapshot, alive.tolist(), strict=False) if kept]
+    return Outline(outline.snapshot.with_nodes(nodes))
+
+
 def _reach(outline: Outline, names: Iterable[str], step: Neighbours) -> set[str]:
     wiring = outline.wiring
     return {wiring.names[i] for i in postorder(wiring.numbers(names).tolist(), step)}

@@ -17,7 +17,7 @@ from tfnb.view.open_state import Folding, revealing_rare
 from tfnb.view.outline import Outline
 from tfnb.view.overlay import OWN_MARKS, Overlay
 from tfnb.view.tensors.glance import Glance
-from tfnb.widgets.scenes import Neighbourhood, TrailStep, whole_of
+from tfnb.widgets.scenes import Excerpt, TrailStep, whole_of
 from tfnb.widgets.sources import Source
 
 
@@ -278,7 +278,7 @@ class Exploration:
         return box in boxes and boxes[box].open
 
     def enter(self, scene: TrailStep) -> None:
-        if isinstance(scene, Neighbourhood) and isinstance(self.scene, Neighbourhood):
+        if isinstance(scene, Excerpt) and isinstance(self.scene, Excerpt):
             self.scenes.pop()  # walking from neighbour to neighbour leaves no long trail
         if scene.function != self.scene.function:
             self.selection = Selection()

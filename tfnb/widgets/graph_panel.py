@@ -16,7 +16,7 @@ from tfnb.view.model import Box, View
 from tfnb.view.outline import Outline
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.panel import LISTED, Panel, State, action
-from tfnb.widgets.scenes import Neighbourhood, body_scene, group_scene
+from tfnb.widgets.scenes import Excerpt, body_scene, group_scene
 from tfnb.widgets.source_listing import built_by, line_of
 
 _PAGE = (860, 560)  # about the size of the stage, at the smallest zoom that is legible
@@ -116,6 +116,8 @@ class GraphPanel(Panel):
             offer(label, function, "step_into", function=function)
         offer("Ancestors", "All that this needs (A)", "highlight", "a", kind="ancestors")
         offer("Consumers", "All that needs this (C)", "highlight", "c", kind="consumers")
+        if shared.main_node:
+            offer("Hide dead", "Hide the nodes that this does not need (H)", "hide_dead", "h")
         if shared.node:
             offer("Neighbours", "Only what touches this node (N)", "neighbours", "n")
         return offers
@@ -210,7 +212,13 @@ class GraphPanel(Panel):
     def neighbours(self) -> None:
         shared = self.exploration
         if shared.node:
-            shared.enter(Neighbourhood(shared.scene, shared.node.name))
+            shared.enter(Excerpt(shared.scene, "around", shared.node.name, search.neighbourhood))
+
+    @action
+    def hide_dead(self) -> None:
+        shared = self.exploration
+        if node := shared.main_node:
+            shared.enter(Excerpt(shared.scene, "needed by", node.name, search.needed))
 
     @action
     def back(self, depth: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The places that a reader steps into: a function's body, one group, a node's neighbourhood."""
+"""The places that a reader steps into: a function's body, one group, a node's surroundings."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from tfnb.graph import functions
 from tfnb.view.open_state import Folding
 from tfnb.view.outline import Outline
-from tfnb.view.search import neighbourhood
 
 
 @dataclass(eq=False)
@@ -38,20 +37,22 @@ def group_scene(outer: TrailStep, box: str, label: str) -> TrailStep:
     return TrailStep(label, outer.outline, derive, outer.folding.inside(box), outer.function)
 
 
-class Neighbourhood(TrailStep):
-    """Its outline holds only the nodes near `origin`; `whole` holds the rest, too."""
+class Excerpt(TrailStep):
+    """Its outline holds only the nodes that `cut` picks for `origin`; `whole` holds the rest."""
 
-    def __init__(self, outer: TrailStep, name: str) -> None:
-        self.whole = whole_of(outer)
-        outline = neighbourhood(self.whole, name)
-        super().__init__(f"around {name}", outline, self._derive, Folding(), outer.function, name)
+    def __init__(
+        self, outer: TrailStep, label: str, name: str, cut: Callable[[Outline, str], Outline]
+    ) -> None:
+        self.whole, self._cut = whole_of(outer), cut
+        outline = cut(self.whole, name)
+        super().__init__(f"{label} {name}", outline, self._derive, Folding(), outer.function, name)
 
     def _derive(self, outline: Outline) -> Outline | None:
         self.whole = outline
         name = self.origin or ""
-        return neighbourhood(outline, name) if name in outline.snapshot.nodes else None
+        return self._cut(outline, name) if name in outline.snapshot.nodes else None
 
 
 def whole_of(scene: TrailStep) -> Outline:
     """All of the graph or function body that a scene shows part of."""
-    return scene.whole if isinstance(scene, Neighbourhood) else scene.outline
+    return scene.whole if isinstance(scene, Excerpt) else scene.outline

@@ -9,6 +9,7 @@ from tfnb.graph.inside import inside
 from tfnb.graph.snapshot import Node, Ref
 from tfnb.view.tensors.axes import meaning_of
 from tfnb.view.tensors.exhibit import Exhibit
+from tfnb.view.tensors.turns import Turn, at_turn
 from tfnb.view.tensors.value import Value
 from tfnb.widgets.exploration import Exploration, Selection
 from tfnb.widgets.feed_form import FeedForm
@@ -35,6 +36,7 @@ class TensorsPanel(Panel):
         self._chosen: tuple[Selection, str] | None = None
         self._exhibits: dict[str, Exhibit] | None = None
         self._slice: dict[str, Any] = {}
+        self._turns: list[int] | None = []  # kept from tensor to tensor; None shows all at once
 
     @property
     def pins(self) -> Pins | None:
@@ -167,6 +169,7 @@ class TensorsPanel(Panel):
             "fed": f"Feeds: {seen.fed.text}" if seen.fed.text and not seen.error else "",
             "question": self._question(seen),
             "value": value,
+            "turns": self._turn_state(seen),
             "beside": beside,
             "repeatable": is_harmless and bool(seen.value is not None or seen.error),
             "pinnable": is_harmless and value is not None,
@@ -194,11 +197,34 @@ class TensorsPanel(Panel):
         if seen.value is None or seen.value.value is None:
             return []
         if self._exhibits is None:
-            value = seen.value.value
+            value, turns = self._at_turn(seen)
+            if value is None:
+                return []
             meaning = meaning_of(self.exploration.graph_of(seen.name), Ref.parse(seen.name))
+            meaning = meaning if len(turns) == seen.needs.loops else ""
             arrays = value if isinstance(value, Mapping) else {"": value}
             self._exhibits = {title: Exhibit(array, meaning) for title, array in arrays.items()}
         return [one.state(self._slice) | {"title": title} for title, one in self._exhibits.items()]
+
+    def _at_turn(self, seen: Look) -> tuple[Any, list[Turn]]:
+        value = seen.value.value if seen.value else None
+        if value is None or (self._turns is None and not isinstance(value, list)):
+            return value, []
+        return at_turn(value, seen.needs.loops, self._turns or ())
+
+    def _turn_state(self, seen: Look) -> State | None:
+        if not seen.needs.loops or seen.value is None or seen.value.value is None:
+            return None
+        value, turns = self._at_turn(seen)
+        why = "Not taken in this turn." if turns and turns[-1].turns else "The loop made no turn."
+        stacks = not isinstance(seen.value.value, list)
+        return {"loops": turns, "stacks": stacks, "missing": why if value is None else ""}
+
+    @action
+    def turn(self, positions: list[int] | None) -> None:
+        if (positions is None) != (self._turns is None):
+            self._slice = {}
+        self._turns, self._exhibits = positions, None
 
     @action
     def fetch(

@@ -1,8 +1,8 @@
 // The tensors panel: the selected tensor's value, the form for its feeds, and pinned tensors.
 
-import { choice, h, hint, iconButton, nameText, nodeLink, patch, section } from "./dom.js";
+import { choice, h, hint, iconButton, nameText, nodeLink, patch, section, slider } from "./dom.js";
 import { histogramPlot, historyPlot } from "./plots.js";
-import { sliceView } from "./slices.js";
+import { numberBox, sliceView } from "./slices.js";
 
 export function tensorsPanel(element, kernel) {
   let state;
@@ -102,6 +102,26 @@ export function tensorsPanel(element, kernel) {
       (problem || fed) && h(".muted.small.clipped", { title: [problem, fed].join(" ") }, problem || fed),
     );
 
+  /** A slider for each loop around the tensor, the outermost first. */
+  function turnRows({ loops, stacks, missing }) {
+    const go = (positions) => kernel.askLatest("tensors.turn", { positions });
+    const row = ([position, turns], depth) => {
+      const label = depth ? `Inner turn${depth > 1 ? ` ${depth}` : ""}` : "Turn";
+      const move = (to) => go(loops.map(([at], index) => (index === depth ? to : at)));
+      return turns > 0 && h(
+        ".row.slicer",
+        { key: label },
+        h("span.muted", {}, label),
+        slider(label, turns - 1, position, move),
+        numberBox(`${label} number`, position, turns, move),
+        h("span.muted", {}, `of ${turns.toLocaleString("en")}`),
+        !depth && stacks && all,
+      );
+    };
+    const all = h("button.chip", { "aria-pressed": !loops.length && "true", onclick: () => go(loops.length ? null : []) }, "All turns");
+    return h(".stack", { key: "turns" }, loops.length ? loops.map(row) : h(".row", {}, all), missing && h(".notice", {}, missing));
+  }
+
   const isOutput = () => state.others.some(([other]) => other === state.name);
 
   /** A layer's output and its weights. */
@@ -148,6 +168,7 @@ export function tensorsPanel(element, kernel) {
           h(".list", {}, question.nodes.map((text) => h(".muted", {}, text))),
           h("button.primary", { onclick: () => fetchTensor(question.consent) }, "Run it once"),
         ),
+      state.turns && turnRows(state.turns),
       state.value && valueView(state.value),
     ];
   }

@@ -10,7 +10,7 @@ const SHORTCUTS = [
   ["+  −  F", "zoom (or Ctrl + scroll), fit"],
   ["Enter", "open, close or step in"],
   ["Backspace", "go back"],
-  ["A  C  N", "ancestors, consumers, neighbours"],
+  ["A  C  N  H", "ancestors, consumers, neighbours, hide dead nodes"],
   ["V", "values on the edges"],
   ["/", "search"],
   ["Escape", "clear the selection"],
