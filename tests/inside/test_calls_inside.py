@@ -39,7 +39,8 @@ def test_looking_leaves_the_graph_as_it_is(s, model):
         np.testing.assert_array_equal(value, ACT)
     assert s.run("calls:0") == 0
     assert s.as_graph_def() == before
-    assert s.undo() and len(s.nodes()) == 0
+    s.undo()
+    assert len(s.nodes()) == 0
 
 
 def test_the_call_runs_once_beside_its_inner_tensors(s, model):
@@ -53,25 +54,31 @@ def test_feeding_cuts_off_the_inputs(s, model):
     assert s.run(model["y"], {"act:0": [[1.0, 2.0]]}) == 5
     assert s.run(model["y"], FEED) == (ACT**2).sum()
     assert s.run("calls:0") == 2
-    with pytest.raises(tfnb.FeedError, match="shape"):
+    with pytest.raises(tfnb.errors.FeedError, match="shape"):
         s.run(model["y"], {"act:0": [1.0, 2.0, 3.0]})
 
 
 def test_feeding_needs_only_the_inputs_of_the_result_that_is_fetched(s, cell):
-    cell("m", """
+    cell(
+        "m",
+        """
 x = v1.placeholder(tf.float32, [], name="x")
 a, b = tf.function(lambda t: (tf.tanh(t, name="inner") * 2, t + 1))(x)
-c, _ = tf.function(lambda t: (t, t))(x)""")
+c, _ = tf.function(lambda t: (t, t))(x)""",
+    )
     assert s.run(cell["a"], {"inner:0": 3.0}) == 6
     assert s.run([cell["a"], cell["b"]], {"inner:0": 3.0, "x:0": 1.0}) == [6, 2]
 
 
 def test_feeding_one_of_two_equal_calls_leaves_the_other(s, cell):
-    cell("m", """
+    cell(
+        "m",
+        """
 x = tf.constant(1.0)
 f = tf.function(lambda t: tf.negative(t, name="minus") * 2)
-a, b = f(x), f(x)""")
-    with pytest.raises(tfnb.NotFoundError, match="PartitionedCall_1/minus"):
+a, b = f(x), f(x)""",
+    )
+    with pytest.raises(tfnb.errors.NotFoundError, match="PartitionedCall_1/minus"):
         s.run("minus:0")
     assert s.run([cell["a"], cell["b"]], {"PartitionedCall_1/minus:0": 5.0}) == [-2, 10]
 
@@ -87,7 +94,7 @@ def test_a_later_cell_builds_on_it_and_run_all_changes_nothing(s, model):
     assert s.as_graph_def() == graph and not s.stale
     assert s.run(model["both"], FEED) == ACT.sum() + (ACT**2).sum()
     assert s.run("calls:0") == 2
-    model("model", MODEL.replace("relu", "abs"))
+    model("model", MODEL.replace("nn.relu", "abs"))
     assert s.stale == ["use"]
     model("use", source)
     assert s.run(model["both"], FEED) == np.abs(X @ W).sum() + ((X @ W) ** 2).sum()
@@ -139,7 +146,9 @@ def test_gradients_to_and_from_it(s, model, trained_first):
 
 
 def test_a_custom_gradient_holds_in_an_opened_call(s, cell):
-    cell("m", """
+    cell(
+        "m",
+        """
 x = tf.constant([0.5, -1.0])
 @tf.custom_gradient
 def odd(t):
@@ -147,7 +156,8 @@ def odd(t):
     return doubled, lambda g: g * doubled
 inner = tf.function(lambda t: tf.nn.silu(odd(t)))
 f = lambda t: odd(inner(tf.tanh(t, name="start")))
-y = tf.function(f)(x)""")
+y = tf.function(f)(x)""",
+    )
     cell("g", 'g = tf.gradients(y, [v1.get_default_graph().get_tensor_by_name("start:0"), x])')
     x = tf.constant([0.5, -1.0])
     with tf.GradientTape() as tape:
@@ -160,7 +170,7 @@ y = tf.function(f)(x)""")
 def test_rewiring_inside_is_one_step_that_a_rerun_takes_back(s, model):
     model("other", 'ones = tf.ones_like(x, name="ones")')
     before = s.as_graph_def()
-    with pytest.raises(tfnb.GraphError, match="cycle"):
+    with pytest.raises(tfnb.errors.GraphError, match="cycle"):
         s.rewire("act", 0, "squared:0")
     assert s.as_graph_def() == before
     for back in (s.undo, lambda: model("model", MODEL)):
@@ -171,9 +181,12 @@ def test_rewiring_inside_is_one_step_that_a_rerun_takes_back(s, model):
 
 
 def test_an_opened_call_is_still_rewired_by_its_own_inputs(s, cell):
-    cell("m", """
+    cell(
+        "m",
+        """
 a, b = tf.constant(2.0), tf.constant(7.0)
-y = tf.function(lambda p, q: tf.negative(p, name="minus") * q + p)(a, a)""")
+y = tf.function(lambda p, q: tf.negative(p, name="minus") * q + p)(a, a)""",
+    )
     cell("use", 'z = v1.get_default_graph().get_tensor_by_name("minus:0") + 0')
     s.rewire(cell["y"].op, 0, cell["b"])
     assert s.run([cell["y"], cell["z"]]) == [-7, -7]
@@ -196,13 +209,13 @@ def test_a_cut_is_exported_and_translated(s, model, tmp_path):
     s.export(tmp_path / "head", inputs={"a": "act:0"}, outputs={"b": "squared:0"})
     served = tf.saved_model.load(tmp_path / "head").signatures["serving_default"]
     np.testing.assert_array_equal(served(a=tf.constant(X))["b"], X**2)
-    translated = s.translate("act:0", inputs=["x:0"])
-    np.testing.assert_allclose(translated(X), ACT)
+    translated = s.translate(inputs=["x:0"], outputs="act:0")
+    np.testing.assert_allclose(translated(X), [ACT])
 
 
 def test_questions_see_inside(s, model):
     rows = {row["name"]: row for row in s.nodes()}
-    assert (rows["act"]["op"], rows["act"]["outputs"]) == ("Relu", "float32[?, 2]")
+    assert (rows["act"]["op"], rows["act"]["outputs"]) == ("Relu", "float32[?,2]")
     assert rows["StatefulPartitionedCall"]["inputs"].startswith("x:0")
     assert {"x", "w", "product", "act"} <= set(s.ancestors(model["y"]))
     assert {"product", "StatefulPartitionedCall"} <= set(s.consumers("x"))
@@ -210,7 +223,7 @@ def test_questions_see_inside(s, model):
     assert (info.name, info.op, info.cell, info.line) == ("act", "Relu", "model", 7)
     assert [row["tensor"] for row in info.inputs] == ["product:0"]
     assert s.shape("act:0").as_list() == [None, 2]
-    with pytest.raises(tfnb.NotFoundError, match="Did you mean 'squared'"):
+    with pytest.raises(tfnb.errors.NotFoundError, match="Did you mean 'squared'"):
         s.run("sqared:0")
 
 
@@ -237,12 +250,27 @@ def test_two_loads_of_one_model_keep_their_own_names(s, tmp_path):
     layers = [keras.Input((2,), name="x"), keras.layers.Dense(3, "relu", name="hidden")]
     net = keras.Sequential([*layers, keras.layers.Dense(1)], name="net")
     net.export(tmp_path / "net", verbose=False)
-    with s.cell("data"):
-        data = tf.constant(X)
     one = s.load(tmp_path / "net", prefix="one")
-    two = s.load(tmp_path / "net", name="two", input_map={"serving_default_x:0": 2 * data.shape[0] * X})
+    two = s.load(tmp_path / "net", name="two", input_map={"serving_default_x:0": 4 * X})
     (name,) = [n for n in one._ipython_key_completions_() if n.startswith("net") and "Relu" in n]
     feed = {one["serving_default_x:0"]: X}
     found = s.run([one[name], f"one/{name}", two[name], name], feed)
     wanted = [net.layers[0](scale * X) for scale in (1, 1, 4, 4)]
     np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
+def log_of_less(x):
+    less = x - 2
+    return tf.math.log(less, name="log")
+
+
+@pytest.mark.parametrize("form", ["function", "call", "file"])
+def test_a_loaded_node_knows_its_line(s, tmp_path, form):
+    module = tf.Module()
+    inner = tf.function(log_of_less, input_signature=[tf.TensorSpec([])])
+    module.f = tf.function(lambda x: inner(x) + 1, input_signature=[tf.TensorSpec([])])
+    tf.saved_model.save(module, tmp_path, options=tf.saved_model.SaveOptions(save_debug_info=True))
+    s.load({"function": inner, "call": module.f, "file": tmp_path}[form])
+    line = log_of_less.__code__.co_firstlineno + 2
+    assert f"line {line} of test_calls_inside.py" in repr(s.describe("log"))
+    assert [row["line"] for row in s.nodes() if row["op"] == "Log"] == [line]

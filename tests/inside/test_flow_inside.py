@@ -38,7 +38,9 @@ def test_a_loop_gives_every_turn_and_runs_once(s, flow):
 
 
 def test_nested_loops_and_branches(s, flow):
-    flow("m", """
+    flow(
+        "m",
+        """
 def outer(i, text):
     def inner(j):
         odd = lambda: tf.add(10 * i, j, name="odd")
@@ -47,7 +49,8 @@ def outer(i, text):
     with tf.control_dependencies(tf.while_loop(lambda j: j < i + 1, inner, [0], name="inner")):
         tf.range(i, name="ragged")
         return i + 1, tf.strings.join([text, "a"], name="text")
-tf.while_loop(lambda i, _: i < 3, outer, (0, ""), name="outer")""")
+tf.while_loop(lambda i, _: i < 3, outer, (0, ""), name="outer")""",
+    )
     names = ["inner/next", "inner/if/odd", "ragged", "text"]
     following, odd, ragged, text = s.run([f"outer/{name}:0" for name in names])
     assert [turns.tolist() for turns in following] == [[1], [1, 2], [1, 2, 3]]
@@ -57,11 +60,14 @@ tf.while_loop(lambda i, _: i < 3, outer, (0, ""), name="outer")""")
 
 
 def test_the_other_branch_says_that_it_was_not_taken(s, flow):
-    flow("m", """
+    flow(
+        "m",
+        """
 p = v1.placeholder(tf.bool, [], name="p")
 x = tf.constant(3.0)
 f = tf.function(lambda t: tf.square(t, name="called") + 1)
-tf.cond(p, lambda: tf.negative(x, name="yes"), lambda: tf.abs(f(x), name="no"), name="if")""")
+tf.cond(p, lambda: tf.negative(x, name="yes"), lambda: tf.abs(f(x), name="no"), name="if")""",
+    )
     assert s.run("if/yes:0", {"p:0": True}) == -3
     assert s.run(["if/no:0", "if/called:0"], {"p:0": False}) == [10, 9]
     for name in ("if/no:0", "if/called:0"):
@@ -70,9 +76,12 @@ tf.cond(p, lambda: tf.negative(x, name="yes"), lambda: tf.abs(f(x), name="no"), 
 
 
 def test_a_call_in_a_loop(s, flow):
-    flow("m", """
+    flow(
+        "m",
+        """
 f = tf.function(lambda t: tf.add(t, tf.constant(1), name="plus") * 1)
-tf.while_loop(lambda i: i < 3, lambda i: [f(i)], [0], name="loop")""")
+tf.while_loop(lambda i: i < 3, lambda i: [f(i)], [0], name="loop")""",
+    )
     assert s.run("loop/plus:0").tolist() == [1, 2, 3]
 
 
@@ -96,7 +105,7 @@ def test_it_is_only_for_looking(s, cell, tmp_path):
 def test_turns_past_the_budget_are_refused(s, cell, monkeypatch):
     monkeypatch.setattr(taps.Taps.__init__, "__defaults__", (2**20,))
     cell("m", LOOP.replace("[2]", "[100_000]"))
-    with pytest.raises(tfnb.GraphError, match="budget of 1 MB"):
+    with pytest.raises(tfnb.errors.GraphError, match="budget of 1 MB"):
         s.run("loop/doubled:0", {"n:0": 3})
     assert s.run("loop/doubled:0", {"n:0": 2}).shape == (2, 100_000)
 
@@ -108,8 +117,10 @@ def test_the_gates_of_a_saved_lstm_over_time(s, tmp_path):
     x = np.random.default_rng(0).normal(size=(4, 5, 2)).astype("float32")
     states = np.concatenate([np.zeros((4, 1, 3)), net(x)[:, :-1]], 1)
     kernel, recurrent, bias = rnn.get_weights()
-    gates = np.split(tf.sigmoid(x @ kernel + states @ recurrent + bias).numpy().swapaxes(0, 1), 4, 2)
+    gates = np.split(
+        tf.sigmoid(x @ kernel + states @ recurrent + bias).numpy().swapaxes(0, 1), 4, 2
+    )
     h = s.load(tmp_path / "net")
-    names = [r["name"] for r in s.nodes() if r["op"] == "Sigmoid" and r["name"].startswith("net")]
+    names = [f"net/rnn/while/lstm_cell/Sigmoid{suffix}" for suffix in ("", "_1", "_2")]
     found = s.run([h[f"{name}:0"] for name in names], {h["serving_default_x:0"]: x})
     np.testing.assert_allclose(found, [gates[0], gates[1], gates[3]], atol=1e-5)

@@ -25,8 +25,8 @@ class TracedGradient(NamedTuple):
 
 
 def graphs(top: Any) -> dict[str, Any]:
-    """A trace's graph under "", and those of all its functions under their names."""
-    return {"": top} | {
+    """The graphs of all its functions, under their names."""
+    return {
         name: function.graph
         for name, function in top._functions.items()
         if getattr(function, "graph", None) is not None

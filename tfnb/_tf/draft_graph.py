@@ -17,7 +17,7 @@ from tensorflow.python.ops import ref_variable, resource_variable_ops
 
 from tfnb._tf import outside
 from tfnb._tf.capi import COperation, import_fragment
-from tfnb._tf.draft_ops import DraftOp, ImportedTensor, all_outputs, rename, unversioned, versioned
+from tfnb._tf.draft_ops import DraftOp, all_outputs, rename, unversioned, versioned
 from tfnb._tf.tf2.twins import Joined, is_eager_variable
 
 _VARIABLE_CLASSES = (resource_variable_ops.BaseResourceVariable, ref_variable.RefVariable)
@@ -55,6 +55,7 @@ class DraftGraph(tf.Graph):
         self._asked_for: set[str] = set()  # also by a call that was interrupted
         self._first_parts: set[str] = set()  # of every physical name
         self._unwrapped: set[str] = set()
+        self._near_unwrapped: set[str] = set()  # those, and the ops that they use
         self._logical: dict[str, str] = {}  # only where it differs from the physical name
         self._variable_kinds: dict[str, tuple[bytes, ...]] = {}
         self._importing = False
@@ -136,7 +137,7 @@ class DraftGraph(tf.Graph):
         if self._importing and physical not in self._asked_for:
             self._logical[physical] = self._owner.name_imported(physical)
         if physical not in self._unwrapped:
-            self._dress(op, physical, outside.DraftTensor)
+            self._dress(op, physical)
         if not known:
             self._physical[physical] = op._c_op
             if not (self._importing and physical in self._asked_for):
@@ -163,15 +164,15 @@ class DraftGraph(tf.Graph):
             op = super()._get_operation_by_name(physical)  # where an interrupt left it half done
         except KeyError:
             op = ops.Operation._from_c_op(self._physical[physical], self)
-        self._dress(op, physical, ImportedTensor)
+        self._dress(op, physical)
         op._set_control_flow_context(None)
         self._unwrapped.remove(physical)
         return op
 
-    def _dress(self, op: Any, physical: str, tensor_class: type) -> None:
+    def _dress(self, op: Any, physical: str) -> None:
         op.__class__ = DraftOp
         for tensor in all_outputs(op):
-            tensor.__class__ = tensor_class
+            tensor.__class__ = outside.DraftTensor
         if physical in self._logical:
             rename(op, self._logical[physical])
 
@@ -179,6 +180,11 @@ class DraftGraph(tf.Graph):
         if self._unwrapped:
             for physical in [name for name in self._physical if name in self._unwrapped]:
                 self.op(physical)
+        self._near_unwrapped.clear()
+
+    def wrap_users(self, op: Any) -> None:
+        if self._near_unwrapped and c_api.TF_OperationName(op._c_op) in self._near_unwrapped:
+            self.wrap_all()
 
     def add_fragment(
         self, fragment: Any, names: list[str], inputs: Iterable[tuple[str, int]]
@@ -189,6 +195,7 @@ class DraftGraph(tf.Graph):
         self._first_parts.update([name.partition("/")[0] for name in names])
         self._physical.update(zip(names, operations, strict=True))
         self._unwrapped.update(names)
+        self._near_unwrapped.update(names, (name for name, _ in input_map))
         self._asked_for.update(names)
         for definition in fragment.library.function:
             self._functions[definition.signature.name] = function._from_definition(definition)

@@ -152,12 +152,6 @@ class _ForwardedTensor(DraftTensor):
         return list(self._target.consumers())
 
 
-class ImportedTensor(DraftTensor):
-    def consumers(self) -> list[Any]:
-        self.graph.wrap_all()  # TensorFlow finds only consumers that have a wrapper
-        return list(super().consumers())
-
-
 def physical_of(op: Any) -> str:
     name: str = c_api.TF_OperationName(op._c_op)
     return name

@@ -60,6 +60,10 @@ class DraftTensor(ops.SymbolicTensor):
             raise self._refusal(_NoArrayError)
         return super().__array__(dtype)
 
+    def consumers(self) -> list[Any]:
+        self.graph.wrap_users(self.op)  # TensorFlow finds only consumers that have a wrapper
+        return list(super().consumers())
+
     def set_shape(self, shape: Any) -> None:
         with self.graph._owner.refining(self):
             super().set_shape(shape)

@@ -6,10 +6,31 @@ from html import escape
 from tfnb.base import html
 from tfnb.base.table import Table
 from tfnb.core.core import Core
+from tfnb.graph.derived import Within
 from tfnb.graph.protos import as_python, with_defaults
-from tfnb.graph.record import Port, Record
+from tfnb.graph.record import Record
 from tfnb.graph.signatures import Slot, input_slots, output_slots, signature_of
+from tfnb.graph.snapshot import Output, describe
 from tfnb.view.attributes import attribute_text, documentation
+
+_Tensor = tuple[str, Output]
+
+
+def _edges(core: Core, record: Record) -> tuple[list[_Tensor], list[str]]:
+    lookup = core.lookup
+    if not isinstance(record, Within):
+        inputs = [
+            (f"{lookup.short_name(r)}:{port}", lookup.outputs(r)[port]) for r, port in record.inputs
+        ]
+        return inputs, list(map(lookup.short_name, record.controls))
+    inside = core.inside()
+    name = inside.resolve(record.name)
+    if name is None:  # its cell has changed since
+        return [], []
+    node, unknown = inside.as_called(inside.snapshot.nodes[name]), Output("", None)
+    return [(str(r), inside.snapshot.output(r) or unknown) for r in node.inputs], list(
+        node.controls
+    )
 
 
 class NodeInfo:
@@ -25,25 +46,26 @@ class NodeInfo:
     """
 
     def __init__(self, core: Core, record: Record) -> None:
-        lookup, proto, functions = core.lookup, record.proto, core.lookup.functions
-        self.name, self.op, self.device = record.name, record.op, proto.device
+        lookup, functions = core.lookup, core.lookup.functions
+        proto = record.node.proto if isinstance(record, Within) else record.proto
+        self.name, self.op, self.device = lookup.short_name(record), record.op, proto.device
         self.cell, self.line = record.cell, record.line
         self.op_def = signature_of(record.op, functions)
         self.doc = documentation(record.op)
-        self.controls = [source.name for source in record.controls]
+        inputs, self.controls = _edges(core, record)
         self._attrs = dict(sorted(with_defaults(proto, self.op_def).items()))
         self.attrs = {name: as_python(value) for name, value in self._attrs.items()}
-        self._title = record.describe()
+        self._title = describe(self.name, self.op, self.cell, self.line)
 
-        def table(title: str, slots: list[Slot], ports: Sequence[Port]) -> Table:
+        def table(title: str, slots: list[Slot], tensors: Sequence[_Tensor]) -> Table:
             rows = (
-                (slot.label, f"{source.name}:{port}", *lookup.outputs(source)[port])
-                for slot, (source, port) in zip(slots, ports, strict=False)
+                (slot.label, name, *output)
+                for slot, (name, output) in zip(slots, tensors, strict=False)
             )
             return Table(title, ("argument", "tensor", "dtype", "shape"), rows)
 
-        own = [(record, port) for port in range(len(lookup.outputs(record)))]
-        self.inputs = table("Inputs", input_slots(proto, functions), record.inputs)
+        own = [(f"{self.name}:{port}", one) for port, one in enumerate(lookup.outputs(record))]
+        self.inputs = table("Inputs", input_slots(proto, functions), inputs)
         self.outputs = table("Outputs", output_slots(proto, functions), own)
 
     def _attribute_table(self) -> Table:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfnb._tf import draft_ops as private
+from tfnb._tf.debug_info import traced_lines
 from tfnb.build.draft import Draft, read_outputs
 from tfnb.errors import GraphError
 from tfnb.graph.fingerprint import calls_python, content, content_of
@@ -78,7 +79,11 @@ class Reading:
         elif calls_functions(proto.op):
             graph = draft.graph
             draft.library.adopt(
-                proto, graph.function_def, graph.function_gradient, draft.function_names
+                proto,
+                graph.function_def,
+                graph.function_gradient,
+                draft.function_names,
+                traced_lines,
             )
         return proto
 

@@ -62,8 +62,10 @@ def _records(cell: OpenCell, snapshot: Snapshot) -> dict[str, Record]:
             proto = type(proto)()
             node.write_to(proto)
         if calls:
-            cell.draft.library.adopt(proto, snapshot.functions.get, snapshot.gradients.get, renamed)
-        records[name] = Record(name, proto)
+            cell.draft.library.adopt(
+                proto, snapshot.functions.get, snapshot.gradients.get, renamed, snapshot.lines
+            )
+        records[name] = Record(name, proto, line=node.line)
     return records
 
 

@@ -22,10 +22,11 @@ from tfnb.build.from_ops import Reading, variable_parts
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match
 from tfnb.build.names import Claims, numbered
-from tfnb.build.openings import Opening, is_unopened
+from tfnb.build.openings import Opening, body_names, is_unopened
 from tfnb.build.presets import Presets
 from tfnb.build.updates import Updates
 from tfnb.graph import effects, kinds
+from tfnb.graph.derived import Derived
 from tfnb.graph.fingerprint import content_of
 from tfnb.graph.record import Definition, Port, Record, Resource
 
@@ -87,6 +88,7 @@ class OpenCell:
         self._find_line = find_line
         self._unsettled: dict[str, int | None] = {}  # physical name to line
         self._requested: dict[str, str] = {}
+        self._is_settling = False
         self._seeding = False
         self._unmatched = {record.name: record for record in previous.lines} if previous else {}
 
@@ -143,11 +145,18 @@ class OpenCell:
 
     def settle(self, *also: Any) -> None:
         """Turn the ops built so far into records, which can run though they are not published."""
-        if self._unsettled or also or self.draft.graph.changed:
+        if not self._is_settling and (self._unsettled or also or self.draft.graph.changed):
             self._settle(also)
 
     @atomic
     def _settle(self, also: Iterable[Any]) -> None:
+        self._is_settling = True  # looking up an inner node would settle again
+        try:
+            self._read_ops(also)
+        finally:
+            self._is_settling = False
+
+    def _read_ops(self, also: Iterable[Any]) -> None:
         draft = self.draft
         self.collections.residue()  # notes the new variables
         reading = Reading(draft)
@@ -171,7 +180,7 @@ class OpenCell:
     def _inner_sources(self, new: list[Record]) -> dict[Record, list[Record]]:
         if not self.draft.openings:
             return {}
-        found = {record: list(filter(is_unopened, record.sources())) for record in new}
+        found = {record: [s for s in record.sources() if isinstance(s, Derived)] for record in new}
         return {record: sources for record, sources in found.items() if sources}
 
     def _to_open(self, records: list[Record]) -> list[Opening]:
@@ -185,7 +194,7 @@ class OpenCell:
             self.notices += opening.notices()
             self.replaced.setdefault(call, call.definition)
             for member in opening.members.values():
-                self.lines[member], self.by_name[member.name] = call.line, member
+                self.lines[member], self.by_name[member.name] = member.line, member
             self.draft.ledger.redefine({call: opening.open()})
             self.draft.openings.follow([call])
 
@@ -204,7 +213,7 @@ class OpenCell:
 
         ops = map(draft.graph.op, self._unsettled)
         records = list(filter(None, map(inner, tf.nest.flatten(given))))
-        records += filter(None, (inner(tensor) for op in ops for tensor in op.inputs))
+        records += filter(None, [inner(tensor) for op in list(ops) for tensor in op.inputs])
         if not records:
             return given
         with self.guard.lock:
@@ -300,6 +309,7 @@ class OpenCell:
             self.by_name[kept.name] = kept
             if kept is not record:
                 del self._unmatched[kept.name]
+                self._keep_body(kept)
                 continue
             if pairs:
                 record.inputs = tuple((pairs.get(s, s), port) for s, port in record.inputs)
@@ -316,6 +326,11 @@ class OpenCell:
                 self.initializers[handle.resource] = initializer
                 handle.resource.initializer = handle.resource.initializer or initializer
         return pairs
+
+    def _keep_body(self, call: Record) -> None:
+        for member in filter(None, (self._unmatched.pop(n, None) for n in body_names(call))):
+            self.lines[member], self.by_name[member.name] = member.line, member
+            self._keep_body(member)
 
     def _continue(
         self,
@@ -347,11 +362,14 @@ class OpenCell:
         """Leave one op for each record, with every other op of that record standing for it."""
         draft = self.draft
         reconnect = [record for record in new if pairs and record not in pairs]
-        for record in new:
+        # An opened call comes last, since its op is made from those of its inputs.
+        for record in sorted(new, key=lambda record: pairs.get(record, record).op != record.op):
             assert record.physical is not None
             kept = draft.record_of[record.physical] = pairs.get(record, record)
             if kept is record:
                 continue
+            if kept.op != record.op:
+                draft.materialize([kept])
             spare, canonical = record.physical, kept.physical
             if canonical is None or (kept in draft.imported and kept.op == record.op):
                 # An op from a file lacks what Python attaches for gradients, so the new one wins.

@@ -16,10 +16,11 @@ from tfnb.errors import GraphError, NotFoundError
 from tfnb.graph import calls, edit, effects, inline, kinds, loops
 from tfnb.graph.derived import Copy, Derived, Member, Within
 from tfnb.graph.inside import Inside
+from tfnb.graph.order import postorder
 from tfnb.graph.protos import attr, copied
 from tfnb.graph.record import Definition, Port, Record
 from tfnb.graph.sites import Site
-from tfnb.graph.snapshot import Node, Ref
+from tfnb.graph.snapshot import Node, Ref, Snapshot
 
 if TYPE_CHECKING:
     from tfnb.build.draft import Draft
@@ -39,7 +40,11 @@ class Opening:
         waits = tuple(f" ^{index}" for index in range(len(call.controls)))
         node = Node(call.name, call.op, given, waits, call.proto.device, draft.self_contained(call))
         body, stand_in = inline.expand(node, self._library, str, gated=self.in_flow)
+        lines = draft.library.lines(calls.target(Node.from_proto(call.proto))[0])
         self.members = {own: self._member(one) for own, one in body.items()}
+        for own, member in self.members.items():
+            line = lines.get(own) or lines.get(own.removesuffix("_0"))
+            member.line = line.beside(call.home.line) if line else call.line
         self.stand_in = Copy(call.name, self._marked(stand_in, body), call)
         self.stand_in.outputs = draft.outputs(call)
         inner = {member.name: member for member in self.members.values()}
@@ -152,6 +157,7 @@ class Openings:
         self._draft = draft
         self._openings: dict[Record, list[Opening]] = {}
         self._within: dict[Record, dict[tuple[str, str], Within]] = {}
+        self._trees: dict[Record, tuple[Any, Inside]] = {}  # by caller, with its proto
         self._inside: tuple[Any, Inside] | None = None
 
     def __bool__(self) -> bool:
@@ -173,6 +179,8 @@ class Openings:
 
     def named(self, name: str) -> Record | None:
         """The inner node of any spelling of its name."""
+        if cell := self._draft.open_cell:
+            cell.settle()
         if not self._draft.library.functions:
             return None
         site = self.inside().sites.find(name)
@@ -196,10 +204,31 @@ class Openings:
         made = self._within.setdefault(caller, {})
         known = made.get((site.role, site.own))
         if known is None or not self._is_current(known):
-            declared = _declaration(site.node)
-            known = Within(site.full, declared, caller, site.role, site.node)
+            node = self._shaped(site)
+            known = Within(
+                site.full, _declaration(node), caller, site.role, node._replace(name=site.own)
+            )
             made[site.role, site.own] = known
         return known
+
+    def _shaped(self, site: Site) -> Node:
+        """With its shapes and its line, which only the whole tree of calls tells."""
+        root = self._draft.named(site.root.full)
+        assert root is not None
+        if root not in self._trees or self._trees[root][0] is not root.proto:
+            self._trees[root] = root.proto, Inside(self._around(root))
+        tree = self._trees[root][1]
+        inner = tree.sites.by_full.get(site.full)
+        return tree.snapshot.nodes[inner.name] if inner else site.node
+
+    def _around(self, call: Record) -> Snapshot:
+        """A caller, with its inputs, and its body if it is open."""
+        from tfnb.build.to_snapshot import snapshot_named
+
+        draft = self._draft
+        held = postorder([call], lambda r: filter(None, map(draft.named, body_names(r))))
+        near = [*(source for record in held for source in record.sources()), *held]
+        return snapshot_named(draft, {record: record.name for record in near}, merge=False)
 
     def _of(self, call: Record) -> Opening:
         known = (opening for opening in self._openings.get(call, [])[::-1] if opening.fits())
@@ -280,6 +309,7 @@ class Openings:
         while pending and self:
             record = pending.pop()
             inner: list[Record] = [r for o in self._openings.pop(record, ()) for r in o.records()]
+            self._trees.pop(record, None)
             inner += self._within.pop(record, {}).values()
             found += inner
             pending += inner
@@ -294,7 +324,7 @@ def with_bodies(lines: Mapping[Record, Any], named: Mapping[str, Record]) -> Map
 
     def place(record: Record, line: Any) -> None:
         for member in filter(None, map(named.get, body_names(record))):
-            place(member, line)
+            place(member, member.line)
         placed[record] = line
 
     for record, line in lines.items() if held else ():

@@ -100,4 +100,5 @@ def snapshot_named(
         gradients={
             name: library.gradients[name] for name in functions if name in library.gradients
         },
+        lines=library.lines,
     )

@@ -16,6 +16,7 @@ from tfnb.build.collections import VisibleCollections
 from tfnb.build.draft import Draft
 from tfnb.build.ledger import UNDO_DEPTH, Change, Ledger
 from tfnb.core import cones
+from tfnb.core.call_gradients import self_contained
 from tfnb.core.cell_runs import CellRuns
 from tfnb.core.lookup import Lookup
 from tfnb.core.requests import locate, locate_tensor
@@ -47,6 +48,7 @@ class Core:
         self.variables = Variables(self)
         self.ledger = Ledger(self._retired, self._dropped, self.variables.swap, self._take_bodies)
         self.draft = Draft(self.ledger, self.guard, self.variables)
+        self.draft.self_contained = partial(self_contained, self.draft)
         self.runtime = Runtime(
             settings, self.draft.library, self.guard, self._node_name, self.draft.in_program_order
         )

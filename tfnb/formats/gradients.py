@@ -66,11 +66,23 @@ def saved(meta: Any) -> Gradients:
     return Gradients(found, bound, constant)
 
 
-@functions.tracing()
 def traced(concrete: Any, graph_def: Any, renamed: Mapping[str, str]) -> Gradients:
     """`renamed` gives the names in `graph_def` of the trace's captures."""
+    graphs = {"": concrete.graph} | custom_gradients.graphs(concrete.graph)
+    found = traced_in(graphs, graph_def, renamed)
+    pairs = zip(concrete.inputs[::-1], concrete.captured_inputs[::-1], strict=False)
+    bound: dict[Place, Hashable] = {
+        Place("", renamed.get(inner.op.name, inner.op.name)): id(outer) for inner, outer in pairs
+    }
+    return found._replace(bound={**bound, **found.bound})
+
+
+@functions.tracing()
+def traced_in(
+    graphs: Mapping[str, Any], graph_def: Any, renamed: Mapping[str, str] = {}
+) -> Gradients:
+    """`graphs` has the graph from which each function was made."""
     library = {function.signature.name: function for function in graph_def.library.function}
-    graphs = custom_gradients.graphs(concrete.graph)
     graphs = {name: graph for name, graph in graphs.items() if name in library or not name}
     found = {}
     captured: dict[int, Any] = {}
@@ -83,10 +95,7 @@ def traced(concrete: Any, graph_def: Any, renamed: Mapping[str, str]) -> Gradien
                 _parts(made.structured_outputs),
                 [id(tensor) for tensor in made.captured_inputs],
             )
-    pairs = zip(concrete.inputs[::-1], concrete.captured_inputs[::-1], strict=False)
-    bound: dict[Place, Hashable] = {
-        Place("", renamed.get(inner.op.name, inner.op.name)): id(outer) for inner, outer in pairs
-    }
+    bound: dict[Place, Hashable] = {}
     for name, graph in graphs.items():
         if own := [t for t in captured.values() if tf.is_symbolic_tensor(t) and t.graph is graph]:
             names = _names_in(library[name], graph) if name else renamed

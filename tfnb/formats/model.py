@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfnb.formats.gradients import Gradients
+from tfnb.graph.snapshot import Lines
 
 
 class Weights(NamedTuple):
@@ -27,6 +28,7 @@ class Model:
     held: Callable[[], Weights] = lambda: Weights({}, {})  # those of a source in memory
     variables: Mapping[str, Any] = field(default_factory=dict)  # the eager ones, by node
     gradients: Callable[[], Gradients] | None = None  # of a trace; a file has them in `meta`
+    lines: Lines | None = None  # of its source; the top graph's are under ""
     keras: Any = None  # the Keras model that was traced
     feeds: Mapping[str, Any] | None = None  # by tensor, where `inputs` were a call's arguments
     arguments: Sequence[str] = ()  # a function's placeholders, in the order of its arguments

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfnb._tf import functions
+from tfnb._tf.debug_info import traced_lines
 from tfnb._tf.protobufs import GraphDef, MetaGraphDef
 from tfnb._tf.tf2.building import eagerly
 from tfnb._tf.tf2.twins import node_name
@@ -144,6 +145,7 @@ def _from_trace(traced: tracing.Traced) -> Model:
         held=values,
         variables=variables,
         gradients=functools.cache(lambda: gradients.traced(concrete, graph_def, renamed)),
+        lines=lambda function: traced_lines(function or concrete.function_def.signature.name),
         keras=traced.keras,
         feeds=traced.feeds,
         arguments=_arguments(concrete, split),

@@ -7,6 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
+from tfnb._tf import debug_info
 from tfnb._tf.protobufs import MetaGraphDef, SavedModel
 from tfnb.base.text import listing
 from tfnb.errors import FileError, GraphError
@@ -15,9 +18,10 @@ from tfnb.formats.lite.model import LiteModel
 from tfnb.formats.model import Model
 from tfnb.formats.parse import Other
 from tfnb.graph import limits, shapes
-from tfnb.graph.snapshot import Snapshot
+from tfnb.graph.snapshot import Lines, Snapshot
 
 Tags = str | Iterable[str] | None
+_DEBUG_INFO = "debug/saved_model_debug_info.pb"
 
 
 def snapshot(
@@ -27,7 +31,15 @@ def snapshot(
     found = any_model(source, tags=tags, any_tags=True, inputs=inputs, training=training)
     if not isinstance(found, Model):
         return found.snapshot
-    return shapes.with_inferred(snapshot_of(found.graph_def, found.label))
+    return shapes.with_inferred(with_lines(snapshot_of(found.graph_def, found.label), found))
+
+
+def with_lines(graph: Snapshot, source: Model) -> Snapshot:
+    if source.lines is None:
+        return graph
+    top = source.lines("")
+    placed = (n._replace(line=top.get(f"{n.name}_0") or top.get(n.name)) for n in graph)
+    return replace(graph.with_nodes(placed) if top else graph, lines=source.lines)
 
 
 def model(source: Any, **options: Any) -> Model:
@@ -88,10 +100,18 @@ def _from_file(
         return replace(traced, label=label, origin=file)
     if isinstance(parsed, SavedModel):
         meta = _choose(parsed, tags, any_tags, label)
-        return Model(label, meta.graph_def, meta, file, saved_model=True)
+        return Model(label, meta.graph_def, meta, file, saved_model=True, lines=_saved_lines(file))
     if isinstance(parsed, MetaGraphDef):
         return Model(label, parsed.graph_def, parsed, file)
     return Model(label, parsed, MetaGraphDef(), file)
+
+
+def _saved_lines(file: Path) -> Lines | None:
+    try:
+        found = debug_info.saved_lines((file.parent / _DEBUG_INFO).read_bytes())
+    except (OSError, DecodeError):  # the model is whole without them
+        return None
+    return lambda function: found.get(function, {})
 
 
 def _from_archive(archive: Path, path: Path, *options: Any) -> Model | LiteModel:

@@ -37,11 +37,11 @@ class Member(Derived):
 class Within(Derived):
     """A node inside a v2 loop or branch. It has no edges, and its proto only declares outputs."""
 
-    __slots__ = ("role", "own", "seen_in")
+    __slots__ = ("role", "own", "seen_in", "node")
 
     def __init__(self, name: str, proto: Any, caller: Record, role: str, node: Node) -> None:
         super().__init__(name, proto, caller)
-        self.op, self.outputs = node.op, node.outputs
+        self.op, self.outputs, self.line, self.node = node.op, node.outputs, node.line, node
         self.role, self.own = role, node.name
         self.seen_in = caller.proto
 

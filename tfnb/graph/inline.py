@@ -74,7 +74,6 @@ def expand(
             colocated=tuple(names[other] for other in node.colocated if other in names),
             cell=call.cell,
             line=call.line,
-            file=call.file,
         )
     done = (names[own] for own in sorted(function.control_ret.values()) if own in acting)
     if results:

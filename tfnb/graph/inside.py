@@ -120,15 +120,13 @@ class Inside:
     def _placed(self, site: Site, caller: Node) -> Node:
         assert site.caller is not None
         function = site.caller.bodies[site.role].function.signature.name
-        places = self.raw.places.get(function, {})
-        place = places.get(site.own) or places.get(site.stem)
-        file, line = place or (caller.file, caller.line)
+        lines = self.raw.lines(function)
+        line = lines.get(site.own) or lines.get(site.stem)
         return site.node._replace(
             name=site.name,
             device=site.node.device or caller.device,
             cell=caller.cell,
-            line=line,
-            file=file,
+            line=line.beside(site.root.node.line) if line else caller.line,
             state=caller.state,
             merged=self._merged.get(site.name, ()),
         )

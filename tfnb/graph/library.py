@@ -1,15 +1,17 @@
 """A session's functions, interned by content: generated names differ from run to run."""
 
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
+from tfnb.base.source_line import SourceLine
 from tfnb.base.text import free_name
 from tfnb.graph.digests import digest
 from tfnb.graph.fingerprint import content
 from tfnb.graph.kinds import calls_functions
 from tfnb.graph.order import postorder
 from tfnb.graph.protos import copied, function_attrs
+from tfnb.graph.snapshot import Lines
 
 _COUNTERS = re.compile(r"(?<=^_make_dataset).*|_\d+")
 
@@ -19,6 +21,7 @@ class Library:
         self.functions: dict[str, Any] = {}
         self.gradients: dict[str, str] = {}
         self._by_content: dict[bytes, str] = {}
+        self._lines: dict[str, tuple[Lines, str]] = {}  # whom to ask, and under what name
 
     def adopt(
         self,
@@ -26,10 +29,11 @@ class Library:
         lookup: Callable[[str], Any | None],
         gradient_of: Callable[[str], str | None],
         known: dict[str, str],
+        lines: Lines,
     ) -> None:
         """Intern the functions that a NodeDef calls, and point it at this library's names.
 
-        `lookup` and `gradient_of` describe its own library; `known` remembers the renaming.
+        `lookup`, `gradient_of` and `lines` describe its own library; `known` remembers the renaming.
         """
 
         def new(names: Iterable[str | None]) -> list[str]:
@@ -43,7 +47,12 @@ class Library:
                 renamed_function(lookup(name), name, lambda callee: known.get(callee, callee)),
                 known.get(gradient_of(name) or ""),
             )
+            self._lines[known[name]] = lines, name
         rename_calls(proto, lambda callee: known.get(callee, callee))
+
+    def lines(self, function: str) -> Mapping[str, SourceLine]:
+        ask, name = self._lines.get(function, (None, ""))
+        return ask(name) if ask else {}
 
     def restore(self, function: Any, gradient: str | None) -> None:
         """Hold a function under its own name, as a saved session did."""
@@ -107,7 +116,7 @@ def _called_in(function: Any) -> list[str]:
 
 
 def _key(function: Any, gradient: str | None) -> bytes:
-    """Arguments and nodes count by position, since captures are named after counters."""
+    """Arguments count by position, since captures are named after counters."""
     signature = function.signature
     names = [arg.name for arg in signature.input_arg] + [node.name for node in function.node_def]
     position = {name: str(index) for index, name in enumerate(names)}
@@ -141,5 +150,5 @@ def _key(function: Any, gradient: str | None) -> bytes:
     for node in function.node_def:
         data = [edge(text) for text in node.input if not text.startswith("^")]
         controls = sorted(edge(text) for text in node.input if text.startswith("^"))
-        facts.append((content(node), data, controls))
+        facts.append((node.name, content(node), data, controls))
     return digest([repr(facts).encode()])

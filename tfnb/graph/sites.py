@@ -91,12 +91,16 @@ class Site:
             for own in {self.own, self.stem}
             for spelling in start.before(own)
         }
-        return sorted(found | {self.full, self.spelled_out}, key=lambda spelling: (len(spelling), spelling))
+        return sorted(
+            found | {self.full, self.spelled_out}, key=lambda spelling: (len(spelling), spelling)
+        )
 
     def starts(self, role: str) -> list["_Start"]:
         known = vars(self).setdefault("_starts", {})
         if role not in known:
-            names = list(dict.fromkeys([*self.spellings[:_MOST_SPELLINGS], self.full, self.spelled_out]))
+            names = list(
+                dict.fromkeys([*self.spellings[:_MOST_SPELLINGS], self.full, self.spelled_out])
+            )
             if role == "call":
                 dropped = [_GENERATED.sub("", name) for name in names if _GENERATED.search(name)]
                 texts = dict.fromkeys([*dropped, *(f"{name}/" for name in names)])

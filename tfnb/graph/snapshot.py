@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
-from tfnb.base.callers import source_label
 from tfnb.base.gc import paused_collector
+from tfnb.base.source_line import SourceLine
 
 State = Literal["", "buffered", "live", "stale", "retired"]
 Shape = tuple[int | None, ...] | None
-Places = Mapping[str, tuple[str, int]]  # from a node's name to its source file and line
+Lines = Callable[[str], Mapping[str, SourceLine]]  # given a function, those of its nodes
 CONTROL = -1  # the port of a control edge
 
 
@@ -72,7 +72,6 @@ class Node(NamedTuple):
     line: int | None = None
     state: State = ""
     merged: tuple[str, ...] = ()  # other names that resolve to this node
-    file: str = ""  # where `line` counts, if that is not the source of its cell
 
     @classmethod
     def from_proto(cls, proto: Any, outputs: Any = None) -> "Node":
@@ -85,7 +84,7 @@ class Node(NamedTuple):
                 inputs.append(Ref.parse(text) if ":" in text else new(Ref, (text, 0)))
         colocated = colocation_of(proto) if "_class" in proto.attr else ()
         wiring = (proto.name, proto.op, tuple(inputs), tuple(controls), proto.device)
-        return new(cls, wiring + (proto, colocated, outputs, None, None, "", (), ""))
+        return new(cls, wiring + (proto, colocated, outputs, None, None, "", ()))
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -103,7 +102,7 @@ class Node(NamedTuple):
         return (*(ref.node for ref in self.inputs), *self.controls)
 
     def describe(self) -> str:
-        return describe(self.name, self.op, self.cell, self.line, self.file)
+        return describe(self.name, self.op, self.cell, self.line)
 
     def write_to(self, proto: Any) -> None:
         proto.CopyFrom(self.proto)
@@ -121,7 +120,7 @@ class Snapshot:
     functions: Mapping[str, Any] = field(default_factory=dict)  # name to FunctionDef
     producer: int = tf.version.GRAPH_DEF_VERSION
     gradients: Mapping[str, str] = field(default_factory=dict)  # function to its gradient function
-    places: Mapping[str, Places] = field(default_factory=dict)  # by function
+    lines: Lines = lambda _: {}
     is_flat: bool = False  # the bodies' nodes are among `nodes`: see inside.py
 
     @classmethod
@@ -178,11 +177,11 @@ class Snapshot:
         return f"<Snapshot of {len(self):,} nodes>"
 
 
-def describe(name: str, op: str, cell: str | None, line: int | None, file: str = "") -> str:
+def describe(name: str, op: str, cell: str | None, line: int | None) -> str:
     """How every message refers to a node: ``'y' (MatMul, cell 'model', line 3)``."""
     where = (f", cell {cell!r}" if cell else "") + (f", line {line}" if line else "")
-    if file and line:
-        where += f" of {source_label(file)}"
+    if isinstance(line, SourceLine) and line.elsewhere:
+        where += f" of {line.elsewhere}"
     return f"{name!r} ({op}{where})"
 
 

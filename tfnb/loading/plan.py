@@ -9,13 +9,13 @@ import tensorflow as tf
 from tfnb.base.text import count, free_name, listing
 from tfnb.errors import FileError, GraphError, NotFoundError
 from tfnb.formats import gradients, meta_graph, read, restore_ops, validate
+from tfnb.formats.carried_gradients import with_carried_gradients
 from tfnb.formats.model import Model, Weights
-from tfnb.graph import edit, faults, kinds, order, rewrite
+from tfnb.graph import calls, edit, faults, kinds, order, rewrite
 from tfnb.graph.edit import OUTSIDE
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.loading import input_map as mapping
 from tfnb.loading import repair, v1_contexts
-from tfnb.loading.carried_gradients import with_carried_gradients
 from tfnb.loading.repair import with_handle_data
 from tfnb.loading.upgrade import upgrade
 
@@ -62,6 +62,7 @@ def plan(model: Model, options: Options) -> LoadPlan:
     notices: list[str] = []
     custom = model.gradients() if model.gradients else gradients.saved(model.meta)
     whole = read.snapshot_of(with_carried_gradients(model.graph_def, custom), model.label)
+    whole = _with_serving_marked(read.with_lines(whole, model), options)
     mapped = mapping.apply(
         meta_graph.with_assets(whole, model, notices), options.input_map, model.label
     )
@@ -139,6 +140,13 @@ def plan(model: Model, options: Options) -> LoadPlan:
         untrained=[new(name) for name in untrained],
         notices=notices,
     )
+
+
+def _with_serving_marked(snapshot: Snapshot, options: Options) -> Snapshot:
+    """The default signature is known by its placeholders, which an input map takes away."""
+    callers = (node for node in snapshot if node.op in kinds.CALLS) if options.input_map else ()
+    serving = filter(calls.is_serving, callers)
+    return edit.updated(snapshot, (edit.with_attrs(n, **{calls.SERVING: True}) for n in serving))
 
 
 def _roots(whole: Snapshot, outputs: Sequence[str], model: Model) -> list[str]:

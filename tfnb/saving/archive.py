@@ -45,7 +45,7 @@ def dump(contents: Contents) -> tuple[dict[str, Any], Any, dict[str, Any]]:
         written, resource = record.written, record.resource
         optional = {
             "cell": record.cell,
-            "line": record.line,
+            "line": None if getattr(record.line, "elsewhere", "") else record.line,
             "requested": record.requested,
             "colocated": [number[other] for other in record.colocated if other in number],
             "written": written and definition(written, record.name),

@@ -21,7 +21,7 @@ from tfnb.graph.order import postorder
 from tfnb.graph.snapshot import Ref
 from tfnb.probes.capture import Captured, has_value
 from tfnb.probes.flow import Flow
-from tfnb.probes.gradient.forward import Forward, is_gradient
+from tfnb.probes.gradient.forward import Forward
 from tfnb.probes.gradient.rules import is_differentiable, takes_shape
 
 
