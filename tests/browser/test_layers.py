@@ -27,7 +27,8 @@ STEP = """%%graph step
 labels = tf.compat.v1.placeholder(tf.int64, [None], name="labels")
 loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits), name="loss")
 bias = last.bias.value
-step = bias.assign_sub(tf.gradients(loss, bias)[0] - 0.3 * np.eye(2, dtype="f4")[0], read_value=False)"""
+slope = tf.gradients(loss, bias)[0] - 0.3 * np.eye(2, dtype="f4")[0]
+step = bias.assign_sub(slope, read_value=False)"""
 # The other two are run with TFNB_SEEDS.
 SETTINGS = [("docked", "Dark"), ("inline", "Light"), ("docked", "Light"), ("inline", "Dark")]
 

@@ -1,8 +1,10 @@
 import math
 
+import keras
 import pytest
 import tensorflow as tf
 
+import tfnb
 from tests.view.graphs import built, placeholder, tangle
 from tests.view.models import five_layers, trained_in_cells
 from tfnb.graph.protos import variable_type

@@ -33,7 +33,7 @@ class Library:
     ) -> None:
         """Intern the functions that a NodeDef calls, and point it at this library's names.
 
-        `lookup`, `gradient_of` and `lines` describe its own library; `known` remembers the renaming.
+        The three functions describe its own library; `known` remembers the renaming.
         """
 
         def new(names: Iterable[str | None]) -> list[str]:

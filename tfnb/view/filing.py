@@ -256,7 +256,7 @@ class Filing:
                 self.paths[number] = _moved(path, self.layer_of(_CAPTURED.sub("", path)))
 
     def _file_loose_training(self) -> None:
-        """The first gradient, sums of gradients and the count of steps are made outside any scope."""
+        """The first gradient, sums of gradients and the count of steps are made in no scope."""
         purposes, paths, container = self.purposes, self.paths, self._container
         for number in np.flatnonzero(self._wiring.has_op("Const", "Fill", "OnesLike")).tolist():
             if "/" not in paths[number] and (users := purposes.users(number)):
