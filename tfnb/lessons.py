@@ -8,9 +8,13 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def originals() -> list[Path]:
-    """The lessons in order. A wheel holds them inside the package, and a checkout beside it."""
+    """The lessons in order, then any modules with their exercises.
+
+    A wheel holds them inside the package, and a checkout beside it.
+    """
     folder = _PACKAGE / "notebooks"
-    return sorted((folder if folder.is_dir() else _PACKAGE.parent / "notebooks").glob("*.ipynb"))
+    folder = folder if folder.is_dir() else _PACKAGE.parent / "notebooks"
+    return [*sorted(folder.glob("*.ipynb")), *sorted(folder.glob("*.py"))]
 
 
 def copy_to(folder: Path) -> list[str]:

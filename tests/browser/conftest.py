@@ -42,6 +42,7 @@ def shoot(request, notebook):
     def shoot(name):
         if folder := os.environ.get("TFNB_SHOTS"):
             notebook.page.wait_for_timeout(500)  # for the camera to come to rest
-            notebook.screenshot(f"{folder}/{name}-{request.node.callspec.id}.png")
+            case = request.node.name.partition("[")[2].rstrip("]")
+            notebook.screenshot(f"{folder}/{name}-{case}.png")
 
     return shoot

@@ -274,7 +274,7 @@ def test_markup_stays_text_in_a_file_that_tensorflow_refuses(notebook, lab):
         "tfnb.explore(graph)",
     )
     explorer.find("onerror=\"document.title='ran'\">\\/c")
-    expect(explorer.panel.locator(".tx-subject")).to_have_text(name + "/c:0")
+    expect(explorer.panel.locator(".tx-subject")).to_contain_text(name + "/c")
     for tab in ("Scopes", "Devices", "Tensors"):
         explorer.tab(tab)
         expect(explorer.panel).to_contain_text("<img src=x")

@@ -245,7 +245,7 @@ def test_gradient_of_a_loop_that_has_run(s, cell, old_style):
         assert cell.run("runs") == count + 2 and s.stale == []
 
 
-def test_tensors_of_v1_control_flow_say_why_they_have_no_value(s, cell):
+def test_tensors_of_v1_control_flow_are_fetched_where_they_ran(s, cell):
     with v1_control_flow():
         cell("a", "p = v1.placeholder(tf.bool, []); x = tf.constant(2.0)")
         cell("b", "tf.cond(p, lambda: tf.square(x), lambda: x)")
@@ -256,8 +256,7 @@ def test_tensors_of_v1_control_flow_say_why_they_have_no_value(s, cell):
     assert s.run("cond/Square:0", {cell["p"]: True}) == 4
     with pytest.raises(tf.errors.InvalidArgumentError, match="'cond/Square'.*not taken"):
         s.run("cond/Square:0", {cell["p"]: False})
-    with pytest.raises(tfnb.Error, match="inside a loop"):
-        s.run("while/add:0")
+    assert s.run("while/add:0").tolist() == [1, 2, 3]
 
 
 def test_undo_is_ten_deep(s, cell):

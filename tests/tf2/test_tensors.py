@@ -111,3 +111,13 @@ def test_a_model_that_fails_on_real_tensors_is_still_made(cell):
             "model = keras.Model(x, keras.layers.Dense(1)(y))",
         )
     assert cell["model"].count_params() == 3
+
+
+def test_a_list_of_keras_tensors_is_a_tensor(cell):
+    cell(
+        "m",
+        """
+a, b = (keras.Input(batch_shape=(), name=name) for name in "ab")
+y = tf.norm([a, b]) + tf.reduce_sum([[a, 1.0], [b, a * b]])""",
+    )
+    assert cell.run("y", a=3, b=4) == 25

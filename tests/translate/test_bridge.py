@@ -288,5 +288,5 @@ print([name for name, module in sys.modules.items() if module and "_telemetry" i
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     missing, telemetry = done.stdout.splitlines()
-    assert "pip install 'tfnb[openvino]'" in missing
+    assert "pip install openvino" in missing
     assert telemetry == "[]"

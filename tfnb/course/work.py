@@ -1,19 +1,31 @@
-"""The questions that a check asks of a student's graph. A bad answer raises `Unsolved`."""
+"""The questions that a check asks of a student's work. A bad answer raises `Unsolved`."""
 
-from collections.abc import Mapping
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfnb.core.cones import with_state
-from tfnb.graph import order
-from tfnb.graph.snapshot import Node
-from tfnb.probes.peek import run_on_copy
+from tfnb.errors import Notice
+from tfnb.graph import kinds, order
+from tfnb.graph.cone import Cone
+from tfnb.graph.inside import Inside
+from tfnb.graph.snapshot import Node, Ref
+from tfnb.probes.peek import run_on_copy, variables_after
 from tfnb.session import Session
 
 _SECONDS = 5  # after which a loop is taken to be endless
-_MOST_SHOWN = 8  # elements of a feed, in a hint
+_MOST_SHOWN = 8  # elements of a feed or a value, in a hint
+NO_ANSWER = "The check needs your answer after the exercise's name."
+Values = Mapping[str, Any]  # by the name of a node
+_NONE: Values = MappingProxyType({})
+Hint = str | Callable[[np.ndarray], str]
 
 
 class Unsolved(Exception):
@@ -21,67 +33,171 @@ class Unsolved(Exception):
 
 
 def require(condition: Any, hint: str) -> None:
+    """End the check with this hint, unless the condition holds."""
     if not condition:
         raise Unsolved(hint)
 
 
 class Work:
-    """A student's session, as a check sees it."""
+    """A student's work, as a check sees it. Nodes inside functions count like any others.
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.snapshot = session._core.snapshot()
-        self._named = {name: node for node in self.snapshot for name in (node.name, *node.merged)}
+    Attributes:
+        session: the student's.
+        answer: what the student gave to `check` after the exercise's name.
+    """
+
+    def __init__(self, session: Session, answer: Any = None) -> None:
+        self.session, self.answer = session, answer
+        self._asked: dict[str, None] = {}
+
+    @cached_property
+    def _inside(self) -> Inside:
+        return self.session._core.inside()
+
+    @cached_property
+    def _named(self) -> dict[str, Node]:
+        return {name: node for node in self._inside.snapshot for name in (node.name, *node.merged)}
 
     def node(self, name: str) -> Node:
-        require(
-            name in self._named,
-            f'The graph has no node named "{name}". Give the last op name="{name}", or wrap its '
-            f'result in tf.identity(..., name="{name}"), and run the cell.',
-        )
-        node = self._named[name]
+        """The node of this name, or the last of a scope of this name, as `tf.norm` leaves it."""
+        self._asked[name] = None
+        node = self._named.get(name) or self._end_of(name)
+        if node is None:
+            raise Unsolved(
+                f'The graph has no node named "{name}". Give the last op name="{name}", or wrap '
+                f'its result in tf.identity(..., name="{name}"), and run the cell.'
+            )
         require(
             node.state != "stale",
-            f"The cell {node.cell!r} is built on nodes that you have since edited. Run it again, "
-            "or run %tfnb refresh.",
+            f"The cell {node.cell!r} is stale: something that it uses has changed since it ran. "
+            "Run it again, or run %tfnb refresh.",
         )
         return node
 
+    def _end_of(self, scope: str) -> Node | None:
+        raw = self._inside.raw
+        held = {name for name in self._named if name.startswith(f"{scope}/")} & raw.nodes.keys()
+        ends = [name for name in held if held.isdisjoint(raw.consumers.get(name, ()))]
+        return self._named[ends[0]] if len(ends) == 1 else None
+
     def needs(self, name: str) -> list[Node]:
         """A node and all that it depends on."""
-        names = order.ancestors(self.snapshot, [self.node(name).name])
-        return [self.snapshot.nodes[each] for each in names]
+        flat = self._inside.snapshot
+        start = self._source(name).node if self._gives_value(name) else self.node(name).name
+        return [flat.nodes[each] for each in order.ancestors(flat, [start])]
 
     def ops(self, name: str) -> list[str]:
+        """The op of each node that `needs` gives."""
         return [node.op for node in self.needs(name)]
 
-    def value(self, name: str, feeds: Mapping[str, Any]) -> Any:
-        """The first output of a node, computed on a copy of the graph."""
-        self.node(name)
-        core = self.session._core
-        cone = with_state(core, f"{name}:0", {f"{key}:0": fed for key, fed in feeds.items()})
+    def variables(self) -> dict[str, np.ndarray]:
+        """The value that each variable has now."""
+        names = [
+            n.name for n in self._inside.raw if n.op in kinds.VARIABLES and n.state != "retired"
+        ]
+        with self.session._core.run_log.unrecorded(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", Notice)  # other cells may be stale
+            return dict(self.session.run({name: f"{name}:0" for name in names}))
+
+    def value(self, name: str, feeds: Values = _NONE, *, variables: Values = _NONE) -> Any:
+        """What a node gives, on a copy of the graph in which `variables` have these values."""
+        return self._on_copy(run_on_copy, name, str(self._source(name)), feeds, variables)
+
+    def changes(
+        self, name: str, feeds: Values = _NONE, *, variables: Values = _NONE
+    ) -> dict[str, Any]:
+        """The new value of each variable that one run of a node changes, on such a copy."""
+        target = str(self._source(name)) if self._gives_value(name) else self.node(name).name
+        return dict(self._on_copy(variables_after, name, target, feeds, variables))
+
+    def expect(
+        self, name: str, feeds: Values, wanted: Any, hint: Hint = "", *, variables: Values = _NONE
+    ) -> None:
+        """Require a node's value to be close to `wanted`. A hint may be a function of the value."""
+        found, wanted = np.asarray(self.value(name, feeds, variables=variables)), np.asarray(wanted)
+        if found.shape != wanted.shape:
+            problem = f"has the shape {list(found.shape)}, and should have {list(wanted.shape)}"
+        elif (found.dtype.kind in "biuf") != (wanted.dtype.kind in "biuf"):
+            problem = f"is {_text(found)}, and should be {_text(wanted)}"
+        elif (wrong := _differs(found, wanted)).any():
+            at = tuple(np.argwhere(wrong)[0].tolist()) if wanted.size > _MOST_SHOWN else ()
+            place = f" at {list(at)}" if at else ""
+            problem = f"is {_text(found[at])}{place}, and should be {_text(wanted[at])}"
+        else:
+            return
+        small = {
+            key: one for key, one in {**variables, **feeds}.items() if np.size(one) <= _MOST_SHOWN
+        }
+        given = " and ".join(f"{key} = {_text(one)}" for key, one in small.items())
+        lead = f"With {given}, " if given else "On a test input, " if feeds or variables else ""
+        is_comparable = found.shape == wanted.shape and found.dtype.kind in "biuf"
+        advice = hint if isinstance(hint, str) else hint(found) if is_comparable else ""
+        raise Unsolved(f'{lead}"{name}" {problem}. {advice}'.rstrip())
+
+    def call(self, *arguments: Any, function: Any = None) -> Any:
+        """Call the answer, or one of its methods. What it raises becomes the hint."""
+        function = function or self.answer
+        require(callable(function), NO_ANSWER)
         try:
-            return run_on_copy(core, cone, _SECONDS)
+            return function(*arguments)
+        except Unsolved:
+            raise
+        except Exception as error:  # the student's own code ran
+            said = str(error).strip().splitlines()[-1:]
+            raise Unsolved(": ".join([f"Your code raises {type(error).__name__}", *said])) from None
+
+    def _gives_value(self, name: str) -> bool:
+        node = self.node(name)
+        return bool(node.outputs or self._read_after(node))
+
+    def _source(self, name: str) -> Ref:
+        node = self.node(name)
+        require(self._gives_value(name), f'"{name}" is a {node.op}, which gives no value.')
+        return Ref(node.name if node.outputs else self._read_after(node)[0])
+
+    def _read_after(self, node: Node) -> list[str]:
+        """``assign_add(name=...)`` names the write, and returns a read that waits for it."""
+        raw = self._inside.raw
+        users = (raw.nodes[name] for name in raw.consumers.get(node.name, ()))
+        reads = (user for user in users if user.op == "ReadVariableOp")
+        return [read.name for read in reads if read.inputs[:1] == node.inputs[:1]]
+
+    def _on_copy(
+        self, run: Callable[..., Any], name: str, fetch: str, feeds: Values, variables: Values
+    ) -> Any:
+        core = self.session._core
+        fed = {str(self._source(key)): value for key, value in feeds.items()}
+        cone: Cone = with_state(core, fetch, fed)
+        changed = {
+            key: np.asarray(value, np.asarray(cone.values[key]).dtype)
+            for key, value in variables.items()
+            if key in cone.values
+        }
+        try:
+            return run(core, replace(cone, values={**cone.values, **changed}), _SECONDS)
         except tf.errors.DeadlineExceededError:
             raise Unsolved(f'"{name}" still ran after {_SECONDS} s. Does its loop end?') from None
 
-    def expect(self, name: str, feeds: Mapping[str, Any], wanted: Any, hint: str) -> None:
-        found, wanted = np.asarray(self.value(name, feeds)), np.asarray(wanted)
-        require(
-            found.shape == wanted.shape,
-            f'"{name}" has the shape {list(found.shape)}, and should have {list(wanted.shape)}. '
-            + hint,
-        )
-        small = {key: fed for key, fed in feeds.items() if np.size(fed) <= _MOST_SHOWN}
-        given = " and ".join(f"{key} = {_text(fed)}" for key, fed in small.items())
-        require(
-            found.dtype.kind in "iuf" and np.allclose(found, wanted, rtol=1e-4, atol=1e-5),
-            f'{f"With {given}, " if given else ""}"{name}" is {_text(found)}, and should be '
-            f"{_text(wanted)}. {hint}",
-        )
+    def _namesakes(self) -> Iterator[str]:
+        """An answer in a new cell does not get the name that the exercise's own cell holds."""
+        for name in (name for name in self._asked if name in self._named):
+            own = self._named[name].cell
+            numbered = re.compile(rf"{re.escape(name)}_\d+")
+            others = (n for key, n in self._named.items() if numbered.fullmatch(key))
+            if other := next((node for node in others if node.cell != own), None):
+                yield (
+                    f'The check looked at "{name}" of the cell {own!r}, not at "{other.name}" of '
+                    f"the cell {other.cell!r}."
+                )
+
+
+def _differs(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    if wanted.dtype.kind not in "biuf":
+        return np.asarray(found != wanted)
+    return np.asarray(~np.isclose(found, wanted, rtol=1e-4, atol=1e-5))
 
 
 def _text(value: Any) -> str:
     if np.ndim(value):
         return f"[{', '.join(map(_text, value))}]"
-    return f"{value:.4g}" if np.asarray(value).dtype.kind in "iuf" else str(value)
+    return f"{value:.6g}" if np.asarray(value).dtype.kind in "iuf" else str(value)

@@ -33,8 +33,8 @@ _KERAS_2 = (
     "Keras {} wrote this file. Install tf-keras, call tf_keras.models.load_model(path), " + _PASS_IT
 )
 _LOSSY_H5 = (
-    "Keras 3 cannot read back every .h5 file that it writes. Build the model in code and give "
-    "this file as checkpoint=, or have it saved as .keras."
+    "The file may be damaged, but Keras 3 also cannot read back every .h5 file that it writes. "
+    "Build the model in code and give this file as checkpoint=, or have it saved as .keras."
 )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tfnb._tf import inference
@@ -148,7 +149,10 @@ class Outside:
     def target(self, key: Any, value: Any) -> Any:
         """A Target for something in the graph; data is passed through."""
         element = graph_element(value)
-        if not (isinstance(element, str | tf.Operation) or tf.is_symbolic_tensor(element)):
+        if not (
+            isinstance(element, str | tf.Operation | keras.KerasTensor)
+            or tf.is_symbolic_tensor(element)
+        ):
             return value
         lookup, entry = self._core.lookup, f"input_map[{name_in_model(key)!r}]"
         record, port = self._locate(value, entry)

@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfnb._tf import messages
 from tfnb.core.cones import Needs
 from tfnb.core.core import Core
+from tfnb.graph import edit, kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.taps import NotTakenError
 from tfnb.probes.safe_copy import harmless_copy
-from tfnb.runtime.scratch import named_feeds, replica
+from tfnb.runtime.scratch import RESERVED, named_feeds, replica
 
 TIMEOUT = 30.0  # seconds; a click must not hold the kernel for ever
 
@@ -41,3 +43,17 @@ def run_on_copy(core: Core, cone: Cone, seconds: float) -> Any:
             if messages.dead_fetch(error.message) is None:
                 raise
             raise NotTakenError(repr(fetch)) from None
+
+
+def variables_after(core: Core, cone: Cone, seconds: float) -> dict[str, Any]:
+    """The new value of each variable that a run of the cone would change."""
+    options = tf.compat.v1.RunOptions(timeout_in_ms=int(seconds * 1000))
+    graph_def, reads = harmless_copy(cone), {}
+    for node in (node for node in cone.snapshot if node.op in kinds.VARIABLES):
+        read = edit.read_node(f"{RESERVED}/{node.name}", node.name, node.proto)
+        read.write_to(graph_def.node.add())
+        reads[node.name] = f"{read.name}:0"
+    with replica(cone, graph_def, core.settings.proto()) as copy:
+        copy.run([*map(str, cone.fetches), *cone.targets], named_feeds(cone), options=options)
+        after = copy.run({name: reads[name] for name in reads.keys() & cone.values.keys()})
+    return {name: new for name, new in after.items() if not np.array_equal(new, cone.values[name])}

@@ -29,7 +29,7 @@ try:
 except ImportError as error:
     raise Error(
         "Translation needs OpenVINO, which is an optional extra. "
-        "Install it with: pip install 'tfnb[openvino]'"
+        "Install it with: pip install openvino"
     ) from error
 
 Tensor = Any  # an openvino.Output, or an openvino.Node with one output

@@ -112,7 +112,7 @@ class _Painter:
                 )  # fmt: skip
                 results[name], self._titles[name] = ref, key
         return Portrait(
-            nodes, flat.functions, flat.producer, flat.gradients, flat.places, True,
+            nodes, flat.functions, flat.producer, flat.gradients, flat.lines, True,
             self._paths, self._titles, self._frames, self._opened, results, self._locate,
         )  # fmt: skip
 

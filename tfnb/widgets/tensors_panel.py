@@ -207,7 +207,7 @@ class TensorsPanel(Panel):
         return [one.state(self._slice) | {"title": title} for title, one in self._exhibits.items()]
 
     def _at_turn(self, seen: Look) -> tuple[Any, list[Turn]]:
-        value = seen.value.value if seen.value else None
+        value = None if seen.value is None else seen.value.value
         if value is None or (self._turns is None and not isinstance(value, list)):
             return value, []
         return at_turn(value, seen.needs.loops, self._turns or ())

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import concrete_function, polymorphic_function
 from tensorflow.python.framework import auto_control_deps, ops
 from tensorflow.python.framework.auto_control_deps_utils import RESOURCE_READ_OPS
-from tensorflow.python.ops import gradients_util
+from tensorflow.python.ops import array_ops, gradients_util
 from tensorflow.python.training import checkpoint_utils
 
 from tfnb._tf.draft_ops import REWRITTEN_BY_GRADIENTS, physical_of
@@ -29,6 +29,18 @@ def _eager_as_tensor(building: Building, original: Any, tensor: Any, *args: Any,
 
 def _keras_as_tensor(building: Building, original: Any, tensor: Any, *args: Any, **kw: Any) -> Any:
     return tf.convert_to_tensor(twins.in_graph(building, tensor), *args, **kw)
+
+
+def _list_dtype(building: Building, original: Any, items: Any) -> Any:
+    return original(_keras_twins(building, items))
+
+
+def _list_packed(building: Building, original: Any, items: Any, *args: Any) -> Any:
+    return original(_keras_twins(building, items), *args)
+
+
+def _keras_twins(building: Building, items: Any) -> list[Any]:
+    return [twins.in_graph(building, i) if isinstance(i, keras.KerasTensor) else i for i in items]
 
 
 def _handle(building: Building, original: Any, variable: Any) -> Any:
@@ -139,6 +151,8 @@ def _restore(building: Building, original: Any, /, *args: Any, **kwargs: Any) ->
 PATCHES = [
     in_cells(ops._EagerTensorBase, "__tf_tensor__", _eager_as_tensor),
     in_cells(keras.KerasTensor, "__tf_tensor__", _keras_as_tensor),
+    in_cells(array_ops, "_get_dtype_from_nested_lists", _list_dtype),
+    in_cells(array_ops, "_autopacking_helper", _list_packed),
     in_cells(twins.Variable, "handle", _handle),
     in_cells(twins.Variable, "numpy", _numpy),
     in_cells(tf.data.Dataset, "_variant_tensor", _pipeline),

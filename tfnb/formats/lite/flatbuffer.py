@@ -20,7 +20,7 @@ try:
 except ImportError as error:
     raise FileError(
         "A .tflite file needs LiteRT, which is an optional extra. "
-        "Install it with: pip install 'tfnb[litert]'"
+        "Install it with: pip install ai-edge-litert"
     ) from error
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}

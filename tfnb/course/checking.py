@@ -1,0 +1,59 @@
+"""From an exercise's name to a verdict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import tensorflow as tf
+
+from tfnb.base import html
+from tfnb.course.work import Unsolved, Work
+from tfnb.errors import Error, NotFoundError
+from tfnb.session import Session, current
+
+Exercise = Callable[[Work], str | None]
+EXERCISES: dict[str, Exercise] = {}
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    """True if the exercise is solved. `message` is a hint if it is not."""
+
+    solved: bool
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.solved
+
+    def __repr__(self) -> str:
+        return f"{'Solved' if self.solved else 'Not yet'}. {self.message}".rstrip()
+
+    def _repr_html_(self) -> str:
+        word, colour = ("Solved", "#009e73") if self.solved else ("Not yet", "#e69f00")
+        style = f"border-left:4px solid {colour};background:{colour}1a;padding:6px 10px"
+        return html.block(f"<b>{word}.</b> {escape(self.message)}", style=style)
+
+
+def exercise(judge: Exercise) -> Exercise:
+    """Make a function the exercise of its name. It is given a `Work`, and returns its praise."""
+    EXERCISES[judge.__name__] = judge
+    return judge
+
+
+def check(exercise: str, answer: Any = None, *, session: Session | None = None) -> Verdict:
+    """Say whether the graph solves an exercise. If not, give a hint.
+
+    `answer` is for an exercise that asks for a Python object, such as a function. A wrong answer
+    never raises. Values are computed on a copy, so no variable changes.
+    """
+    if exercise not in EXERCISES:
+        raise NotFoundError(f"There is no exercise {exercise!r}, only {', '.join(EXERCISES)}.")
+    work = Work(session or current(), answer)
+    try:
+        return Verdict(True, EXERCISES[exercise](work) or "")
+    except (Unsolved, Error) as hint:
+        problem = str(hint)
+    except tf.errors.OpError as error:
+        problem = f"Your graph fails when it runs: {error.message.splitlines()[0]}"
+    return Verdict(False, " ".join([problem, *work._namesakes()]))

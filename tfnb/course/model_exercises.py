@@ -1,0 +1,98 @@
+"""The checks of the lessons on `tf.function` and on a real model."""
+
+import warnings
+
+import numpy as np
+import tensorflow as tf
+
+from tfnb._tf import functions
+from tfnb.course.checking import exercise
+from tfnb.course.exercises import hint_if, noise
+from tfnb.course.work import Work, require
+from tfnb.errors import Notice
+from tfnb.session import Session
+
+
+@exercise
+def one_trace(work: Work) -> str:
+    require(
+        isinstance(work.answer, tf.types.experimental.PolymorphicFunction),
+        "The check needs your tf.function after the exercise's name.",
+    )
+    fresh = functions.untraced_copy(work.answer)
+    for size, amount in ((2, 0.5), (3, 0.25), (7, 2.0)):
+        values = np.linspace(-1, 1, size, dtype="float32")
+        found = np.asarray(work.call(tf.constant(values), amount, function=fresh))
+        wanted = np.sign(values) * np.maximum(np.abs(values) - amount, 0)
+        require(
+            found.shape == wanted.shape and np.allclose(found, wanted),
+            f"For {values} and {amount} it gives {found}, and should give {wanted}.",
+        )
+    traces = len(functions.traces(fresh))
+    require(
+        traces == 1,
+        f"Three calls, with other lengths and other Python numbers, make {traces} traces. An "
+        "input_signature of two tf.TensorSpecs can cover them all.",
+    )
+    return "One trace serves for every length and every amount."
+
+
+@exercise
+def newton(work: Work) -> str:
+    for square in (2.0, 0.09, 10_000.0):
+        work.expect("newton", {"square": square}, np.sqrt(square), "It is the square root.")
+    ops = work.ops("newton")
+    has_loop = any(op in ("While", "StatelessWhile", "NextIteration") for op in ops)
+    require(
+        has_loop,
+        f"The value is right, but the graph has no loop, and {len(ops)} nodes. AutoGraph builds a "
+        "While only where what you iterate over, or the condition, is a tensor.",
+    )
+    return "The graph holds the step once, inside a loop."
+
+
+@exercise
+def discounted(work: Work) -> str:
+    work.node("discounted")
+    require("rate" in work.variables(), 'There is no variable named "rate".')
+    for rate in (0.1, 0.25):
+        goal = "It is price * (1 - rate), with the value that rate has when the graph runs."
+        feeds, state = {"price": 80.0}, {"rate": rate}
+        work.expect("discounted", feeds, 80 * (1 - rate), goal, variables=state)
+    return "The function captures the variable itself, and reads it in every run."
+
+
+def _images(work: Work) -> dict[str, np.ndarray]:
+    """Bars and speckles, so that the images differ in their classes and their strongest maps."""
+    images = np.random.default_rng(0).uniform(-0.5, 0.5, (24, 12, 12, 1))
+    for number, image in enumerate(images[:16]):
+        (image if number % 2 else image.swapaxes(0, 1))[2 + number // 2] += noise(12, 1)
+    return {work.node("serving_default_image").name: images}
+
+
+@exercise
+def strongest(work: Work) -> str:
+    work.node("strongest")
+    feeds = _images(work)
+    maps = work.value("net/edges/Relu", feeds)
+    goal = "For each image it is the number of the map of edges that has the largest sum."
+    work.expect("strongest", feeds, maps.sum(axis=(1, 2)).argmax(axis=1), goal)
+    return "A tensor inside a function is as good an input as any."
+
+
+@exercise
+def saliency(work: Work) -> str:
+    work.node("saliency")
+    feeds = _images(work)
+    ((image, batch),) = feeds.items()
+    with Session() as copy, warnings.catch_warnings():
+        warnings.simplefilter("ignore", Notice)
+        model = copy.load(work.session, outputs=[f"{work.node('logits').name}:0"])
+        with copy.cell():
+            x, logits = model[f"{image}:0"], model[f"{work.node('logits').name}:0"]
+            slopes = [tf.gradients(y, x)[0] for y in (tf.reduce_max(logits, 1), logits[:, 0])]
+        best, first = copy.run(slopes, {x: batch})
+    goal = "It is the absolute gradient, by the pixels, of each image's largest logit."
+    hint = hint_if(np.abs(first), "That is the map of class 0 for every image. " + goal, goal)
+    work.expect("saliency", feeds, np.abs(best), hint)
+    return "Each map shows which pixels could change that image's winning score most."
