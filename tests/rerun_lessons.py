@@ -14,7 +14,12 @@ class AsFirstShown(NotebookClient):
     """A stored output is what its cell shows when it runs, not what later cells make of it."""
 
     def _update_display_id(self, display_id, message):
-        pass
+        if self.running in self._display_id_map.get(display_id, ()):
+            super()._update_display_id(display_id, message)
+
+    def process_message(self, message, cell, cell_index):
+        self.running = cell_index
+        return super().process_message(message, cell, cell_index)
 
 
 def rerun(path):

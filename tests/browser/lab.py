@@ -13,7 +13,8 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-TIMEOUT = 90_000  # ms; a kernel that imports TensorFlow on a busy machine is slow
+# In ms. A kernel that imports TensorFlow on a busy machine is slow.
+TIMEOUT = int(os.environ.get("TFNB_BROWSER_SECONDS", 90)) * 1000
 
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},

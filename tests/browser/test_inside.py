@@ -23,9 +23,9 @@ def test_a_layer_of_a_saved_model_is_found_and_shows_its_activation(notebook, sh
     expect(explorer.panel.locator("canvas.tx-grid")).to_be_visible()
     shoot("saved model")
     notebook.execute(
-        f"serve = tf.saved_model.load({path!r}).signatures['serving_default']\n"
+        f"restored = tf.saved_model.load({path!r})\n"
         "from tensorflow.python.framework import convert_to_constants as c\n"
-        "flat = c.convert_variables_to_constants_v2(serve)\n"
+        "flat = c.convert_variables_to_constants_v2(restored.signatures['serving_default'])\n"
         "(name,) = [o.name for o in flat.graph.get_operations() if '_2/Relu' in o.name]\n"
         "plain = flat.prune(flat.inputs[0], name + ':0')(tf.constant(batch))"
     )
@@ -43,6 +43,7 @@ def test_a_slider_chooses_the_turn(notebook, shoot):
     shoot("turn")
     explorer.find("odd")
     expect(panel.locator("td")).to_have_text(["10.5", "26.5"])
+    explorer.settle()
     panel.get_by_label("Turn", exact=True).press("ArrowLeft")
     expect(panel).to_contain_text("Not taken in this turn.")
     explorer.find("doubled")

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import tfnb
 from tests.cells import namespace
+from tfnb._tf import logs
 from tfnb.runtime import small_runs
 
 STATE = """
@@ -185,3 +186,14 @@ def test_an_assignment_apart_does_what_plain_tensorflow_does(s, cell, monkeypatc
                 (plan,) = s._core.runner._resolved.values()
                 assert (plan.prepared.credit is not None) == apart
             np.testing.assert_equal(cell.run("v"), plain.run(names["v"]))
+
+
+def test_a_run_that_is_cut_off_leaves_no_log(s, cell, capfd):
+    cell("m", "endless = tf.while_loop(lambda i: i > 0, lambda i: [i * 1], [1])")
+    cell("q", "blocked = tf.queue.FIFOQueue(1, tf.float32).dequeue()")
+    for name in ("endless", "blocked"):
+        with pytest.raises(tf.errors.DeadlineExceededError):
+            s.run(cell[name], timeout=0.05)
+    with logs.quiet_cancelling():
+        os.write(2, b"W0000 queue_base.cc:287] q: Skipping cancelled dequeue attempt\nkept\n")
+    assert capfd.readouterr().err == "kept\n"

@@ -101,7 +101,7 @@ def test_calls_branches_and_loops_are_frames():
     assert home(picture, "cond/Sin") == ["cond", "then"]
     assert home(picture, "cond/Cos") == ["cond", "else"]
     assert home(picture, "loop/big") == home(picture, "loop") == ["loop"]
-    assert home(picture, "loop/Less") == ["loop", "cond"]
+    assert home(picture, "loop/Less") == ["loop", "condition"]
 
 
 def test_every_public_saved_model_is_drawn_whole_under_names_that_resolve(shared):

@@ -290,3 +290,10 @@ def test_a_large_grid_is_paged_and_keeps_its_one_nan():
 def test_a_weak_channel_is_scaled_to_its_data():
     shown = window(np.linspace(0, 0.0065, 64).reshape(8, 8), mode="image")
     assert shown.pixels[-4:] == b"\xff" * 4 and "white is 0.0065" in shown.note
+
+
+def test_a_fetched_tensor_shows_its_maps_as_pictures():
+    maps = Value("maps", np.random.default_rng(0).random((2, 10, 10, 40)))._repr_html_()
+    assert maps.count("<img") == 16 and "at [0, :, :, i] for i from 0 to 15, of 40" in maps
+    assert Value("image", np.ones((1, 12, 12, 1)))._repr_html_().count("<img") == 1
+    assert "<table" in Value("small", np.ones((2, 3, 4)))._repr_html_()

@@ -4,16 +4,16 @@ import ctypes
 import os
 import re
 import sys
-import tempfile
 from functools import cache
 from traceback import walk_tb
 
+from tfnb._tf import logs
 from tfnb.errors import Error
 
 _NOISE = re.compile(
     rb"^WARNING: All log messages before absl::InitializeLog.*\n"
     rb"|^I\d{4} .*\n"  # some come before TensorFlow reads its log level
-    rb"|^.*failed call to cuInit.*\n(=== Source Location Trace.*\n(\S+:\d+\n)*\n?)?",
+    rb"|^.*failed call to cuInit.*\n" + logs.SOURCE_TRACE,
     re.M,
 )
 BACKEND_REMEDY = (
@@ -40,18 +40,10 @@ def _import_quietly() -> None:
     """
     if sys.platform != "linux" or os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0" or _has_driver():
         return
-    with tempfile.TemporaryFile() as log:
-        stderr = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            import tensorflow as tf
+    with logs.without(_NOISE):
+        import tensorflow as tf
 
-            tf.config.list_physical_devices()
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
-            log.seek(0)
-            os.write(2, _NOISE.sub(b"", log.read()))
+        tf.config.list_physical_devices()
 
 
 def _has_driver() -> bool:

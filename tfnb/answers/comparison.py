@@ -158,7 +158,12 @@ class Comparison(Result):
         yield f"There, {_size(pair)}{since}."
         if pair.a != pair.b:
             yield f"It is {_name(pair.a)!r} in a and {_name(pair.b)!r} in b."
-        if node.inputs and not found.is_weight(pair):
+        casts = filter(b.is_cast, b.operands(pair.b.node, past_casts=False))
+        stored = [(b.source(c, past_casts=True), c) for c in casts if b.precision_of(c) == "int8"]
+        known = ((x, y) for x, y in stored if b.has_value(x) and b.has_value(y))
+        if clipped := next(filter(None, (_clipped(*map(b.value, two)) for two in known)), ""):
+            yield f"Its input is spoiled already, where b quantizes it. {clipped}"
+        elif node.inputs and not found.is_weight(pair):
             error = found.inputs_error(pair)
             yield f"Its inputs agree to {error:.2g}." if error else "Its inputs are equal."
             if error * 3 > pair.gap.relative and not found.causes(pair):

@@ -120,7 +120,7 @@ class Work:
         elif (found.dtype.kind in "biuf") != (wanted.dtype.kind in "biuf"):
             problem = f"is {_text(found)}, and should be {_text(wanted)}"
         elif (wrong := _differs(found, wanted)).any():
-            at = tuple(np.argwhere(wrong)[0].tolist()) if wanted.size > _MOST_SHOWN else ()
+            at = _worst(found, wanted, wrong) if wanted.size > _MOST_SHOWN else ()
             place = f" at {list(at)}" if at else ""
             problem = f"is {_text(found[at])}{place}, and should be {_text(wanted[at])}"
         else:
@@ -195,6 +195,11 @@ def _differs(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     if wanted.dtype.kind not in "biuf":
         return np.asarray(found != wanted)
     return np.asarray(~np.isclose(found, wanted, rtol=1e-4, atol=1e-5))
+
+
+def _worst(found: np.ndarray, wanted: np.ndarray, wrong: np.ndarray) -> tuple[int, ...]:
+    errors = np.abs(found * 1.0 - wanted) * wrong if wanted.dtype.kind in "biuf" else wrong
+    return tuple(map(int, np.unravel_index(errors.argmax(), wrong.shape)))
 
 
 def _text(value: Any) -> str:

@@ -41,7 +41,11 @@ def export_model(core: Core, path: StrPath, inputs: Any, outputs: Any) -> Writte
     else:
         size = saved_model.write(target, served, core.settings.proto())
     what = f"{_FROZEN.get(suffix, 'a SavedModel')} of {count(size, 'node')}"
-    return Written(target, f"{what}, with {count(len(served.values), 'variable')}")
+    variables = count(len(served.values), "variable")
+    held = (
+        f"with constants in the place of {variables}" if suffix in _FROZEN else f"with {variables}"
+    )
+    return Written(target, f"{what}, {held}" if served.values else what)
 
 
 def _keyed(core: Core, things: Any, role: str, composites: dict[Any, Any]) -> dict[str, Any]:

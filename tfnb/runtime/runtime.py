@@ -3,13 +3,14 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from tfnb._tf import messages
+from tfnb._tf import logs, messages
 from tfnb.base.guard import Guard, afterwards, atomic
 from tfnb.base.text import count, listing
 from tfnb.errors import warn
@@ -259,7 +260,7 @@ class Runtime:
 
         watch = Watch(rescue, backstop or None)
         try:
-            with watch:
+            with logs.quiet_cancelling() if prepared.timeout else nullcontext(), watch:
                 return prepared.call(*arrays, **metadata)
         except BaseException as error:
             if watch.expired and reports:
@@ -277,7 +278,8 @@ class Runtime:
         while len(self._running) > 1 and time.monotonic() < deadline:
             time.sleep(0.005)
         others = len(self._running) - 1
-        report = self.store.rescue(cone)
+        with logs.quiet_cancelling():
+            report = self.store.rescue(cone)
         if others > 0:
             report += f" {count(others, 'run')} of other threads had to be cut off too."
         return report

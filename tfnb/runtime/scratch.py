@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf import logs
 from tfnb._tf.grappler import import_verbatim
 from tfnb.base.threads import in_background
 from tfnb.graph import edit, kinds, rewrite
@@ -27,13 +28,15 @@ class Scratch:
 
     def run(self, fetches: Any, feeds: Mapping[Any, Any] | None = None, **options: Any) -> Any:
         # An interrupt reaches a thread that waits for another, but not one inside TensorFlow.
-        return in_background(lambda: self.session.run(fetches, feeds, **options)).result()
+        with logs.quiet_cancelling():
+            return in_background(lambda: self.session.run(fetches, feeds, **options)).result()
 
     def __enter__(self) -> "Scratch":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.session.close()  # cancels an interrupted run
+        with logs.quiet_cancelling():
+            self.session.close()  # cancels an interrupted run
 
 
 def plain_session(graph: tf.Graph, config: Any = None) -> closing[Any]:

@@ -29,6 +29,7 @@ class TranslationError(Error):
             [(node.name, node.op, node.cell, node.line, reason) for node, reason in refusals],
         )
         self._draw: Callable[[], Any] | None = None  # set by the layer that can draw
+        self._is_drawn = False
         lines = "".join(f"\n  {node.describe()}: {reason}" for node, reason in refusals)
         super().__init__(
             f"{self._table.title}:{lines}\n"
@@ -44,8 +45,9 @@ class TranslationError(Error):
 
     def _render_traceback_(self) -> list[str]:
         # IPython calls this as it reports the error: the one chance to show the graph beside it.
-        if self._draw:
+        if self._draw and not self._is_drawn:  # it may ask more than once
             from IPython.display import display
 
+            self._is_drawn = True
             display(self._draw())
         return super()._render_traceback_()

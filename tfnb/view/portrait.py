@@ -20,6 +20,7 @@ from tfnb.graph.snapshot import Node, Ref, Snapshot
 _GENERATED = re.compile(r"(?:^|/)(Stateful)?PartitionedCall(_\d+)?$")
 _PLUMBING = re.compile(r"(?:^|/)(Identity|NoOp)(_\d+)?$")
 _TRACED = re.compile(r"^__(inference|forward)_+|_*_\d+(_\w+)?$")
+_FRAMES = {"cond": "condition"}  # "cond" is also the name of a tf.cond in the body
 _IDLE = ("Identity", "NoOp", "Const", "ReadVariableOp")
 
 
@@ -152,7 +153,7 @@ class _Painter:
             self._frames[path] = "call" if is_call else caller.node.op.removeprefix("Stateless")
         for role, members in caller.members.items():
             start = caller.starts(role)[0]
-            frame = path if role in ("call", "body") else f"{path}/{role}"
+            frame = path if role in ("call", "body") else f"{path}/{_FRAMES.get(role, role)}"
             working = [site for site in members.values() if site.node.op not in _IDLE]
             for site in (site for site in members.values() if site.name in self._nodes):
                 own = start.before(site.stem)[0][len(start.text) :]

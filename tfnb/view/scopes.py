@@ -13,7 +13,7 @@ class Scope(NamedTuple):
     path: str
     name: str
     nodes: int
-    parameters: int  # the elements of its variables, an optimizer's included
+    parameters: int  # the elements of its variables, but for an optimizer's
     has_children: bool
 
 
@@ -42,8 +42,11 @@ def parameters(outline: Outline) -> Any:
     """For each node, how many elements it holds as a variable, or as a frozen graph's weights."""
     if "parameters" not in outline.memo:
         sizes = np.zeros(len(outline.wiring))
+        purposes = outline.filing.purposes
         for number, held in outline.filing.held.items():
-            sizes[number] = held.size or 0
+            readers = outline.filing.readers(number)
+            is_optimizers = purposes.training[readers].any() and not purposes.forward[readers].any()
+            sizes[number] = 0 if is_optimizers else held.size or 0
         nodes = outline.wiring.nodes
         for number in np.flatnonzero(outline.filing.is_weight & ~outline.is_variable).tolist():
             dims = nodes[number].attrs["value"].tensor.tensor_shape.dim

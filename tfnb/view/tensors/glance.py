@@ -1,7 +1,5 @@
 """A value at a glance, small enough for an edge: a few words and a thumbnail."""
 
-import struct
-import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +8,7 @@ from tfnb.view.tensors import slices
 from tfnb.view.tensors.axes import Meaning
 from tfnb.view.tensors.stats import real_numbers
 from tfnb.view.tensors.text import kind_of, plain
+from tfnb.view.tensors.tiles import GREY, painted
 from tfnb.view.tensors.value import in_words
 
 DEAD, NOT_FINITE = "all zero or not run", "not finite"
@@ -59,29 +58,5 @@ def _thumbnails(array: np.ndarray, meaning: Meaning) -> tuple[Thumbnail, ...]:
         size = min(max(_HEIGHT * columns // rows, 12), _WIDTH // len(chosen)), _HEIGHT
     colours = slices.colours_for(tiles[chosen])
     if mode == "image" or tiles.shape[3] > 1:
-        colours = {"ramp": ((0, 0, 0), (255, 255, 255)), "signed": False}
-    return tuple(Thumbnail(_png(_painted(tiles[i], **colours)), *size) for i in chosen)
-
-
-def _painted(tile: np.ndarray, ramp: Any, signed: bool) -> np.ndarray:
-    finite = np.isfinite(tile)
-    numbers = np.where(finite, tile, 0) / 2  # so that a range cannot overflow
-    low, high = (numbers[finite].min(), numbers[finite].max()) if finite.any() else (0, 0)
-    if signed:
-        low, high = -(reach := max(-low, high) or 1), reach
-    levels = np.broadcast_to((numbers - low) / (high - low or 1), (*tile.shape[:2], 3))
-    stops, ramp = np.linspace(0, 1, len(ramp)), np.array(ramp)
-    rgb = np.stack([np.interp(levels[..., c], stops, ramp[:, c]) for c in range(3)], -1)
-    rgb[~finite.all(axis=2)] = slices.NOT_FINITE[:3]
-    return rgb.round().astype(np.uint8)
-
-
-def _png(rgb: np.ndarray) -> bytes:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(f">I4s{len(data)}sI", len(data), kind, data, zlib.crc32(kind + data))
-
-    header = struct.pack(">IIBBBBB", rgb.shape[1], rgb.shape[0], 8, 2, 0, 0, 0)
-    lines = zlib.compress(b"".join(b"\0" + line.tobytes() for line in rgb))
-    return (
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", lines) + chunk(b"IEND", b"")
-    )
+        colours = GREY
+    return tuple(Thumbnail(painted(tiles[i], **colours), *size) for i in chosen)

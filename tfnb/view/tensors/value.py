@@ -13,6 +13,7 @@ from tfnb.errors import GraphError
 from tfnb.graph.protos import as_array
 from tfnb.view.tensors.stats import Statistics, histogram, statistics
 from tfnb.view.tensors.text import brief, dtype_name, element, kind_of, plain, shape_text
+from tfnb.view.tensors.tiles import tiles_html
 
 _ROWS, _COLUMNS, _PARTS = 8, 8, 12  # what the static display shows
 _MUTED = "color:var(--jp-ui-font-color2,#666)"
@@ -152,7 +153,8 @@ def _leaf_html(name: str, value: Any) -> str:
         f'<span style="{_ALARM if label in ("NaN", "inf") else _MUTED}">{label}</span> {text}'
         for label, text in stats.rows()
     )
-    return f"<div>{title}</div><div>{_bars(array, stats)}{figures}</div>{_corner(array)}"
+    elements = (array.size > _ROWS * _COLUMNS and tiles_html(array)) or _corner(array)
+    return f"<div>{title}</div><div>{_bars(array, stats)}{figures}</div>{elements}"
 
 
 def _bars(array: np.ndarray, stats: Statistics) -> str:

@@ -1,0 +1,42 @@
+"""Keeping some of TensorFlow's C++ log from the user. It goes straight to descriptor 2."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+SOURCE_TRACE = rb"(=== Source Location Trace.*\n(\S+:\d+\n)*\n?)?"
+_CANCELLING = re.compile(
+    rb"^.*(Local rendezvous is aborting|Skipping cancelled \w+ attempt).*\n(\t .*\n)*"
+    + SOURCE_TRACE,
+    re.M,
+)
+_holding = threading.Lock()
+
+
+@contextmanager
+def without(noise: re.Pattern[bytes]) -> Iterator[None]:
+    """The rest is passed on at the end. While one thread holds the log back, it does so for all."""
+    if not _holding.acquire(blocking=False):
+        yield
+        return
+    try:
+        with tempfile.TemporaryFile() as log:
+            stderr = os.dup(2)
+            try:
+                os.dup2(log.fileno(), 2)
+                yield
+            finally:
+                os.dup2(stderr, 2)
+                os.close(stderr)
+                log.seek(0)
+                os.write(2, noise.sub(b"", log.read()))
+    finally:
+        _holding.release()
+
+
+def quiet_cancelling() -> AbstractContextManager[None]:
+    """Around what may cancel a run on purpose, which TensorFlow reports as a fault."""
+    return without(_CANCELLING)
