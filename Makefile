@@ -15,6 +15,7 @@ lab: setup
 
 lessons: setup
 	$(BIN)/python -m tests.rerun_lessons
+	$(BIN)/python -m tests.redraw_docs
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --nbval tests notebooks
@@ -22,6 +23,7 @@ test: setup
 sweep: setup
 	TFNB_SEEDS=5000 TFNB_EVERY_POINT=1 $(BIN)/pytest --numprocesses 2 \
 		tests/build/test_histories.py tests/build/test_interrupts.py
+	TFNB_SEEDS=300 $(BIN)/pytest --numprocesses 2 tests/inside/test_nesting.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -3,12 +3,23 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-for script in sorted(Path(__file__).parent.glob("[a-z]*.py")):
-    print(f"\n## {script.stem}\n", flush=True)
+NAMES = (
+    "models",
+    "session",
+    "files",
+    "explorer",
+    "growth",
+    "pictures",
+    "memory",
+    "peaks",
+    "translate",
+)
+
+for name in NAMES:
+    print(f"\n## {name}\n", flush=True)
     subprocess.run(
-        [sys.executable, "-m", f"benchmarks.{script.stem}"],
+        [sys.executable, "-m", f"benchmarks.{name}"],
         check=True,
         env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ},
     )

@@ -25,7 +25,9 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from benchmarks.real_models import resnet50
 from tests.browser.lab import Lab, Notebook, chromium
 
 BENCH = Path(__file__).resolve().parents[2] / "shared" / "bench"
@@ -35,7 +37,9 @@ SCOPES = {
     "resnet50": None,
     "resnet50_adam_step": "adam",
     "nested": "delta",
+    "saved": None,
 }
+_LABELS = {"nested": "a nested graph of 100,000 nodes", "saved": "ResNet50's SavedModel"}
 _BLOCKS = ("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa")
 _SECONDS = 270  # no round starts that would end later than this
 _WARM_UP = "import tfnb, tfnb.widgets, tfnb.drawing.engine"
@@ -85,7 +89,11 @@ def nested_graph() -> bytes:
 def tensorboard(path: Path, logs: Path) -> Iterator[str]:
     """A server for one graph, since its page always opens on the first run that it has."""
     writer = EventFileWriter(str(logs))
-    writer.add_event(Event(graph_def=path.read_bytes()))
+    if path.is_dir():
+        saved = SavedModel.FromString((path / "saved_model.pb").read_bytes())
+        writer.add_event(Event(graph_def=saved.meta_graphs[0].graph_def.SerializeToString()))
+    else:
+        writer.add_event(Event(graph_def=path.read_bytes()))
     writer.close()
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -153,6 +161,8 @@ def main() -> None:
         folder = Path(scratch)
         graphs = {name: BENCH / f"{name}.pb" for name in SCOPES} | {"nested": folder / "nested.pb"}
         graphs["nested"].write_bytes(nested_graph())
+        graphs["saved"] = folder / "resnet50_saved"
+        resnet50().export(graphs["saved"], verbose=False)
         with Lab(folder, browser) as lab, ExitStack() as servers:
             urls = {n: servers.enter_context(tensorboard(p, folder / n)) for n, p in graphs.items()}
             notebook = lab.create("bench.ipynb")
@@ -181,8 +191,8 @@ def main() -> None:
     print(f"| Work (median of {rounds}) | tfnb | TensorBoard | Ratio | Target |")
     print("|---|---|---|---|---|")
     for name in SCOPES:
-        label = "a nested graph of 100,000 nodes" if name == "nested" else f"`{name}.pb`"
-        print(row(f"First picture of {label}", *medians(name, 0), "3×"))
+        label, target = _LABELS.get(name, f"`{name}.pb`"), "5×" if name == "saved" else "3×"
+        print(row(f"First picture of {label}", *medians(name, 0), target))
     for name, scope in SCOPES.items():
         if scope:
             target = "10×" if scope == "adam" else "none"

@@ -16,7 +16,8 @@ def measure(size: int) -> None:
     import tensorflow as tf
 
     import tfnb
-    from benchmarks.session import add_cell, chains, duration, medians, ten_ops
+    from benchmarks.session import add_cell, chains, ten_ops
+    from benchmarks.timing import duration, medians
 
     with tfnb.Session() as warm:
         warm.load(chains(10))
@@ -29,7 +30,7 @@ def measure(size: int) -> None:
 
     def drawn_cell() -> None:
         with s.cell() as report:
-            ten_ops(variable, False)
+            ten_ops(variable, "reads a variable")
         report._repr_html_()
 
     start = time.perf_counter()
@@ -37,7 +38,7 @@ def measure(size: int) -> None:
     times = [time.perf_counter() - start]
     times += medians({"draw": lambda: tfnb.show(graph_def).svg}, 1).values()
     times += medians(
-        {"cell": lambda: add_cell(s, variable, False), "drawn": drawn_cell}, 5
+        {"cell": lambda: add_cell(s, variable, "reads a variable"), "drawn": drawn_cell}, 5
     ).values()
     memory = f"{peak_megabytes() - before:,.0f} MB"
     print(f"| {size:,} | {' | '.join(map(duration, times))} | {memory} |")

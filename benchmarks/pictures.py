@@ -81,6 +81,9 @@ def main(largest: int = 1_000_000) -> None:
             print(
                 f"| {path.stem} | {size:,} | {times} | {drawing / size * 1e6:.1f} µs |", flush=True
             )
+        start = time.process_time()
+        show(BENCH / "resnet50_adam_step.pb").save(Path(folder) / "page.html")
+        print(f"\nThe shared page of resnet50_adam_step: {time.process_time() - start:.1f} s")
 
 
 if __name__ == "__main__":

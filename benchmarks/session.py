@@ -1,19 +1,23 @@
 """Cells, runs and loads, each beside plain TensorFlow, interleaved in one process."""
 
-import gc
-import statistics
-import time
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 import tfnb
+from benchmarks.timing import Work, heading, medians, row
 
 v1 = tf.compat.v1
 NODES = 100_000
-Work = Callable[[], Any]
+KINDS = {
+    "reads a variable": "10×",
+    "assigns a variable": "3×",
+    "adds to a variable": "10×",
+    "draws at random": "10×",
+}
 
 
 def chains(size: int) -> Any:
@@ -35,41 +39,18 @@ def chains(size: int) -> Any:
     return graph
 
 
-def medians(works: Mapping[str, Work], rounds: int, repeats: int = 1) -> dict[str, float]:
-    """Seconds a call. Each round runs every work, so that all meet the same noise."""
-    times: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(rounds):
-        for name, work in works.items():
-            start = time.perf_counter()
-            for _ in range(repeats):
-                work()
-            times[name].append((time.perf_counter() - start) / repeats)
-    return {name: statistics.median(values) for name, values in times.items()}
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} µs"
-
-
-def row(work: str, times: Mapping[str, float], target: str) -> None:
-    ours, peer = times["tfnb"], times["plain"]
-    pruned = f" ({duration(times['pruned'])})" if "pruned" in times else ""
-    cells = (work, duration(ours), duration(peer) + pruned, f"{peer / ours:.2f}×", target)
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def ten_ops(variable: Any, assign: bool) -> Any:
-    value = variable.read_value()
+def ten_ops(variable: Any, kind: str) -> Any:
+    value = tf.random.uniform([2]) if kind == "draws at random" else variable.read_value()
     for _ in range(4):
         value = tf.sin(value) * value
-    return variable.assign(value) if assign else value
+    if kind == "assigns a variable":
+        return variable.assign(value)
+    return variable.assign_add(value) if kind == "adds to a variable" else value
 
 
-def add_cell(s: tfnb.Session, variable: Any, assign: bool) -> Any:
+def add_cell(s: tfnb.Session, variable: Any, kind: str) -> Any:
     with s.cell():
-        value = ten_ops(variable, assign)
+        value = ten_ops(variable, kind)
     return s.run(value)
 
 
@@ -82,9 +63,9 @@ class Plain:
             tf.import_graph_def(graph_def, name="")
         self.session.run(self.variable.initializer)
 
-    def add_cell(self, assign: bool) -> Any:
+    def add_cell(self, kind: str) -> Any:
         with self.session.graph.as_default():
-            return self.session.run(ten_ops(self.variable, assign))
+            return self.session.run(ten_ops(self.variable, kind))
 
 
 def cells_in_a_large_graph(graph_def: Any) -> None:
@@ -93,18 +74,39 @@ def cells_in_a_large_graph(graph_def: Any) -> None:
         with s.cell():
             variable = tf.Variable([1.0, 2.0])
         s.load(graph_def)
-        for when in ("before", "after"):
+        for when, kinds in (("before", list(KINDS)[:2]), ("after", list(KINDS))):
             if when == "after":
                 for session in (s, plain.session, pruned.session):
                     session.run("total:0", {"x:0": np.ones(4)})
-            for assign, verb, target in ((False, "reads", "10×"), (True, "assigns", "3×")):
+            for kind in kinds:
                 works = {
-                    "tfnb": lambda assign=assign: add_cell(s, variable, assign),
-                    "plain": lambda assign=assign: plain.add_cell(assign),
-                    "pruned": lambda assign=assign: pruned.add_cell(assign),
+                    "tfnb": lambda kind=kind: add_cell(s, variable, kind),
+                    "plain": lambda kind=kind: plain.add_cell(kind),
+                    "pruned": lambda kind=kind: pruned.add_cell(kind),
                 }
-                work = f"A cell that {verb} a variable, {when} all {NODES:,} nodes have run"
-                row(work, medians(works, 5), target)
+                work = f"A cell that {kind}, {when} all {NODES:,} nodes have run"
+                row(work, medians(works, 5), KINDS[kind])
+
+
+def many_cells() -> None:
+    """The peer is a session of a tenth as many cells."""
+
+    def grown(cells: int) -> Work:
+        s = tfnb.Session()
+        with s.cell():
+            x = tf.Variable(1.0) * 1
+
+        def add() -> None:
+            with s.cell():
+                tf.sin(x, name=f"op{next(numbers)}")
+
+        for _ in range(cells):
+            add()
+        return add
+
+    numbers = itertools.count()
+    times = medians({"tfnb": grown(2000), "plain": grown(200)}, 21)
+    row("A one-op cell at 2,000 cells, beside the same at 200", times, "0.67×")
 
 
 def tiny() -> tuple[Any, dict[Any, Any]]:
@@ -151,31 +153,21 @@ def building() -> None:
 
 
 def loading(graph_def: Any) -> None:
-    kept: list[Any] = []  # so that neither side is timed while the other's graph is freed
-
-    def ours() -> None:
-        kept.append(tfnb.Session().load(graph_def))
-
-    def theirs() -> None:
+    def theirs() -> Any:
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
-        kept.append(graph)
+        return graph
 
-    times = []
-    for _ in range(3):
-        times.append(medians({"tfnb": ours, "plain": theirs}, 1))
-        kept.clear()
-        gc.collect()
-    middle = {name: statistics.median(each[name] for each in times) for name in times[0]}
-    row(f"Loading {NODES:,} nodes", middle, "3×")
+    works = {"tfnb": lambda: tfnb.Session().load(graph_def), "plain": theirs}
+    row(f"Loading {NODES:,} nodes", medians(works, 3), "4×")
 
 
 def main() -> None:
-    print("| Work | tfnb | Plain TensorFlow (with `place_pruned_graph`) | Speed-up | Target |")
-    print("|---|---|---|---|---|")
+    heading("Work", "tfnb", "Plain TensorFlow (with `place_pruned_graph`)", "Speed-up", "Target")
     repeated("A repeated tiny run with one feed", tiny, 500, "2×")
     repeated("An MLP training step", mlp, 50, "1×")
     building()
+    many_cells()
     graph_def = chains(NODES)
     loading(graph_def)
     cells_in_a_large_graph(graph_def)

@@ -59,7 +59,7 @@ def results(tmp_path, monkeypatch):
             *(fast, fast.check(np.ones(2)), fast.stages[0], fast.show(), refused.value, ops[0]),
             s.explain_gradient(y, x),
             *(tfnb.compare(s, s, [1.0, 2.0]), tfnb.summary(s)),
-            tfnb.course.check("hypotenuse", session=s),
+            *(tfnb.course.check("hypotenuse", session=s), tfnb.course.Work(s)),
         ]
         explorer.close()
 

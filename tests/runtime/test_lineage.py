@@ -165,3 +165,21 @@ def test_a_stale_cell_reads_and_trains_the_variable_of_today(tmp_path, small_run
         assert s.run("twice:0") == 6
         s.assign("w:0", 4.0)
         assert list(s._core.cone("twice:0").values.values()) == [4]
+
+
+def test_a_value_that_was_read_without_a_copy_stays_as_it_was(s, cell):
+    cell(
+        "m",
+        """
+w = tf.Variable(tf.ones([100_000]))
+steps = [w.assign_add(w), w.scatter_add(tf.IndexedSlices([1.0], [0]))]""",
+    )
+    store, resource = s._core.runtime.store, s._core.lookup.node(cell["w"])[0].resource
+    for step in cell["steps"] * 2:
+        before = s.run(cell["w"])
+        held = store.values([resource])[resource]
+        s.run(step)
+        np.testing.assert_array_equal(held, before)
+        store.set_values({resource: held})
+        s.run(step)
+        np.testing.assert_array_equal(held, before)

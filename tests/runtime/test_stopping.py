@@ -165,7 +165,10 @@ def test_a_run_apart_sees_current_variables_and_leaves_streams_alone(s, cell, mo
         ("v.assign(v + x, read_value=False)", True),
         ("v.assign(x)", False),
         ("v.assign(v + x) * 2", False),
-        ("v.assign_add(x)", False),
+        ("v.assign_add(x)", True),
+        ("[x * 2, v.assign_sub(x * 2)]", True),
+        ("v.assign_add(x + 0 * tf.random.uniform([]), read_value=False)", True),
+        ("v.assign_add(x + tf.random.uniform([], seed=1))", False),
         ("[v.assign(v + x), u.assign(u * x)]", False),
     ],
 )

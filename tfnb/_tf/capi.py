@@ -13,6 +13,7 @@ from tensorflow.python.framework import c_api_util, indexed_slices, op_def_regis
 from tfnb._tf.tf2.twins import tf_variable
 
 COperation = Any
+_LARGE_FRAGMENT = 10_000
 
 
 @functools.cache
@@ -44,11 +45,18 @@ def import_fragment(
         else:
             output = c_api_util.tf_output(operation, port)
             c_api.TF_ImportGraphDefOptionsAddInputMapping(options, name, port, output)
-    for node in fragment.node:
-        c_api.TF_ImportGraphDefOptionsAddReturnOperation(options, node.name)
+    names = [node.name for node in fragment.node]
+    # Asking for each op doubles the time of an import. Listing them costs by the whole graph.
+    by_listing = len(names) > _LARGE_FRAGMENT
+    for name in () if by_listing else names:
+        c_api.TF_ImportGraphDefOptionsAddReturnOperation(options, name)
     with c_api_util.tf_buffer(fragment.SerializeToString()) as buffer:
         results = c_api.TF_GraphImportGraphDefWithResults(graph, buffer, options)
     scoped_results = c_api_util.ScopedTFImportGraphDefResults(results)
+    if by_listing:
+        new = graph.new_operations()[-len(names) :]
+        by_name = dict(zip(map(c_api.TF_OperationName, new), new, strict=True))
+        return list(map(by_name.__getitem__, names))
     return list(c_api.TF_ImportGraphDefResultsReturnOperations(scoped_results.results))
 
 
@@ -59,18 +67,27 @@ def make_callable(
     targets: Iterable[str],
     options: Any | None,
 ) -> Callable[..., list[Any]]:
-    """A function from feed arrays to fetched arrays. It takes ``run_metadata=`` too."""
+    """A function from feed arrays to fetched arrays. It takes ``run_metadata=`` too.
+
+    With ``shared=True`` the arrays may be TensorFlow's own buffers, and are read-only.
+    """
     request = config_pb2.CallableOptions(feed=feeds, fetch=fetches, target=targets)
     if options is not None:
         request.run_options.CopyFrom(options)
     made = session._make_callable_from_options(request)
 
-    def call(*arrays: Any, run_metadata: Any = None) -> list[Any]:
+    def call(*arrays: Any, run_metadata: Any = None, shared: bool = False) -> list[Any]:
         # Unlike `Session.run`, a callable hands out the very buffers of variables and constants.
         results = made(*arrays, run_metadata=run_metadata)
-        return [value.copy() if type(value) is np.ndarray else value for value in results]
+        own = read_only if shared else np.ndarray.copy
+        return [own(value) if type(value) is np.ndarray else value for value in results]
 
     return call
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
 
 
 def make_checked_run(
@@ -84,7 +101,7 @@ def make_checked_run(
     fed, fetched = ([c_api_util.tf_output(*port) for port in ports] for ports in (feeds, fetches))
     serialized = options.SerializeToString()
 
-    def run(*arrays: Any, run_metadata: Any = None) -> list[Any]:
+    def run(*arrays: Any, run_metadata: Any = None, shared: bool = False) -> list[Any]:
         with c_api_util.tf_buffer(serialized) as given, c_api_util.tf_buffer() as metadata:
             values = dict(zip(fed, arrays, strict=True))
             results = session._call_tf_sessionrun(given, values, fetched, list(targets), metadata)

@@ -4,6 +4,7 @@ Each is rebuilt from what today's cells left, so a retired cell leaves nothing b
 runs again sees the cells before it, and any later one whose tensors it uses.
 """
 
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ from tfnb._tf import draft_ops as private
 from tfnb.build import shapes
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.draft import Draft
+from tfnb.build.residues import Sum, without
 from tfnb.graph.order import postorder
 
 
@@ -24,35 +26,18 @@ class VisibleCollections:
         self.hidden = set(hidden)
         self.missed: dict[str, set[str]] = {}  # collections read, and the cells left out of them
         self._checked = 0
-        self._collections: dict[Any, list[Any]] = {}
-        self._seed: int | None = None
-        self._store = build_state.VariableStore({}, {}, {}, None)
-        self._joined: dict[Any, Any] = {}
-        for cell in draft.ledger.cells.values():
-            if cell.name != own:
-                self._add(cell)
+        cells = draft.ledger.cells
+        if own in cells or self.hidden:
+            left = Sum([cell for cell in cells.values() if cell.name != own], self.hidden)
+        else:
+            left = draft.residues = draft.residues.updated(list(cells.values()))
+        self._collections = {key: list(items) for key, items in left.collections.items()}
+        self._seed, self._store, self._joined = left.seed, left.store, left.joined
         build_state.set_collections(draft.graph, self._collections)
         build_state.set_variable_store(draft.graph, self._store)
         draft.graph.seed = self._seed
-        shapes.impose(draft, (c.refined for c in draft.ledger.cells.values() if c.name != own))
+        shapes.impose(draft, left.refined)
         draft.graph.joined = dict(self._joined)
-
-    def _add(self, cell: Cell) -> None:
-        added, removed, store, seed, joined = cell.residue
-        self._joined.update(joined)
-        self._store.variables.update(store.variables)
-        self._store.partitioned.update(store.partitioned)
-        # Only the scopes that a cell opened first are kept, so later cells' names stay taken.
-        self._store.scope_counts.update(store.scope_counts)
-        if cell.name in self.hidden:
-            return
-        if store.root_scope is not None:
-            self._store = self._store._replace(root_scope=store.root_scope)
-        self._seed = seed[0] if seed else self._seed
-        for key, items in removed.items():
-            self._collections[key] = _without(self._collections.get(key, []), items)
-        for key, items in added.items():
-            self._collections.setdefault(key, []).extend(items)
 
     def before_read(self, key: str, ops: Iterable[Any]) -> None:
         if not self.hidden:
@@ -84,13 +69,11 @@ class VisibleCollections:
         added, removed = {}, {}
         for key in now.keys() | self._collections.keys():
             before, after = self._collections.get(key, []), now.get(key, [])
-            grown = len(after) >= len(before) and all(
-                a is b for a, b in zip(before, after, strict=False)
-            )
-            if new := (after[len(before) :] if grown else _without(after, before)):
+            grown = len(after) >= len(before) and all(map(operator.is_, before, after))
+            if new := (after[len(before) :] if grown else without(after, before)):
                 added[key] = new
             if not grown:
-                removed[key] = _without(before, after)
+                removed[key] = without(before, after)
         self._remember_variables(added)
         old, store = self._store, build_state.variable_store(graph)
         change = build_state.VariableStore(
@@ -117,8 +100,3 @@ class VisibleCollections:
                     keys = self._draft.variables.setdefault(physical, (item, []))[1]
                     if key not in keys:
                         keys.append(key)
-
-
-def _without(items: list[Any], unwanted: list[Any]) -> list[Any]:
-    ids = set(map(id, unwanted))
-    return [item for item in items if id(item) not in ids]

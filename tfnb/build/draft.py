@@ -16,6 +16,7 @@ from tfnb.base.guard import Guard, asking_thread, atomic
 from tfnb.build.ledger import Ledger
 from tfnb.build.names import Claims, numbered
 from tfnb.build.openings import Openings
+from tfnb.build.residues import Sum
 from tfnb.errors import NotFoundError
 from tfnb.graph.derived import original
 from tfnb.graph.fragment import write_fragment
@@ -41,10 +42,10 @@ class Draft:
         self.openings = Openings(self)
         self.self_contained: Callable[[Record], Any] = lambda call: call.proto
         self.refined: dict[Port, list[Any]] = {}  # the shapes that cells have set, as applied
+        self.residues = Sum()  # of today's cells, as last asked for
         self.values = values
-        self.unpublished_presets: dict[
-            str, dict[Any, Any]
-        ] = {}  # of cells that trained, then failed
+        # Of cells that trained, and then failed.
+        self.unpublished_presets: dict[str, dict[Any, Any]] = {}
         self.has_updates = False  # whether any Keras call has built an effect
         self.flow_contexts = FlowContexts()
         self.record_of: dict[str, Record] = {}  # by physical name

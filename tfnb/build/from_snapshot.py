@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfnb.base.threads import in_background
 from tfnb.build import resources
 from tfnb.build.names import Claim
 from tfnb.build.open_cell import OpenCell
@@ -30,12 +31,14 @@ def add_snapshot(
     or ``"x"`` for its first, its control edges and its colocation.
     """
     draft = cell.draft
+    # Hashing leaves Python free, so it overlaps with making the records.
+    prints = in_background(lambda: {n: array_digest(np.asarray(v)) for n, v in values.items()})
     records = _records(cell, snapshot)
     _wire(snapshot, records, outside)
     new = list(records.values())
     for handle in resources.attach_resources(new):
         if handle.resource and handle.name in values:
-            handle.resource.fingerprint = array_digest(np.asarray(values[handle.name])).hex()
+            handle.resource.fingerprint = prints.result()[handle.name].hex()
     pairs = cell.admit(new, {records[a]: records[b] for a, b in initializers.items()}, {})
     kept = records | {new.name: old for new, old in pairs.items()}
     try:

@@ -177,6 +177,7 @@ class Ledger:
         before = {name: self.cells.get(name) for name in change.cells}
         definitions = {record: record.definition for record in change.definitions}
         values = self._swap_values(change.values)
+        appends = change.order is None and not any(before.values())
         inverse = Change(change.title, before, definitions, tuple(self.cells), values)
         arriving = [cell for cell in change.cells.values() if cell]
         staying = {record for cell in arriving for record in cell.lines}
@@ -188,11 +189,17 @@ class Ledger:
             self._retire(record)
         for cell in arriving:
             self._activate(cell)
-        cells = {**self.cells, **change.cells}
-        order = dict.fromkeys((*(change.order or ()), *cells))
-        self.cells = {name: kept for name in order if (kept := cells.get(name))}
+        if appends:
+            self.cells = self.cells | {cell.name: cell for cell in arriving}
+        else:
+            cells = {**self.cells, **change.cells}
+            order = dict.fromkeys((*(change.order or ()), *cells))
+            self.cells = {name: kept for name in order if (kept := cells.get(name))}
+        stale = vars(self).get("stale") if appends and not change.definitions else None
         self.redefine(change.definitions)
         self._changed()
+        if stale == [] and not any(map(self._is_stale_itself, arriving)):
+            vars(self)["stale"] = stale  # which spares a walk over all cells
         self._on_retire(retired)
         return inverse
 
@@ -260,12 +267,10 @@ class Ledger:
     @cached_property
     def stale(self) -> list[str]:
         """Cells built on retired nodes, directly or through others, in the order to re-run them."""
-        direct = [
-            name
-            for name, cell in self.cells.items()
-            if cell.outdated
-            or name in self._marked
-            or not all(record.active for record in cell.uses)
-        ]
+        direct = [name for name, cell in self.cells.items() if self._is_stale_itself(cell)]
         stale = self.built_on(direct) if direct else set()
         return [name for name in self.cells if name in stale]
+
+    def _is_stale_itself(self, cell: Cell) -> bool:
+        is_marked = cell.outdated or cell.name in self._marked
+        return is_marked or not all(record.active for record in cell.uses)

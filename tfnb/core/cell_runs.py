@@ -1,5 +1,6 @@
 """One run of a cell, from opening it to publishing or abandoning it."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ class CellRuns:
         self._draft = core.draft
         self._ledger = core.ledger
         self._one_at_a_time = threading.RLock()  # taken before the guard's lock
+        self._clock = itertools.count(1)
         self._runs: dict[str, int] = {}  # the order in which cells last ran
 
     def unused_name(self) -> str:
@@ -125,7 +127,7 @@ class CellRuns:
         cell = OpenCell(self._draft, name, previous, hidden, find_line, implicit=as_plain)
         cell.is_scratch = name is _SCRATCH
         if not cell.is_scratch:
-            self._runs[name] = max(self._runs.values(), default=0) + 1
+            self._runs[name] = next(self._clock)
         self._draft.open_cell = cell
         opened.append(cell)
 

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from numbers import Real
 from typing import Any
 
+from tfnb.base.gc import paused_collector
 from tfnb.base.text import listing
 from tfnb.build.draft import Draft
 from tfnb.core.looks import Looks
@@ -131,7 +132,7 @@ class Runner:
             prepared = resolved.prepared
             spent = prepared is not None and prepared.credit is not None and prepared.credit < 0
             if prepared is None or spent or prepared.live.closed:
-                with self._draft.guard.lock:
+                with self._draft.guard.lock, paused_collector():
                     prepared = resolved.prepared = self._runtime.prepare(
                         resolved.query,
                         arrays,

@@ -92,6 +92,7 @@ class Checkpoint:
         """A saved array, or the part that a Saver's spec such as ``"10 4 0,5:-"`` picks."""
         with self._explained():
             value = as_array(self._reader.get_tensor(key))
+            value.flags.writeable = False  # so that a session can take it without a copy
             if not slice_spec:
                 return value
             extents = [part.partition(",") for part in slice_spec.split()[-1].split(":")]

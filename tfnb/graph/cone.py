@@ -23,6 +23,4 @@ class Cone:
     feeds: Mapping[Ref, Any]  # the arrays, where the caller gave values
     values: Mapping[str, Any]  # variable node name to its current array
     table_initializers: tuple[str, ...] = ()  # in `snapshot`; run them before the fetches
-    taps: Taps | None = (
-        None  # holds the fetches inside loops and branches, after a run of `targets`
-    )
+    taps: Taps | None = None  # has the fetches in loops and branches, once `targets` have run

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 
-def digest(parts: Iterable[bytes]) -> bytes:
+def digest(parts: Iterable[Any]) -> bytes:
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(len(part).to_bytes(8))
@@ -15,4 +15,6 @@ def digest(parts: Iterable[bytes]) -> bytes:
 
 def array_digest(array: Any) -> bytes:
     """Of the elements alone. An array of strings holds pointers, so its bytes would not do."""
-    return digest([repr(array.tolist()).encode() if array.dtype == object else array.tobytes()])
+    if array.dtype == object:
+        return digest([repr(array.tolist()).encode()])
+    return digest([array.ravel().view("uint8")])

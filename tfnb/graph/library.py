@@ -56,8 +56,11 @@ class Library:
 
     def restore(self, function: Any, gradient: str | None) -> None:
         """Hold a function under its own name, as a saved session did."""
+        self._hold(function, gradient, _key(function, gradient))
+
+    def _hold(self, function: Any, gradient: str | None, key: bytes) -> None:
         name = function.signature.name
-        self._by_content.setdefault(_key(function, gradient), name)
+        self._by_content.setdefault(key, name)
         self.functions[name] = function
         if gradient:
             self.gradients[name] = gradient
@@ -65,9 +68,8 @@ class Library:
     def _intern(self, function: Any, gradient: str | None) -> str:
         key = _key(function, gradient)
         if key not in self._by_content:
-            name = free_name(function.signature.name, self.functions)
-            function.signature.name = self._by_content[key] = name
-            self.restore(function, gradient)
+            function.signature.name = free_name(function.signature.name, self.functions)
+            self._hold(function, gradient, key)
         return self._by_content[key]
 
     def used_by(self, protos: Iterable[Any]) -> list[str]:

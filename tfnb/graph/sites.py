@@ -95,6 +95,10 @@ class Site:
             found | {self.full, self.spelled_out}, key=lambda spelling: (len(spelling), spelling)
         )
 
+    @cached_property
+    def is_serving(self) -> bool:
+        return calls.is_serving(self.node)
+
     def starts(self, role: str) -> list["_Start"]:
         known = vars(self).setdefault("_starts", {})
         if role not in known:
@@ -304,4 +308,4 @@ def _leaf(name: str) -> str:
 def _preferred(sites: list[Site]) -> list[Site]:
     if len(sites) < 2:
         return sites
-    return [site for site in sites if calls.is_serving(site.root.node)] or sites
+    return [site for site in sites if site.root.is_serving] or sites

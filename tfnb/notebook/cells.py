@@ -186,7 +186,8 @@ class Notebook:
         return {
             key: self._met.get(name, name)
             for name, cell in reversed(self.core.cells.items())
-            for key in self._held([cell])
+            for key, value in cell.bindings.items()
+            if self._namespace.get(key) is value
         }
 
     def _held(self, cells: Iterable[Cell]) -> set[str]:

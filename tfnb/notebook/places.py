@@ -23,18 +23,35 @@ class Places:
     def __init__(self) -> None:
         self.made: dict[Place, Made] = {}  # the latest last
         self.absent: set[Place] = set()  # deleted, or no graph cell any more
-        self.visible: list[VisibleCell] = []  # of the notebook that last spoke
+        self._by_name: dict[str, dict[Place, None]] = {}
+        self.visible = []
         self.executed: set[str] = set()  # the ids of all cells that have run
         self._notebooks: dict[str, str] = {}  # by cell id, since notebooks may share a kernel
 
+    @property
+    def visible(self) -> list[VisibleCell]:
+        """Of the notebook that last spoke."""
+        return self._visible
+
+    @visible.setter
+    def visible(self, cells: list[VisibleCell]) -> None:
+        self._visible, self._rows = cells, {cell.id: row for row, cell in enumerate(cells)}
+
+    def _take(self, place: Place) -> Made:
+        made = self.made.pop(place)
+        del self._by_name[made.name][place]
+        return made
+
     def note(self, place: Place, made: Made) -> None:
-        self.made.pop(place, None)
+        if place in self.made:
+            self._take(place)
         self.made[place] = made
+        self._by_name.setdefault(made.name, {})[place] = None
         self.absent.discard(place)
 
     def of(self, name: str) -> list[Place]:
         """Those that are still there and have made this cell. The last one's version counts."""
-        return [p for p, made in self.made.items() if made.name == name and p not in self.absent]
+        return [place for place in self._by_name.get(name, ()) if place not in self.absent]
 
     def in_cells(self, cell_ids: Iterable[str]) -> list[Place]:
         wanted = set(cell_ids)
@@ -64,7 +81,7 @@ class Places:
         for place in [p for p, made in self.made.items() if made.text and p not in self.absent]:
             heir = self._upper_half(place, by_id[place.cell_id]) if place.cell_id in by_id else None
             if heir := heir or (None if is_there(place) else self._heir(self.made[place])):
-                self.note(heir, self.made.pop(place))
+                self.note(heir, self._take(place))
         there = {place for place in self.made if is_there(place)}
         return [p for p in self.made if p not in there], [p for p in self.absent if p in there]
 
@@ -96,7 +113,9 @@ class Places:
 
     def in_order(self, cells: Mapping[str, Any], before: Place | None = None) -> list[str]:
         """The cells as the notebook shows them, if that is known; or just those above a place."""
-        row = {cell.id: number for number, cell in enumerate(self.visible)}
+        row = self._rows
+        if not row:
+            return list(cells)
         rows = {
             m.name: row.get(p.cell_id, -1) for p, m in self.made.items() if p not in self.absent
         }
@@ -104,7 +123,7 @@ class Places:
         return sorted((n for n in cells if rows.get(n, -1) < limit), key=lambda n: rows.get(n, -1))
 
     def shows(self, place: Place | None) -> bool:
-        return place is not None and any(cell.id == place.cell_id for cell in self.visible)
+        return place is not None and place.cell_id in self._rows
 
 
 def _signs(name: str | None, source: str | None) -> set[tuple[str, str]]:

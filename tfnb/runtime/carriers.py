@@ -44,9 +44,11 @@ class Access:
             for value, h in zip(call(), handles, strict=True)
         ]
 
-    def writer(self, handle: Record) -> Callable[[Any], None]:
-        """A function that overwrites the variable."""
+    def writer(self, handle: Record, op: str) -> Callable[[Any], None]:
+        """A function that overwrites the resource variable, adds to it or subtracts from it."""
         slot, assign = _assignment(self, handle)
+        if op != assign.op:
+            assign = self.node(op, (handle, 0), slot, dtype=_dtype(handle))
         call = self._live.callable(Query([slot], (), [assign]), self._options)
 
         def write(value: Any) -> None:
@@ -63,20 +65,22 @@ class Access:
         fetches: Sequence[Port] = (),
         targets: Sequence[Record] = (),
         feeds: Mapping[Port, Any] | None = None,
+        *,
+        shared: bool = False,
     ) -> list[Any]:
         feeds = feeds or {}
         if not (fetches or targets):
             return []
-        return self._execute(Query(list(feeds), fetches, targets), list(feeds.values()))
+        return self._execute(Query(list(feeds), fetches, targets), list(feeds.values()), shared)
 
-    def _execute(self, query: Query, arrays: list[Any]) -> list[Any]:
-        return self._live.callable(query, self._options)(*arrays)
+    def _execute(self, query: Query, arrays: list[Any], shared: bool) -> list[Any]:
+        return self._live.callable(query, self._options)(*arrays, shared=shared)
 
 
 class Rehearsal(Access):
     """Adds the nodes that a reading needs to the live graph, and runs none."""
 
-    def _execute(self, query: Query, arrays: list[Any]) -> list[Any]:
+    def _execute(self, query: Query, arrays: list[Any], shared: bool) -> list[Any]:
         self._live.extend(self._live.missing(query.named()))
         # The answers that lead furthest: it has a value, an element, and is open.
         return [int(not record.op.startswith("QueueIsClosed")) for record, _ in query.fetches]
@@ -101,7 +105,11 @@ def read_of(nodes: dict[Any, Record], handle: Record) -> Port:
 
 
 def read_variables(access: Access, handles: Sequence[Record]) -> dict[Record, Any]:
-    """The values of those that have one."""
+    """The values of those that have one. They may be read-only.
+
+    A resource variable whose buffer is shared makes a new one at its next update, so a value
+    needs no copy. A reference variable would write into it.
+    """
 
     def has_value(handle: Record) -> Record:
         if handle.op in kinds.REF_VARIABLES:
@@ -110,7 +118,8 @@ def read_variables(access: Access, handles: Sequence[Record]) -> dict[Record, An
 
     flags = access.run([(has_value(handle), 0) for handle in handles])
     ready = [handle for handle, flag in zip(handles, flags, strict=True) if flag]
-    values = access.run([access.read(handle) for handle in ready])
+    shared = not any(handle.op in kinds.REF_VARIABLES for handle in ready)
+    values = access.run([access.read(handle) for handle in ready], shared=shared)
     return dict(zip(ready, values, strict=True))
 
 
@@ -131,8 +140,10 @@ def write_variables(access: Access, values: Mapping[Record, Any]) -> None:
 
 
 def to_array(value: Any, dtype: int) -> Any:
-    """A private copy: TensorFlow may keep the very buffer that it is fed."""
-    return np.array(value, dtype=tf.as_dtype(dtype).as_numpy_dtype, order="C")
+    """One that nobody can change: TensorFlow may keep the very buffer that it is fed."""
+    is_fixed = isinstance(value, np.ndarray) and not value.flags.writeable
+    convert = np.asarray if is_fixed else np.array
+    return convert(value, dtype=tf.as_dtype(dtype).as_numpy_dtype, order="C")
 
 
 def _dtype(handle: Record) -> Any:

@@ -46,6 +46,8 @@ class Settings:
             proto.isolate_session_state = True
         else:
             proto.graph_options.place_pruned_graph = True
+            # Else a call is prepared once more at its first run, which takes three times as long.
+            proto.graph_options.optimizer_options.do_function_inlining = True
             if self.cpus is not None:
                 proto.device_count["CPU"] = int(self.cpus)
             _set_threads(proto, self.threads)

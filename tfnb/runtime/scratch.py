@@ -48,6 +48,7 @@ def unoptimized(config: Any) -> Any:
     copy = copied(config)
     copy.log_device_placement = False
     copy.graph_options.rewrite_options.disable_meta_optimizer = True
+    copy.graph_options.optimizer_options.do_function_inlining = False
     copy.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     return copy
 

@@ -1,8 +1,8 @@
 """Run a small cone apart from a large graph.
 
 TensorFlow copies the whole graph to prepare any new run. A pure cone gives the same answer in a
-small session of its own, with the variables' values fed to it. If the cone ends by overwriting a
-variable, the new value is computed apart too, and written by a callable that is made only once.
+small session of its own, with the variables' values fed to it. If the cone ends by updating a
+variable, the operand is computed apart too, and applied by a callable that is made only once.
 """
 
 import copy
@@ -23,6 +23,7 @@ from tfnb.runtime.store import Store
 LARGE_GRAPH_NODES = 3000
 _SMALL_CONE_NODES = 300
 _MOST_VARIABLE_BYTES = 32 * 2**20
+_UPDATES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
 
 
 class SmallRuns:
@@ -82,24 +83,29 @@ class SmallRuns:
         call = self._reading(Query(query.feeds, list(distinct.values()), targets), reads, options)
         if call is None:
             return None
-        write = self._store.access().writer(handle)
+        access, op = self._store.access(), ending[0].op
+        write = access.writer(handle, op)
+        read = access.reader([handle]) if op != "AssignVariableOp" and ending[1:] else None
 
         def run(*arrays: Any) -> list[Any]:
             results = call(*arrays)
             write(results[0])
-            return [copy.copy(results[place]) for place in places]
+            after = read()[0][()] if read else results[0]
+            found = zip(query.fetches, places, strict=True)
+            return [copy.copy(after if port[0] in ending else results[i]) for port, i in found]
 
         return run
 
 
 def _final_assignment(cone: Sequence[Record]) -> list[Record]:
     """The cone's one assignment, then the reads that wait for it; [] unless it ends that way."""
-    assigns = [record for record in cone if record.op == "AssignVariableOp"]
+    assigns = [record for record in cone if record.op in _UPDATES]
     if len(assigns) != 1 or len(cone) > _SMALL_CONE_NODES:
         return []
     assign, attrs = assigns[0], assigns[0].proto.attr
     handle = assign.inputs[0]
-    checks_shape = "validate_shape" in attrs and attrs["validate_shape"].b
+    validates = "validate_shape" in attrs and attrs["validate_shape"].b
+    checks_shape = validates or assign.op != "AssignVariableOp"
     if assign.controls or not carriers.is_plain_variable(handle[0]):
         return []
     if checks_shape and not _surely_fits(assign.inputs[1], handle[0]):
@@ -140,6 +146,7 @@ def _variable_reads(cone: Sequence[Record]) -> dict[Port, Record] | None:
 
 def _is_plain(record: Record) -> bool:
     reads_handle = any(source.op == "VarHandleOp" for source, _ in record.inputs)
-    return effects.is_mergeable(record.op) and not (
-        reads_handle or kinds.calls_functions(record.op)
-    )
+    # A seeded op has a place in its stream, which must stay in the live graph.
+    draws = record.op in kinds.RANDOM and not effects.draws_seeded(record.proto, lambda _: None)
+    is_free = draws or effects.is_mergeable(record.op)
+    return is_free and not (reads_handle or kinds.calls_functions(record.op))

@@ -97,9 +97,9 @@ def _read(archive: zipfile.ZipFile, path: Path) -> SessionFile:
     return SessionFile(index["settings"], index["session"], graph_def, arrays, index["version"])
 
 
-def _encoded(array: Any) -> bytes:
+def _encoded(array: Any) -> Any:
     if array.dtype != object:
-        return bytes(array.tobytes())
+        return array.ravel().view(np.uint8).data
     strings = [tf.compat.as_bytes(item) for item in array.flat]
     return np.array([len(item) for item in strings], _LENGTH).tobytes() + b"".join(strings)
 

@@ -1,5 +1,6 @@
 """What a node's definition says, as text: its attributes, a constant's value, its op's manual."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from math import prod
@@ -7,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf.protobufs import TensorProto
 from tfnb.graph.protos import array_of, converted, dtype_name, shape_of, tensor_type
 from tfnb.graph.snapshot import Node
 from tfnb.view.tensors.text import brief, element, shape_text
@@ -63,6 +65,19 @@ def constant_text(node: Node) -> str:
     if "value" not in node.attrs:
         return ""
     tensor = node.attrs["value"].tensor
+    kind = tensor_type(tensor)
+    if (kind.size or 0) > _MOST_ELEMENTS:
+        return str(kind)
+    written = tensor.SerializeToString()
+    return _short_text(written) if len(written) < 256 else _tensor_brief(tensor)
+
+
+@functools.lru_cache(4096)  # a training graph repeats a few constants thousands of times
+def _short_text(written: bytes) -> str:
+    return _tensor_brief(TensorProto.FromString(written))
+
+
+def _tensor_brief(tensor: Any) -> str:
     kind = tensor_type(tensor)
     sizes = kind.shape or ()
     is_short = len(sizes) <= 2 and prod(size or 1 for size in sizes) <= _MOST_ELEMENTS

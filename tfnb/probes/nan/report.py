@@ -35,8 +35,10 @@ _MOST_OTHERS = 20
 
 
 def find_nan(core: Core, fetches: Any, feed_dict: Feeds) -> "NanReport | None":
-    flow = Flow(with_state(core, fetches, feed_dict), core.inside())
-    trail = follow(flow, core.settings.proto())
+    with ipython.progress("Looking for a NaN") as stage:
+        flow = Flow(with_state(core, fetches, feed_dict), core.inside())
+        stage("running a copy")
+        trail = follow(flow, core.settings.proto())
     if trail.births:
         return NanReport(trail)
     lines = [f"No op makes a NaN or an infinity: {count(trail.checked, 'tensor')} checked."]
