@@ -274,3 +274,25 @@ def test_a_loaded_node_knows_its_line(s, tmp_path, form):
     line = log_of_less.__code__.co_firstlineno + 2
     assert f"line {line} of test_calls_inside.py" in repr(s.describe("log"))
     assert [row["line"] for row in s.nodes() if row["op"] == "Log"] == [line]
+
+
+def test_a_tape_passes_through_a_call_that_has_been_opened(s, cell):
+    source = """
+x, w = tf.constant([1.0, 2.0]), tf.Variable(3.0, name="w")
+with tf.GradientTape() as tape:
+    tape.watch(x)
+    y = tf.function(lambda a, b: tf.reduce_sum(tf.multiply(a, w, name="in") ** 2 + b))(x, x)
+inner = v1.get_default_graph().get_tensor_by_name("in:0")
+found = tape.gradient(y, {"in": inner, "x": x, "w": w})"""
+    for _ in range(2):
+        cell("m", source)
+        np.testing.assert_equal(cell.run("found"), {"in": [6, 12], "x": [19, 37], "w": 30})
+
+
+def test_a_load_takes_inner_names(s):
+    inner = tf.function(lambda t: tf.negative(t, name="minus") * 2)
+    model = tf.function(lambda x: inner(x), input_signature=[tf.TensorSpec([], name="x")])
+    with pytest.raises(tfnb.Error, match="inside a function"):
+        s.load(model, input_map={"minus:0": 1.0})
+    h = s.load(model, outputs=["minus:0"], return_elements=["minus:0"])
+    assert s.run(h.elements, {"x:0": 2}) == [-2]

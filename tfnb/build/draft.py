@@ -18,7 +18,8 @@ from tfnb.build.names import Claims, numbered
 from tfnb.build.openings import Openings
 from tfnb.build.residues import Sum
 from tfnb.errors import NotFoundError
-from tfnb.graph.derived import original
+from tfnb.graph import calls
+from tfnb.graph.derived import Derived, original
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library, rename_calls, renamed_function
 from tfnb.graph.order import postorder
@@ -154,6 +155,19 @@ class Draft:
         with self.guard.lock:
             record = self.named(name) or self.openings.named(name)
             return record and self.op(record)
+
+    def is_inner(self, tensor: Any) -> bool:
+        ours = self.openings and tf.is_symbolic_tensor(tensor) and tensor.graph is self.graph
+        record = self.record_of.get(private.physical_of(tensor.op)) if ours else None
+        return isinstance(record, Derived)
+
+    def arguments_of_opened(self, op: Any) -> list[Any] | None:
+        """The tensors that a call was given, if the op stands in for one."""
+        record = self.record_of.get(private.physical_of(op)) if op.graph is self.graph else None
+        if record is None or not calls.is_stand_in(record.proto):
+            return None
+        given = (record.written or record).inputs
+        return [self.op(source).outputs[port] for source, port in given]
 
     def before_gradient(self, tensors: Any) -> Any:
         cell = self.open_cell

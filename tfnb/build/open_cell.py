@@ -177,7 +177,7 @@ class OpenCell:
             draft.connect_inputs(pairs.get(record, record))
         self._open(closed)
 
-    def _inner_sources(self, new: list[Record]) -> dict[Record, list[Record]]:
+    def _inner_sources(self, new: list[Record]) -> dict[Record, list[Derived]]:
         if not self.draft.openings:
             return {}
         found = {record: [s for s in record.sources() if isinstance(s, Derived)] for record in new}

@@ -184,7 +184,7 @@ class Openings:
         if not self._draft.library.functions:
             return None
         site = self.inside().sites.find(name)
-        return site and self._at(site)
+        return self._at(site) if site else None
 
     def short_name(self, record: Record) -> str:
         """As pictures and tables show it."""

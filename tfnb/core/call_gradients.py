@@ -28,7 +28,8 @@ def self_contained(draft: Draft, call: Record) -> Any:
         return call.proto
 
     def inner(name: str) -> list[str]:
-        names = (n for node in draft.graph.function_def(name).node_def for n in called_by(node))
+        function: Any = draft.graph.function_def(name)
+        names = (n for node in function.node_def for n in called_by(node))
         return [one for one in names if draft.graph.function_def(one)]
 
     whole = GraphDef()

@@ -26,7 +26,7 @@ class Look(NamedTuple):
 
 
 class _Tapping(NamedTuple):
-    roots: dict[int, Record]  # each caller with taps, by the key of the one that it replaces
+    roots: dict[int, Copy]  # each caller with taps, by the key of the one that it replaces
     targets: list[Record]
     taps: Taps
 

@@ -44,6 +44,11 @@ class Lookup:
         """A node of the graph itself."""
         return self._core.ledger.by_name.get(name)
 
+    def is_current(self, record: Record) -> bool:
+        """Whether it is in today's graph, or in the cell that this thread is building."""
+        with self._core.lock:
+            return record.active or self._draft.named(record.name) is record
+
     def inner(self, name: str) -> Record | None:
         """A node inside a call, a loop or a branch, by any spelling of its name."""
         with self._core.lock:

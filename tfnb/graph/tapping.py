@@ -20,8 +20,10 @@ from tfnb.graph.taps import Tap, Taps
 _INT = tf.int64
 _STATEFUL = {"PartitionedCall": "StatefulPartitionedCall"}
 # XLA cannot call Python, and Grappler may swap a function for another that implements the same.
-_DROPPED = ("_XlaMustCompile", "_input_shapes", "_output_shapes", "api_implements", "_implements")
-_DROPPED += ("forward_function_name", "backward_function_name", "api_preferred_device")
+_DROPPED = (
+    *("_XlaMustCompile", "_input_shapes", "_output_shapes", "api_implements", "_implements"),
+    *("forward_function_name", "backward_function_name", "api_preferred_device"),
+)
 
 
 class Wanted(NamedTuple):

@@ -15,6 +15,7 @@ from tfnb.errors import GraphError, NotFoundError
 from tfnb.formats.model import Model
 from tfnb.graph import edit, order, rewrite
 from tfnb.graph.edit import OUTSIDE
+from tfnb.graph.inside import inside
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Port, Record
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
@@ -88,6 +89,11 @@ def _is_silent(snapshot: Snapshot, ref: Ref) -> bool:
 
 def _checked_key(snapshot: Snapshot, key: str, ref: Ref, label: str) -> Output | None:
     if ref.node not in snapshot.nodes and ref.node not in snapshot.consumers:
+        if inside(snapshot).sites.find(ref.node):
+            raise GraphError(
+                f"input_map[{key!r}]: that tensor is inside a function. Load the model, and then "
+                "feed the tensor, or give its consumers another with s.rewire."
+            )
         inputs = [node.name for node in snapshot if node.op.startswith("Placeholder")]
         raise NotFoundError(
             f"input_map[{key!r}]: {label} has no node {ref.node!r}. Keys are the model's own "

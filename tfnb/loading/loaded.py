@@ -104,7 +104,7 @@ class Loaded:
         if not self._snapshot.functions or (site := self._sites.find(name)) is None:
             return None
         root = self._records[self._renamed.get(site.root.own, site.root.own)]
-        if not root.active:
+        if not self._core.lookup.is_current(root):
             raise NotFoundError(f"The cell {self.name!r} has changed. Use its new result.")
         return self._core.lookup.inner(root.name + site.spelled_out[len(site.root.own) :])
 

@@ -13,6 +13,7 @@ from tfnb.formats.carried_gradients import with_carried_gradients
 from tfnb.formats.model import Model, Weights
 from tfnb.graph import calls, edit, faults, kinds, order, rewrite
 from tfnb.graph.edit import OUTSIDE
+from tfnb.graph.inside import inside
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.loading import input_map as mapping
 from tfnb.loading import repair, v1_contexts
@@ -146,7 +147,8 @@ def _with_serving_marked(snapshot: Snapshot, options: Options) -> Snapshot:
     """The default signature is known by its placeholders, which an input map takes away."""
     callers = (node for node in snapshot if node.op in kinds.CALLS) if options.input_map else ()
     serving = filter(calls.is_serving, callers)
-    return edit.updated(snapshot, (edit.with_attrs(n, **{calls.SERVING: True}) for n in serving))
+    mark: dict[str, Any] = {calls.SERVING: True}
+    return edit.updated(snapshot, (edit.with_attrs(node, **mark) for node in serving))
 
 
 def _roots(whole: Snapshot, outputs: Sequence[str], model: Model) -> list[str]:
@@ -162,6 +164,8 @@ def _roots(whole: Snapshot, outputs: Sequence[str], model: Model) -> list[str]:
                 roots += [
                     Ref.parse(t).node for t in ([entry] if isinstance(entry, str) else entry[1:])
                 ]
+        elif site := inside(whole).sites.find(name):
+            roots.append(site.root.own)
         else:
             raise NotFoundError(f"outputs: {model.label} has no node or signature {text!r}.")
     return roots

@@ -79,6 +79,38 @@ def _gradients(building: Building, original: Any, ys: Any, /, *args: Any, **kwar
 
 
 def _tape_gradients(
+    building: Building, original: Any, tape: Any, target: Any, sources: Any, *a: Any, **k: Any
+) -> Any:
+    """A tape has not seen the inside of a call, so the graph answers for the tensors there."""
+    flat = tf.nest.flatten(sources)
+    inner = [source for source in flat if building.graph._owner.is_inner(source)]
+    if not inner:
+        return _recorded_gradients(building, original, tape, target, sources, *a, **k)
+    options = dict(zip(("output_gradients", "unconnected_gradients"), a, strict=False)) | k
+    given = options.pop("output_gradients", None)
+    ys, weights = tf.nest.flatten(target), None if given is None else tf.nest.flatten(given)
+    found = dict(zip(map(id, inner), tf.gradients(ys, inner, weights, **options), strict=True))
+    if rest := [source for source in flat if id(source) not in found]:
+        recorded = _recorded_gradients(building, original, tape, target, rest, *a, **k)
+        found.update(zip(map(id, rest), recorded, strict=True))
+    return tf.nest.pack_sequence_as(sources, [found[id(source)] for source in flat])
+
+
+def _call_gradient(building: Building, original: Any, functions: Any, op: Any, *given: Any) -> Any:
+    """For a call that a tape recorded, and that has been opened since."""
+    arguments = building.graph._owner.arguments_of_opened(op)
+    if arguments is None:
+        return original(functions, op, *given)
+    pairs = [(y, one) for y, one in zip(op.outputs, given, strict=False) if one is not None]
+    distinct = list(dict.fromkeys(arguments))
+    slopes = tf.gradients(
+        [y for y, _ in pairs], distinct, [g for _, g in pairs], stop_gradients=distinct
+    )
+    by_argument = dict(zip(distinct, slopes, strict=True))
+    return [by_argument.pop(argument, None) for argument in arguments]
+
+
+def _recorded_gradients(
     building: Building, original: Any, tape: Any, target: Any, *a: Any, **k: Any
 ) -> Any:
     target = twins.all_in_graph(building, target)
@@ -160,6 +192,11 @@ PATCHES = [
     in_cells(concrete_function.ConcreteFunction, "__call__", _function_call),
     in_cells(concrete_function.ConcreteFunction, "_call_flat", with_twins),
     in_cells(gradients_util, "_GradientsHelper", _gradients),
+    in_cells(
+        concrete_function._DelayedRewriteGradientFunctions,
+        "_rewrite_forward_and_call_backward",
+        _call_gradient,
+    ),
     in_cells(tf.GradientTape, "gradient", _tape_gradients),
     *(in_cells(tf.GradientTape, n, with_twins) for n in ("watch", "jacobian", "batch_jacobian")),
     in_cells(tf.compat.v1.train.Optimizer, "compute_gradients", _v1_gradients),
