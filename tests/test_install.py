@@ -30,10 +30,10 @@ def launches(monkeypatch, tmp_path):
     return seen
 
 
-def test_the_wheel_lists_every_lesson():
+def test_the_wheel_takes_the_whole_folder_of_lessons():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
     included = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    assert included == {f"notebooks/{name}": f"tfnb/notebooks/{name}" for name in NAMES}
+    assert included == {"notebooks": "tfnb/notebooks"}
 
 
 def test_lab_copies_the_lessons_and_opens_the_first(launches, tmp_path):
@@ -60,7 +60,7 @@ def test_lab_keeps_work_and_restores_what_is_missing(launches, tmp_path, capsys)
     assert (tmp_path / NAMES[0]).read_text() == "my work"
     assert (tmp_path / NAMES[1]).read_bytes() == LESSONS[1].read_bytes()
     assert not (tmp_path / NAMES[2]).exists()
-    assert "1 new, 7 kept" in capsys.readouterr().out
+    assert f"1 new, {len(NAMES) - 1} kept" in capsys.readouterr().out
     assert launches[1] == [str(tmp_path)]
 
 

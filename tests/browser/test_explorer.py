@@ -43,9 +43,10 @@ class Explorer:
     def find(self, text):
         self.root.get_by_label("Search").fill(text)
         self.page.keyboard.press("Enter")
+        self.settle()
 
     def settle(self):
-        expect(self.root).to_have_attribute("aria-busy", "false")
+        expect(self.root.and_(self.page.locator("[aria-busy=true]"))).to_have_count(0)
 
     def transform(self):
         style = self.root.locator(".tx-sheet").get_attribute("style")

@@ -43,10 +43,12 @@ def test_a_slider_chooses_the_turn(notebook, shoot):
     shoot("turn")
     explorer.find("odd")
     expect(panel.locator("td")).to_have_text(["10.5", "26.5"])
-    explorer.settle()
     panel.get_by_label("Turn", exact=True).press("ArrowLeft")
     expect(panel).to_contain_text("Not taken in this turn.")
     explorer.find("doubled")
+    cells = len(notebook)
+    explorer.button("All turns").press("a")
+    assert len(notebook) == cells
     explorer.button("All turns").click()
     expect(panel.locator(".tx-type")).to_have_text("float32[4,2]")
     assert notebook.evaluate("e.value.shape") == "(4, 2)"

@@ -119,7 +119,9 @@ def test_without_it_a_warning_names_the_option(s, fragile):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["plain", "in a call"])
-def test_the_culprit_of_an_unseeded_step(s, wrap):
+def test_the_culprit_of_an_unseeded_step(s, wrap, monkeypatch):
+    monkeypatch.setattr("tfnb.probes.nan.guard._MOST_REPLAYS", 1)
+
     def noisy(w):
         return tf.math.log(tf.random.uniform([]) - 0.02, name="log") * w
 
@@ -129,6 +131,7 @@ def test_the_culprit_of_an_unseeded_step(s, wrap):
     with pytest.warns(tfnb.Notice, match="training stopped"):
         history = s.train(step, 5000, stop_on_nan=True)
     assert history.culprit.node == "log" and np.isfinite(s.run(w))
+    assert s.find_nan(step, history.bad_feeds).node == "log"
 
 
 def test_a_batch_from_a_pipeline_is_kept_and_a_tripped_check_stops_too(s):

@@ -163,7 +163,7 @@ def test_a_run_apart_sees_current_variables_and_leaves_streams_alone(s, cell, mo
         ("v.assign(v * 2 + x)", True),
         ("[u + 1, v.assign(u * x), u * x]", True),
         ("v.assign(v + x, read_value=False)", True),
-        ("v.assign(x)", False),
+        ("v.assign(x)", True),
         ("v.assign(v + x) * 2", False),
         ("v.assign_add(x)", True),
         ("[x * 2, v.assign_sub(x * 2)]", True),

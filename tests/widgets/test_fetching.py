@@ -132,7 +132,7 @@ def test_a_seeded_random_stream_is_not_advanced(s, page):
     assert [s.run(noisy), s.run(noisy)] == expected
 
 
-def test_tensors_without_a_value_say_why(s, page):
+def test_inner_tensors_give_a_value_or_say_why_not(s, page):
     v1.disable_control_flow_v2()
     try:
         with s.cell("flow"):
@@ -143,7 +143,8 @@ def test_tensors_without_a_value_say_why(s, page):
         v1.enable_control_flow_v2()
     with s.cell("call"):
         tf.function(lambda t: tf.square(t, name="inside"))(one)
-    assert "inside a loop" in page.click("loop/inner")["notices"][0]
+    assert page.click("loop/inner")["notices"] == []
+    np.testing.assert_equal(np.asarray(page.widget.value), [1, 2, 3])
     assert "branch that was not taken" in page.click("branch/dead")["error"]
     page.ask("graph.aspect", name="raw graph")
     page.ask("graph.enter", box="n:PartitionedCall")

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb.core.cones import as_it_runs
 from tfnb.core.core import Core
 from tfnb.graph import edit, effects, kinds
 from tfnb.graph.cone import Cone
@@ -18,6 +19,7 @@ from tfnb.graph.order import topological
 from tfnb.graph.record import Record
 from tfnb.graph.snapshot import Node, Output, Ref, Snapshot
 from tfnb.probes.capture import has_value
+from tfnb.probes.flow import Flow
 from tfnb.runtime.scratch import RESERVED, needed_part
 
 _OUTSIDE = (State.RANDOM, State.ITERATOR, State.QUEUE, State.PYTHON, State.TABLE, State.UNKNOWN)
@@ -42,6 +44,19 @@ def drawn(cone: Cone) -> list[Ref]:
         if all(has_value(output.dtype) for output in node.outputs or ())
         for port in range(len(node.outputs or ()))
     ]
+
+
+def drawn_in_calls(core: Core, fetches: Any, feeds: Mapping[Any, Any]) -> list[str]:
+    """The random tensors inside plain calls, unless fetching them would change how a call runs."""
+    cone, _ = as_it_runs(core, fetches, feeds)
+    if not cone.snapshot.functions:
+        return []
+    flow = Flow(cone, core.inside())
+    random = (node.name for node in flow.nodes.values() if node.op in kinds.RANDOM)
+    inner = (name for name in random if not flow.is_top_level(name))
+    names = [f"{name}:0" for name in inner if not (flow.in_loop(name) or flow.in_branch(name))]
+    with core.lock:
+        return [] if core.runner.request(names, []).look.notices else names
 
 
 def repeating(cone: Cone, values: Mapping[Ref, Any]) -> Cone:

@@ -77,10 +77,12 @@ class SmallRuns:
         (handle, _), value = ending[0].inputs
         # The value to assign comes first, and stands for the reads that follow the assignment.
         wanted = [value if port[0] in ending else port for port in query.fetches]
-        distinct = {(record.key, port): (record, port) for record, port in (value, *wanted)}
-        places = [list(distinct).index((record.key, port)) for record, port in wanted]
+        fed = [(record.key, port) for record, port in query.feeds]
+        distinct = {(r.key, i): (r, i) for r, i in (value, *wanted) if (r.key, i) not in fed}
+        first, *places = ([*fed, *distinct].index((r.key, i)) for r, i in (value, *wanted))
         targets = [record for record in query.targets if record not in ending]
-        call = self._reading(Query(query.feeds, list(distinct.values()), targets), reads, options)
+        rest = Query(query.feeds, list(distinct.values()), targets)
+        call = self._reading(rest, reads, options) if distinct or targets else lambda *_: []
         if call is None:
             return None
         access, op = self._store.access(), ending[0].op
@@ -88,9 +90,9 @@ class SmallRuns:
         read = access.reader([handle]) if op != "AssignVariableOp" and ending[1:] else None
 
         def run(*arrays: Any) -> list[Any]:
-            results = call(*arrays)
-            write(results[0])
-            after = read()[0][()] if read else results[0]
+            results = [*(array[()] for array in arrays), *call(*arrays)]
+            write(results[first])
+            after = read()[0][()] if read else results[first]
             found = zip(query.fetches, places, strict=True)
             return [copy.copy(after if port[0] in ending else results[i]) for port, i in found]
 

@@ -21,7 +21,7 @@ from tfnb.widgets.sources import LiveSource, constant_of
 
 _IN_FUNCTION = (
     "This tensor is inside the function {!r}, so it has a value only during a call. "
-    "Go back and select an output of the call."
+    "Go back and select an output of the call, or leave the raw graph and open the call."
 )
 
 

@@ -15,7 +15,7 @@ from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
 from tfnb.graph.snapshot import Ref
 from tfnb.probes.capture import has_value
-from tfnb.probes.draws import drawn, repeating, tensor_of
+from tfnb.probes.draws import drawn, drawn_in_calls, repeating, tensor_of
 from tfnb.probes.flow import Flow
 from tfnb.probes.nan.find import follow, is_finite
 from tfnb.probes.nan.report import NanReport
@@ -43,7 +43,6 @@ class Guard:
         self._run, self._core, self._fetches = run, core, fetches
         cone, records = as_it_runs(core, fetches, feeds)
         self._variables = {name: tensor_of(core, records[name]) for name in _written(cone)}
-        self._draws = {ref: tensor_of(core, records[ref.node], ref.port) for ref in drawn(cone)}
         # Such as the best loss so far.
         self._may_be_infinite = {n for n in self._variables if not is_finite(cone.values[n])}
         self._taken = self._looked = 0  # steps
@@ -96,6 +95,9 @@ class StoppingGuard(Guard):
 
     def __init__(self, run: Run, core: Core, fetches: Any, feeds: Mapping[Any, Any]) -> None:
         super().__init__(run, core, fetches, feeds)
+        self._with_draws = fetches, drawn_in_calls(core, fetches, feeds)
+        cone, records = as_it_runs(core, self._with_draws, feeds)
+        self._draws = {ref: tensor_of(core, records[ref.node], ref.port) for ref in drawn(cone)}
         self._good = self._read()
         self._good_at = self._moment()
 
@@ -141,8 +143,8 @@ class StoppingGuard(Guard):
         return BadStep(message, culprit, {**feeds, **{str(ref): v for ref, v in draws.items()}})
 
     def _culprit(self, feeds: Mapping[Any, Any], draws: Mapping[Ref, Any]) -> NanReport | None:
-        """Random ops in calls, loops and branches draw anew, so the copy may need a few tries."""
-        cone, deadline = with_state(self._core, self._fetches, feeds), time.monotonic()
+        """Random ops in loops and branches draw anew, so the copy may need a few tries."""
+        cone, deadline = with_state(self._core, self._with_draws, feeds), time.monotonic()
         again = repeating(cone, {r: v for r, v in draws.items() if r.node in cone.snapshot.nodes})
         flow = Flow(cone, self._core.inside())
         for _ in range(_MOST_REPLAYS):

@@ -70,6 +70,8 @@ function renderWidget({ model, el }) {
 
   // Told of the focus, JupyterLab would activate the cell and move the focus there.
   root.addEventListener("focusin", (event) => event.stopPropagation());
+  // Its shortcuts for whatever has the focus match before the attribute above is reached.
+  root.addEventListener("keydown", (event) => event.stopPropagation());
   root.append(body, toast, status);
   el.append(root);
   if (panels.includes("graph")) {

@@ -98,9 +98,8 @@ export function numberBox(label, value, size, set) {
     target.value = Math.min(Math.max(Math.trunc(Number(target.value)), 0), size - 1);
     set(Number(target.value));
   }
-  const onkeydown = (event) => void (event.key === "Enter" && onchange(event)); // JupyterLab cancels the key
   const style = `width:${String(size).length + 4}ch`;
-  return h("input", { type: "number", "aria-label": label, min: 0, max: size - 1, value, style, onchange, onkeydown });
+  return h("input", { type: "number", "aria-label": label, min: 0, max: size - 1, value, style, onchange });
 }
 
 function elementTable({ cells, labels, start, extent }) {
