@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
+from tests.keras_versions import traced
 from tests.view.graphs import built, graph_def, placeholder
 from tfnb.graph import functions
 from tfnb.graph.diff import compare
@@ -113,7 +114,7 @@ def test_exports_differ_only_in_a_changed_layer(tmp_path):
     assert not tfnb.diff(tmp_path / "0", tmp_path / "1")
     assert not tfnb.diff(tmp_path / "0", tmp_path / "2")
     found = tfnb.diff(tmp_path / "2", tmp_path / "3")
-    assert "net/first/Tanh" in found.added and "net/first/Relu" in found.removed
+    assert traced("net/first/Tanh") in found.added and traced("net/first/Relu") in found.removed
     assert layers_named(found) == ["first"] and "f differs" not in found._repr_html_()
     assert layers_named(tfnb.diff(tmp_path / "2", tmp_path / "4")) == ["extra"]
 

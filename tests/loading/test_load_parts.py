@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2  # noqa: TID251
 from tensorflow.python.distribute.sharded_variable import ShardedVariable  # noqa: TID251
 
 import tfnb
@@ -56,3 +57,25 @@ def test_no_signature_and_an_ambiguous_function_are_named(s, tmp_path):
         s.load(tmp_path)
     with pytest.raises(tfnb.Error, match="'lambda' fits __inference_.*, __inference_"):
         tfnb.show(tmp_path, function="lambda")
+
+
+def test_a_variable_that_only_initialized_a_saved_one_is_not_called_untrained(s, tmp_path):
+    """Keras before 3.16 exports the state of each seed generator so."""
+    model = tf.Module()
+    model.kept = tf.Variable([1.0, 2.0], name="kept")
+    model.twice = tf.function(lambda: {"y": model.kept * 2}, input_signature=[])
+    tf.saved_model.save(model, tmp_path, signatures=model.twice)
+    with tf.Graph().as_default() as graph:
+        kept, source = (
+            tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[2], shared_name=name, name=name)
+            for name in ("kept", "source")
+        )
+        value = tf.raw_ops.ReadVariableOp(resource=source, dtype=tf.float32)
+        tf.raw_ops.AssignVariableOp(resource=kept, value=value, name="kept/Assign")
+    path = tmp_path / "saved_model.pb"
+    stored = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    stored.meta_graphs[0].graph_def.node.extend(graph.as_graph_def().node[1:])
+    path.write_bytes(stored.SerializeToString())
+    loaded = s.load(tmp_path)
+    assert not loaded.notices and [v.name for v in loaded.variables] == ["kept:0"]
+    assert s.run(loaded.signatures["serving_default"].outputs)["y"].tolist() == [2, 4]

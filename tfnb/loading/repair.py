@@ -69,14 +69,23 @@ def thaw_assigned_constants(
 
 
 def without_phantoms(snapshot: Snapshot, saved: Container[str]) -> Snapshot:
-    """Saving leaves variables that nothing restores or uses, such as a ShardedVariable's shards."""
+    """Saving leaves variables that nothing restores or uses, such as a ShardedVariable's shards.
+
+    Keras before 3.16 leaves some that only initialize a variable that is restored anyway.
+    """
     nodes, users = snapshot.nodes, snapshot.consumers
+
+    def is_idle(name: str) -> bool:
+        node = nodes[name]
+        return node.op == "AssignVariableOp" and name not in users and node.inputs[0].node in saved
+
     dropped: set[str] = set()
     for node in snapshot:
         if node.op == "VarHandleOp" and node.name not in saved:
             reads = users.get(node.name, [])
-            if all(nodes[name].op == "ReadVariableOp" and name not in users for name in reads):
-                dropped.update((node.name, *reads))
+            after = [user for name in reads for user in users.get(name, ())]
+            if all(nodes[n].op == "ReadVariableOp" for n in reads) and all(map(is_idle, after)):
+                dropped.update((node.name, *reads, *after))
     return snapshot.with_nodes(node for node in snapshot if node.name not in dropped)
 
 

@@ -13,10 +13,12 @@ from tfnb.base.text import claim_name, count, listing
 from tfnb.graph import kinds, rewrite
 from tfnb.graph.diff import compare
 from tfnb.graph.inside import inside
+from tfnb.graph.order import descendants
 from tfnb.graph.pairing import words
 from tfnb.graph.snapshot import Snapshot
 from tfnb.render import snapshot_of
 from tfnb.results.result import Result
+from tfnb.view.aspects import is_saver
 from tfnb.view.layers import Layers, layers
 from tfnb.view.overlay import Overlay
 
@@ -27,7 +29,7 @@ class Diff(Result):
     """How two graphs differ: `.added`, `.removed`, `.changed`, `.picture` and `.to_frame()`."""
 
     def __init__(self, a: Snapshot, b: Snapshot) -> None:
-        self._a, self._b = inside(a).snapshot, inside(b).snapshot
+        self._a, self._b = _opened(a), _opened(b)
         self._comparison = found = compare(self._a, self._b)
         self.added, self.removed, self.changed = found.added, found.removed, found.changed
 
@@ -104,7 +106,8 @@ class Diff(Result):
 
     def _layer(self, name: str, snapshot: Snapshot) -> str:
         """By the second graph's name for it, and the same in each signature of a SavedModel."""
-        layer = self._layers[snapshot is self._b].of(name)
+        short = "/".join(words(name))
+        layer = self._layers[snapshot is self._b].of(short if short in snapshot.nodes else name)
         if layer and snapshot is not self._b:
             renamed = self._comparison.renamed
             kept = (self._layers[1].of(renamed[n]) for n in layer.nodes[::-1] if n in renamed)
@@ -118,6 +121,21 @@ class Diff(Result):
     @cached_property
     def _has_variables(self) -> bool:
         return all(any(n.op in kinds.VARIABLES for n in side) for side in (self._a, self._b))
+
+
+def _opened(snapshot: Snapshot) -> Snapshot:
+    """Less what a SavedModel lists in an order of chance: its savers, and the idle copy that Keras
+    before 3.16 makes of each weight."""
+    gone = set(descendants(snapshot, (node.name for node in snapshot if is_saver(node))))
+    if not gone:
+        return inside(snapshot).snapshot
+    for node in snapshot:
+        own = {name for name in snapshot.consumers.get(node.name, ()) if name not in gone}
+        start = f"{node.name}/Initializer/ReadVariableOp"
+        is_idle = all(n.startswith(f"{node.name}/") and n not in snapshot.consumers for n in own)
+        if node.op == "VarHandleOp" and start in snapshot.nodes and is_idle:
+            gone |= {node.name, start, *own}
+    return inside(snapshot.with_nodes(n for n in snapshot if n.name not in gone)).snapshot
 
 
 def diff(a: Any, b: Any) -> Diff:

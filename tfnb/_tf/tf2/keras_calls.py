@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.backend.common import any_symbolic_tensors
+from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 
 from tfnb._tf.tf2 import twins
 from tfnb._tf.tf2.building import Building, in_cells, in_subclasses

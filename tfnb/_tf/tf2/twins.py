@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.backend.common import get_keras_mask
+from keras.src.backend.common.masking import get_keras_mask
 from keras.src.backend.common.name_scope import name_scope
 from tensorflow.python.eager import record
 from tensorflow.python.framework import ops
