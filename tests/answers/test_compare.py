@@ -5,7 +5,6 @@ import tensorflow as tf
 from keras import layers
 
 import tfnb
-from tests.keras_versions import traced
 
 X = np.random.default_rng(0).normal(size=(4, 6, 3)).astype("float32")
 
@@ -39,7 +38,7 @@ def converted(model, path, *, quantized=False):
 def test_errors_and_shown_values_are_those_of_keras():
     a, b = net(), net("tanh")
     found = tfnb.compare(a, b, X)
-    assert found.first == traced("net/middle/Relu") and "op Relu → Tanh" in str(found)
+    assert found.first == "net/middle/Relu" and "op Relu → Tanh" in str(found)
     ours, theirs = a(X).numpy(), b(X).numpy()
     last = found.to_frame().iloc[-1]
     assert last["absolute error"] == pytest.approx(abs(ours - theirs).max(), rel=1e-4)
@@ -55,7 +54,7 @@ def test_a_model_and_its_export_are_compared_inside_a_loop(tmp_path):
     same = tfnb.compare(model, tmp_path, X)
     assert not same and any("/while/" in row[0] for row in same.table.rows)
     found = tfnb.compare(tmp_path, net("tanh", recurrent=True), X)
-    assert found.first.startswith(traced("net/middle/while/lstm_cell/Sigmoid"))
+    assert found.first.startswith("net/middle/while/lstm_cell/Sigmoid")
 
 
 def test_a_loop_is_blamed_from_the_turn_in_which_it_parts():

@@ -6,7 +6,6 @@ from keras import layers
 
 import tfnb
 from tests.answers.models import SHAPE, build, recipe
-from tests.keras_versions import traced
 from tfnb.answers.flops import flops
 from tfnb.graph.snapshot import Snapshot
 
@@ -54,8 +53,7 @@ def test_rows_agree_with_keras(seed, tmp_path):
     found = tfnb.summary(tmp_path, np.zeros((2, *SHAPE), "float32"))
     assert found.parameters == model.count_params()
     for layer in made:
-        scope = traced(f"{layer.name}/").rstrip("/")
-        rows = [row for row in found.table.rows if scope in row[0].split("/")]
+        rows = [row for row in found.table.rows if layer.name in row[0].split("/")]
         assert sum(row[2] for row in rows) == layer.count_params(), layer.name
         assert (2, *layer.output.shape[1:]) in [row[1] for row in rows], layer.name
 

@@ -13,7 +13,6 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tfnb
 from tests.exporting.test_export import run_frozen, v1
-from tests.keras_versions import traced
 from tfnb.base import processes
 from tfnb.formats import read
 
@@ -104,7 +103,7 @@ def test_a_saved_lstm_with_dropout_freezes_under_its_layers_names(s, tmp_path, c
     fixed = s.load(model, inputs=tf.TensorSpec(x.shape), prefix="p").signatures["serving_default"]
     s.export(tmp_path / "m.tflite", inputs=fixed.inputs, outputs=fixed.outputs)
     assert_plain(tmp_path / "m.pb")
-    got = run_frozen(tmp_path / "m.pb", traced("net/head/BiasAdd:0"), {"x:0": x})
+    got = run_frozen(tmp_path / "m.pb", "net/head/BiasAdd:0", {"x:0": x})
     for result in (got, run_lite(tmp_path / "m.tflite", x=x)["output_0"]):
         np.testing.assert_allclose(result, model(x), atol=1e-5)
     s.export(tmp_path / "out", outputs=ends.outputs)

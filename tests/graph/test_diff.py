@@ -5,9 +5,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2  # noqa: TID251
 
 import tfnb
-from tests.keras_versions import traced
 from tests.view.graphs import built, graph_def, placeholder
 from tfnb.graph import functions
 from tfnb.graph.diff import compare
@@ -114,7 +114,7 @@ def test_exports_differ_only_in_a_changed_layer(tmp_path):
     assert not tfnb.diff(tmp_path / "0", tmp_path / "1")
     assert not tfnb.diff(tmp_path / "0", tmp_path / "2")
     found = tfnb.diff(tmp_path / "2", tmp_path / "3")
-    assert traced("net/first/Tanh") in found.added and traced("net/first/Relu") in found.removed
+    assert "net/first/Tanh" in found.added and "net/first/Relu" in found.removed
     assert layers_named(found) == ["first"] and "f differs" not in found._repr_html_()
     assert layers_named(tfnb.diff(tmp_path / "2", tmp_path / "4")) == ["extra"]
 
@@ -133,3 +133,21 @@ def test_a_removed_node_is_drawn_beside_one_that_took_its_name():
     assert (found.added, found.removed) == (["Tanh"], ["Exp", "Sin"])
     overlay = found._overlay()
     assert len(overlay.snapshot.nodes) == 6 and "Sin" not in overlay.marks
+
+
+def test_the_idle_copies_that_keras_3_15_exports_are_no_difference(tmp_path):
+    stack(named=True).export(tmp_path, verbose=False)
+    stored = saved_model_pb2.SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    plain = stored.meta_graphs[0].graph_def
+
+    def with_copy_of(name):
+        with tf.Graph().as_default() as graph:
+            (source,) = tf.import_graph_def(plain, return_elements=[f"{name}:0"], name="")
+            copy = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=None, name="Variable")
+            value = tf.raw_ops.ReadVariableOp(
+                resource=source, dtype=tf.float32, name="Variable/Initializer/ReadVariableOp"
+            )
+            tf.raw_ops.AssignVariableOp(resource=copy, value=value, name="Variable/Assign")
+        return graph
+
+    assert not tfnb.diff(with_copy_of("net/first/bias"), with_copy_of("net/first/kernel"))

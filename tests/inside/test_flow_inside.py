@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tests.keras_versions import traced
 from tfnb.graph import taps
 
 
@@ -122,6 +121,6 @@ def test_the_gates_of_a_saved_lstm_over_time(s, tmp_path):
         tf.sigmoid(x @ kernel + states @ recurrent + bias).numpy().swapaxes(0, 1), 4, 2
     )
     h = s.load(tmp_path / "net")
-    names = [traced(f"net/rnn/while/lstm_cell/Sigmoid{n}") for n in ("", "_1", "_2")]
+    names = [f"net/rnn/while/lstm_cell/Sigmoid{suffix}" for suffix in ("", "_1", "_2")]
     found = s.run([h[f"{name}:0"] for name in names], {h["serving_default_x:0"]: x})
     np.testing.assert_allclose(found, [gates[0], gates[1], gates[3]], atol=1e-5)

@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 
 import tfnb
-from tests.keras_versions import NUMBERS_SCOPES
 from tests.saving import keras_cells
 
 v1 = tf.compat.v1
@@ -115,7 +114,6 @@ def test_rerunning_keras_cells_finds_the_weights_of_each_version(version):
         trained, nodes = s.run(names), {row["name"] for row in s.nodes()}
         cell = keras_cells.run_all(s)
         assert all(map(np.array_equal, s.run(names), trained)) and not s.stale
-        sums = {name for name in nodes if name.endswith("BiasAdd")}
-        assert NUMBERS_SCOPES or sums <= set(s.topological_order())
+        assert {name for name in nodes if name.endswith("BiasAdd")} <= set(s.topological_order())
         cell("weights", keras_cells.CELLS["weights"].replace("0.5", "0.25"))
         assert s.run("net/hidden/kernel:0").max() == 0.25

@@ -67,6 +67,12 @@ def needs(core: "Core", fetches: Any, fed: Sequence[Any] = ()) -> Needs:
     )
 
 
+def alters_a_call(core: "Core", fetches: Any) -> bool:
+    """Whether a call would run uncompiled, or restart a seeded stream, to give these tensors."""
+    with core.lock:
+        return bool(core.runner.request(fetches, ()).look.notices)
+
+
 def _why_no_value(core: "Core", port: Port) -> str | None:
     record, index = port
     if record.cell is None:

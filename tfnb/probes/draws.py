@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.core.cones import as_it_runs
+from tfnb.core.cones import alters_a_call, as_it_runs
 from tfnb.core.core import Core
 from tfnb.graph import edit, effects, kinds
 from tfnb.graph.cone import Cone
@@ -55,8 +55,7 @@ def drawn_in_calls(core: Core, fetches: Any, feeds: Mapping[Any, Any]) -> list[s
     random = (node.name for node in flow.nodes.values() if node.op in kinds.RANDOM)
     inner = (name for name in random if not flow.is_top_level(name))
     names = [f"{name}:0" for name in inner if not (flow.in_loop(name) or flow.in_branch(name))]
-    with core.lock:
-        return [] if core.runner.request(names, []).look.notices else names
+    return [] if alters_a_call(core, names) else names
 
 
 def repeating(cone: Cone, values: Mapping[Ref, Any]) -> Cone:
