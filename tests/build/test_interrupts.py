@@ -411,3 +411,21 @@ def test_an_interrupt_inside_tensorflows_own_contexts_leaves_nothing_behind(s, i
     with s.cell("a"):
         total = tf.add(1.0, 2.0)
     assert s.run(total) == 3
+
+
+def test_an_interrupt_in_contextlib_leaves_an_undo_holding_no_lock(s, cell):
+    def trace(frame, event, argument):
+        if event == "return" and frame.f_code.co_qualname == "_GeneratorContextManager.__enter__":
+            raise KeyboardInterrupt
+        return trace
+
+    cell("a", "x = tf.constant(1.0)")
+    kept = []  # as a notebook keeps the traceback
+    try:
+        sys.settrace(trace)
+        s.undo()
+    except KeyboardInterrupt as interrupt:
+        kept.append(interrupt)
+    finally:
+        sys.settrace(None)
+    assert in_background(s._core.remove, []).exception(timeout=PATIENCE_SECONDS) is None

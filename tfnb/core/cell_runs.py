@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tfnb._tf import build_state
@@ -39,16 +39,17 @@ class CellRuns:
             number += 1
         return f"#{number}"
 
-    @contextmanager
-    def changing(self, action: str) -> Iterator[None]:
+    def changing(self, action: str) -> AbstractContextManager[Any]:
         """Around any change of the cells. None may be open."""
         cell = self._draft.open_cell
         if cell is None:
-            with self._one_at_a_time:
-                yield
-            return
+            return self._one_at_a_time  # in a generator, an interrupt could leave it held
         if not _can_step_aside(cell):
             raise GraphError(f"Cannot {action} inside the graph cell {cell.name!r}: end it first.")
+        return self._set_aside(cell)
+
+    @contextmanager
+    def _set_aside(self, cell: OpenCell) -> Iterator[None]:
         try:
             self._draft.open_cell = None
             yield
