@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tfnb._tf import build_state
+from tfnb.base.gc import paused_collector
 from tfnb.base.guard import atomic
 from tfnb.base.text import listing
 from tfnb.build.cell import Cell
@@ -158,7 +159,8 @@ class CellRuns:
             return
         try:
             if not cell.is_scratch and (error is None or (cell.implicit and cell.ops)):
-                outcomes.append(publish(cell, source, cut_short=error is not None))
+                with paused_collector():
+                    outcomes.append(publish(cell, source, cut_short=error is not None))
                 published = True
                 self._core.variables.await_values([outcomes[-1].cell])
         finally:

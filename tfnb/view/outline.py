@@ -120,9 +120,13 @@ class Outline:
 
     def scope_members(self, scope: str) -> list[str]:
         """The nodes of a layer or a name scope, with the node that has its very name."""
-        path, inside = self._scope(scope)
-        named = [path] * (path in self.snapshot.nodes and bool(inside))
-        return named + [self.wiring.names[i] for i in inside if i < len(self.snapshot)]
+        asked, members = self.memo.get("last scope", (None, []))  # each panel asks in turn
+        if asked != scope:
+            path, inside = self._scope(scope)
+            members = [path] * (path in self.snapshot.nodes and bool(inside))
+            members += [self.wiring.names[i] for i in inside if i < len(self.snapshot)]
+            self.memo["last scope"] = scope, members
+        return list(members)
 
     def _scope(self, scope: str) -> tuple[str, list[int]]:
         """What is drawn under this name; else what is named under it, or under a unique end."""

@@ -20,6 +20,8 @@ from tfnb.view.tensors.glance import Glance
 from tfnb.widgets.scenes import Excerpt, TrailStep, whole_of
 from tfnb.widgets.sources import Source
 
+_LARGEST_LAYER = 5000  # nodes; a larger group is not worth a pass over the whole graph
+
 
 class Selection(NamedTuple):
     """A node, with a port if one of its tensors was picked; or else a group; or nothing."""
@@ -325,7 +327,8 @@ class Exploration:
         wiring, names = self.outline.wiring, self.selected_nodes()
         if not names:
             return []
-        if handed_on := layers(self.outline).outputs_of(wiring.numbers(names).tolist()):
+        known = layers(self.outline) if len(names) <= _LARGEST_LAYER else None
+        if known is not None and (handed_on := known.outputs_of(wiring.numbers(names).tolist())):
             return list(handed_on)
         inside = np.zeros(len(wiring), bool)
         inside[wiring.numbers(names)] = True
@@ -343,7 +346,8 @@ class Exploration:
         outline, names = self.outline, self.selected_nodes()
         if self.node or not names:
             return []
-        if layer := self.selection.scope and layers(outline).named(self.selection.scope):
+        scope = self.selection.scope if len(names) <= _LARGEST_LAYER else None
+        if layer := scope and layers(outline).named(scope):
             return [*layer.weights, *layer.shared]
         return [name for name in names if outline.filing.is_weight[outline.wiring.number[name]]]
 
