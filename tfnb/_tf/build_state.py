@@ -16,6 +16,8 @@ _STORE_KEYS = (variable_scope._VARSTORE_KEY, variable_scope._VARSCOPESTORE_KEY)
 _CACHES = ("_values", "_external_values", "_loop_enters", "_loop_exits")
 _KERAS_SCOPE_ENTRY = name_scope.__enter__.__code__
 _FRAMES_TO_A_SCOPE = 8
+# Savers, v1 optimizers and imports put their ops where they can be found again.
+KEEPS_ITS_OPS = ("tensorflow.python.training", "tensorflow.python.framework.importer")
 
 
 def collections(graph: tf.Graph) -> dict[Any, list[Any]]:

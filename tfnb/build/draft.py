@@ -156,10 +156,13 @@ class Draft:
             record = self.named(name) or self.openings.named(name)
             return record and self.op(record)
 
+    def maker_of(self, thing: Any) -> Record | None:
+        """The record behind a tensor of this graph, if it has one yet."""
+        ours = tf.is_symbolic_tensor(thing) and thing.graph is self.graph
+        return self.record_of.get(private.physical_of(thing.op)) if ours else None
+
     def is_inner(self, tensor: Any) -> bool:
-        ours = self.openings and tf.is_symbolic_tensor(tensor) and tensor.graph is self.graph
-        record = self.record_of.get(private.physical_of(tensor.op)) if ours else None
-        return isinstance(record, Derived)
+        return bool(self.openings) and isinstance(self.maker_of(tensor), Derived)
 
     def arguments_of_opened(self, op: Any) -> list[Any] | None:
         """The tensors that a call was given, if the op stands in for one."""

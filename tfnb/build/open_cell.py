@@ -22,7 +22,7 @@ from tfnb.build.from_ops import Reading, variable_parts
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match
 from tfnb.build.names import Claims, numbered
-from tfnb.build.openings import Opening, body_names, is_unopened
+from tfnb.build.openings import Opening, body_of, is_unopened
 from tfnb.build.presets import Presets
 from tfnb.build.updates import Updates
 from tfnb.graph import effects, kinds
@@ -203,8 +203,7 @@ class OpenCell:
         draft = self.draft
 
         def inner(thing: Any) -> Record | None:
-            ours = tf.is_symbolic_tensor(thing) and thing.graph is draft.graph
-            record = draft.record_of.get(private.physical_of(thing.op)) if ours else None
+            record = draft.maker_of(thing)
             return draft.openings.current(record) if record and is_unopened(record) else None
 
         def current(thing: Any) -> Any:
@@ -328,7 +327,7 @@ class OpenCell:
         return pairs
 
     def _keep_body(self, call: Record) -> None:
-        for member in filter(None, (self._unmatched.pop(n, None) for n in body_names(call))):
+        for member in body_of(call, lambda name: self._unmatched.pop(name, None)):
             self.lines[member], self.by_name[member.name] = member.line, member
             self._keep_body(member)
 

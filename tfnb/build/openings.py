@@ -5,7 +5,7 @@ body's records join the call's cell, and the call becomes a stand-in that gives 
 """
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
@@ -226,7 +226,7 @@ class Openings:
         from tfnb.build.to_snapshot import snapshot_named
 
         draft = self._draft
-        held = postorder([call], lambda r: filter(None, map(draft.named, body_names(r))))
+        held = postorder([call], lambda r: body_of(r, draft.named))
         near = [*(source for record in held for source in record.sources()), *held]
         return snapshot_named(draft, {record: record.name for record in near}, merge=False)
 
@@ -319,11 +319,11 @@ class Openings:
 def with_bodies(lines: Mapping[Record, Any], named: Mapping[str, Record]) -> Mapping[Record, Any]:
     """A cell's lines, with the body of each opened call just before that call."""
     opened = (record for record in lines if record.op in kinds.STAND_INS)
-    held = {name for record in opened for name in body_names(record)}
+    held = {name for record in opened for name in _body_names(record)}
     placed: dict[Record, Any] = {}
 
     def place(record: Record, line: Any) -> None:
-        for member in filter(None, map(named.get, body_names(record))):
+        for member in body_of(record, named.get):
             place(member, member.line)
         placed[record] = line
 
@@ -333,7 +333,12 @@ def with_bodies(lines: Mapping[Record, Any], named: Mapping[str, Record]) -> Map
     return placed or lines
 
 
-def body_names(record: Record) -> list[str]:
+def body_of(call: Record, find: Callable[[str], Record | None]) -> Iterator[Record]:
+    """The records of an opened call's body, as far as `find` knows their names."""
+    return filter(None, map(find, _body_names(call)))
+
+
+def _body_names(record: Record) -> list[str]:
     own = calls.opened_names(record.proto) if calls.is_stand_in(record.proto) else ()
     return [f"{record.name}/{name}" for name in own]
 

@@ -10,7 +10,7 @@ from tfnb.base.text import listing
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell
-from tfnb.build.openings import body_names, with_bodies
+from tfnb.build.openings import body_of, with_bodies
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record, Resource
 
@@ -118,7 +118,7 @@ def _late_inputs(open_cell: OpenCell) -> dict[str, list[Record]]:
             old = {source for source, _ in before.inputs}
             roots = (source for source in record.sources() if not (source.active or source in old))
             found = postorder(roots, lambda late: [s for s in late.sources() if not s.active])
-            body = filter(None, map(open_cell.by_name.get, body_names(record)))
+            body = body_of(record, open_cell.by_name.get)
             late_inputs.setdefault(home, []).extend([*found, *body])
     return late_inputs
 
@@ -172,7 +172,7 @@ def _adopted(open_cell: OpenCell, used: set[Record]) -> list[Record]:
 
     def companions(record: Record) -> list[Record]:
         parts = open_cell.parts_of(record) if record.resource else ()
-        body = filter(None, map(by_name.get, body_names(record)))
+        body = body_of(record, by_name.get)
         return adoptable([*record.sources(), *parts, *body])
 
     roots = adoptable(sorted(used, key=lambda record: record.key))

@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfnb._tf import draft_ops as private
+from tfnb._tf.build_state import KEEPS_ITS_OPS
 from tfnb.base import callers
 from tfnb.base.text import listing
 from tfnb.build.draft import Draft
@@ -210,7 +211,7 @@ class Updates:
     def _is_thrown_away(self, op: Any) -> bool:
         frame = callers.caller()
         while frame.f_back and callers.package_of(frame) in ("tensorflow", "tfnb", "contextlib"):
-            if callers.module_of(frame).startswith(_KEEPS_ITS_OPS):
+            if callers.module_of(frame).startswith(KEEPS_ITS_OPS):
                 return False
             frame = frame.f_back
         if callers.is_users(frame.f_code.co_filename) and (
@@ -248,10 +249,6 @@ class Updates:
             return _may_have_effect(op.type)
         inside = effects.within(private.raw_node_def(op), self._draft.graph.function_def)
         return any(effect.changes or node.op == "Assert" for node, effect in inside)
-
-
-# Savers, v1 optimizers and imports put their ops where they can be found again.
-_KEEPS_ITS_OPS = ("tensorflow.python.training", "tensorflow.python.framework.importer")
 
 
 def _may_have_effect(op: str) -> bool:

@@ -83,14 +83,14 @@ class _Nodes:
         return self.add("AddV2", turns.ref, step, after=after, T=_INT)
 
 
-def tapped(snapshot: Snapshot, wanted: Sequence[Wanted], taps: Taps | None = None) -> Tapped:
+def tapped(snapshot: Snapshot, wanted: Sequence[Wanted]) -> Tapped:
     """The roots of wanted inner tensors are replaced, under their own names."""
-    return _Tapping(snapshot, wanted, taps or Taps()).result()
+    return _Tapping(snapshot, wanted).result()
 
 
 class _Tapping:
-    def __init__(self, snapshot: Snapshot, wanted: Sequence[Wanted], taps: Taps) -> None:
-        self._snapshot, self._wanted, self._taps = snapshot, wanted, taps
+    def __init__(self, snapshot: Snapshot, wanted: Sequence[Wanted]) -> None:
+        self._snapshot, self._wanted, self._taps = snapshot, wanted, Taps()
         self._functions = dict(snapshot.functions)
         self._top = _Nodes(snapshot.nodes)
         self._found: dict[int, Tap] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfnb.core.cones import alters_a_call, as_it_runs
+from tfnb.core.cones import alters_a_call
 from tfnb.core.core import Core
 from tfnb.graph import edit, effects, kinds
 from tfnb.graph.cone import Cone
@@ -46,9 +46,8 @@ def drawn(cone: Cone) -> list[Ref]:
     ]
 
 
-def drawn_in_calls(core: Core, fetches: Any, feeds: Mapping[Any, Any]) -> list[str]:
+def drawn_in_calls(core: Core, cone: Cone) -> list[str]:
     """The random tensors inside plain calls, unless fetching them would change how a call runs."""
-    cone, _ = as_it_runs(core, fetches, feeds)
     if not cone.snapshot.functions:
         return []
     flow = Flow(cone, core.inside())

@@ -13,6 +13,7 @@ from tfnb.core.requests import map_leaves
 from tfnb.errors import GraphError, warn
 from tfnb.graph import kinds
 from tfnb.graph.cone import Cone
+from tfnb.graph.record import Record
 from tfnb.graph.snapshot import Ref
 from tfnb.probes.capture import has_value
 from tfnb.probes.draws import drawn, drawn_in_calls, repeating, tensor_of
@@ -47,7 +48,11 @@ class Guard:
         self._may_be_infinite = {n for n in self._variables if not is_finite(cone.values[n])}
         self._taken = self._looked = 0  # steps
         self.warned = False
+        self._prepare(cone, records, feeds)
         self._started, self._spent = time.monotonic(), 0.0
+
+    def _prepare(self, cone: Cone, records: Mapping[str, Record], feeds: Mapping[Any, Any]) -> None:
+        """With the step's cone, which holds its variables' values and so is made only once."""
 
     def step(self, feeds: Mapping[Any, Any]) -> Any:
         results = self._run(self._fetches, feeds)
@@ -93,10 +98,12 @@ class Guard:
 class StoppingGuard(Guard):
     """Keeps the variables from before each step, and raises `BadStep` in place of a warning."""
 
-    def __init__(self, run: Run, core: Core, fetches: Any, feeds: Mapping[Any, Any]) -> None:
-        super().__init__(run, core, fetches, feeds)
-        self._with_draws = fetches, drawn_in_calls(core, fetches, feeds)
-        cone, records = as_it_runs(core, self._with_draws, feeds)
+    def _prepare(self, cone: Cone, records: Mapping[str, Record], feeds: Mapping[Any, Any]) -> None:
+        core = self._core
+        inner = drawn_in_calls(core, cone)
+        self._with_draws = self._fetches, inner
+        if inner:  # fetching them opens their calls
+            cone, records = as_it_runs(core, self._with_draws, feeds)
         self._draws = {ref: tensor_of(core, records[ref.node], ref.port) for ref in drawn(cone)}
         self._good = self._read()
         self._good_at = self._moment()
