@@ -32,7 +32,7 @@ NAMES = {
         Graph._create_op_internal Graph._add_new_tf_operations Graph._get_tensor_by_tf_output
         Graph._get_operation_by_name Graph._as_graph_def Graph._original_op Graph._get_function
         Graph._unsafe_unfinalize _default_graph_stack.is_cleared gradient_registry
-        get_to_proto_function get_from_proto_function""",
+        Graph._session_run_lock get_to_proto_function get_from_proto_function""",
     "tensorflow.python.framework.function": "_from_definition",
     "tensorflow.python.framework.random_seed": "_graph_to_seed_dict",
     "tensorflow.python.framework.stack": "_default_session_stack.stack",

@@ -5,7 +5,9 @@ A sample of the points is tried. TFNB_EVERY_POINT=1 tries them all.
 
 import contextlib
 import dis
+import functools
 import gc
+import itertools
 import os
 import random
 import signal
@@ -364,6 +366,16 @@ def quick_collections():
     gc.unfreeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def harmless_late_signals():
+    """A timer's signal may reach another thread after the timer is off, and by default it kills."""
+    numbers = (signal.SIGALRM, signal.SIGPROF)
+    outer = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    yield
+    for number, handler in outer.items():
+        signal.signal(number, handler)
+
+
 @pytest.fixture(scope="module", params=OPERATIONS)
 def trial(request, tmp_path_factory):
     return Trial(OPERATIONS[request.param], tmp_path_factory.mktemp("interrupts"))
@@ -429,3 +441,31 @@ def test_an_interrupt_in_contextlib_leaves_an_undo_holding_no_lock(s, cell):
     finally:
         sys.settrace(None)
     assert in_background(s._core.remove, []).exception(timeout=PATIENCE_SECONDS) is None
+
+
+# TensorFlow cannot finalize a callable that it was stopped from making.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("apart", [False, True])
+def test_an_interrupt_anywhere_in_tensorflows_side_of_a_run_leaves_the_session_usable(s, apart):
+    class InTensorFlow(AtCall):
+        def trace(self, frame, event, argument):
+            if Path(frame.f_code.co_filename).name in ("lock_util.py", "session.py"):
+                self.calls += 1
+                if self.calls == self.point:
+                    self.note(frame)
+                    raise KeyboardInterrupt
+
+    with s.cell("w"):
+        w = tf.Variable(1.0)
+    s.assign(w, 3.0)
+    for point in itertools.count(1):
+        with s.cell():
+            total = w + point
+        interrupter = InTensorFlow(point)
+        with shortcuts(apart), deadline():
+            with contextlib.suppress(KeyboardInterrupt):
+                interrupter.call(functools.partial(s.run, total))
+            assert s.run(total) == 3 + point
+        if not interrupter.where:
+            break
+    assert point > 2

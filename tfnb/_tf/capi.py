@@ -1,5 +1,6 @@
 """TensorFlow's C API: imports, callables and the op registry."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -29,6 +30,16 @@ def op_def(op: str) -> Any | None:
         return _registered(op)
     except KeyError:
         return None
+
+
+def graph_for_fragments() -> tf.Graph:
+    """A graph that grows by `import_fragment` alone, so it needs no lock against Python's ops.
+
+    That lock is written in Python, and an interrupt inside it would leave it taken for ever.
+    """
+    graph = tf.Graph()
+    graph._session_run_lock = contextlib.nullcontext
+    return graph
 
 
 def import_fragment(

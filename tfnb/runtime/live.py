@@ -33,7 +33,7 @@ class LiveGraph:
         self.cluster = Cluster(settings) if settings.target else None
         self._settings = settings
         self._library = library
-        self._graph = tf.Graph()
+        self._graph = capi.graph_for_fragments()
         self._session: Any = None
         self._operations: dict[int, capi.COperation] = {}
         self._names: dict[int, str] = {}
