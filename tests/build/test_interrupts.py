@@ -469,3 +469,32 @@ def test_an_interrupt_anywhere_in_tensorflows_side_of_a_run_leaves_the_session_u
         if not interrupter.where:
             break
     assert point > 2
+
+
+def test_an_interrupt_anywhere_in_contextlib_leaves_no_cell_open(tmp_path):
+    class InContextlib(AtCall):
+        def trace(self, frame, event, argument):
+            name = frame.f_code.co_qualname.removeprefix("_GeneratorContextManager.")
+            if (name, event) in [("__enter__", "return"), ("__exit__", "call")]:
+                generator = frame.f_locals["self"].gen
+                self.calls += generator.gi_code.co_filename.startswith(PACKAGE)
+                if self.calls == self.point:
+                    self.note(frame)
+                    raise KeyboardInterrupt
+            return self.trace
+
+    trial = Trial(OPERATIONS["first cell"], tmp_path)
+    point = 1
+    while trial.interrupt(InContextlib(point), look_first=point % 2):
+        point += 1
+    assert point > 4
+
+
+def test_looking_at_an_open_cell_does_not_close_it(s):
+    block = s.cell("a")
+    assert hasattr(block, "__exit__")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(block)
+        assert hasattr(block, "__exit__")
+        total = tf.add(1.0, 2.0)
+    assert s.run(total) == 3

@@ -3,7 +3,6 @@
 import difflib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
@@ -12,6 +11,7 @@ from tfnb._tf import draft_ops as private
 from tfnb._tf.build_state import FlowContexts
 from tfnb._tf.draft_graph import DraftGraph
 from tfnb._tf.loaded import use_loaded_gradient
+from tfnb.base.blocks import block
 from tfnb.base.guard import Guard, asking_thread, atomic
 from tfnb.build.ledger import Ledger
 from tfnb.build.names import Claims, numbered
@@ -110,7 +110,7 @@ class Draft:
         self.open_cell.captured.add(record)
         return record.key
 
-    @contextmanager
+    @block
     def refining(self, tensor: Any) -> Iterator[None]:
         """Around a `set_shape`. On another cell's tensor, it lasts only as long as its line."""
         cell, record = self.open_cell, self._of_another_cell(tensor.op)

@@ -1,11 +1,11 @@
 """Today's cells and their history. An edit, a deletion, an undo and a redo are each a `Change`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tfnb.base.blocks import block
 from tfnb.build.cell import Cell
 from tfnb.build.interning import Interner
 from tfnb.build.names import Registry
@@ -91,7 +91,7 @@ class Ledger:
             definitions = replaced or inverse.definitions
             self._remember(replace(inverse, definitions=definitions, values=overwritten or {}))
 
-    @contextmanager
+    @block
     def all_or_none(self, title: str) -> Iterator[None]:
         """What is committed meanwhile is one step of the history, or is taken back."""
         inverses: list[Change] = []

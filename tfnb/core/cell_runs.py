@@ -3,10 +3,11 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from tfnb._tf import build_state
+from tfnb.base.blocks import block
 from tfnb.base.gc import paused_collector
 from tfnb.base.guard import atomic
 from tfnb.base.text import listing
@@ -49,7 +50,7 @@ class CellRuns:
             raise GraphError(f"Cannot {action} inside the graph cell {cell.name!r}: end it first.")
         return self._set_aside(cell)
 
-    @contextmanager
+    @block
     def _set_aside(self, cell: OpenCell) -> Iterator[None]:
         try:
             self._draft.open_cell = None
@@ -62,7 +63,7 @@ class CellRuns:
         cell.collections = VisibleCollections(self._draft, cell.replaces)
         self._draft.open_cell = cell
 
-    @contextmanager
+    @block
     def cell(
         self,
         name: str | None,
@@ -104,7 +105,7 @@ class CellRuns:
                 if outcomes:
                     self._core.notify("cell")
 
-    @contextmanager
+    @block
     def scratch(self) -> Iterator[None]:
         """Build and run ops that leave no node behind. Inside a cell, they are that cell's."""
         cell = self._draft.open_cell

@@ -1,13 +1,14 @@
 """The inside of a session: one draft, its history, and the runtime that follows them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from tfnb._tf import draft_ops as private
+from tfnb.base.blocks import block
 from tfnb.base.guard import Guard
 from tfnb.base.text import listing
 from tfnb.build import buffer, rewiring, shapes, to_snapshot
@@ -167,7 +168,7 @@ class Core:
 
         return self._change(action, action, step)
 
-    @contextmanager
+    @block
     def as_one_change(self, title: str) -> Iterator[None]:
         """What is changed meanwhile takes one place in the history."""
         try:

@@ -1,9 +1,10 @@
 """What the latest runs were fed, for those who look at a tensor afterwards."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
 from threading import get_ident
 from typing import Any, NamedTuple
+
+from tfnb.base.blocks import block
 
 _KEPT = 8  # sets of fed tensors
 
@@ -45,7 +46,7 @@ class RunLog:
         best = max(runs, key=lambda feeds: sum(name in feeds for name in names), default={})
         return {name: best[name] for name in names if name in best}
 
-    @contextmanager
+    @block
     def unrecorded(self) -> Iterator[None]:
         """This thread's runs meanwhile are only a look."""
         outermost = {get_ident()} - self._looking

@@ -1,12 +1,12 @@
 """A notebook's view of a session: its cells, their Python names, and what became of them."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tfnb.base.blocks import block
 from tfnb.base.guard import uninterrupted
 from tfnb.base.text import count, listing
 from tfnb.build.cell import Cell
@@ -57,7 +57,7 @@ class Notebook:
                 return name
         return self.core.unused_name()
 
-    @contextmanager
+    @block
     def cell(
         self,
         name: str | None,

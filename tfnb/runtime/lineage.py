@@ -5,12 +5,12 @@ that it last had: after a move to another device, an undo, a deletion, or a cell
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tfnb.base.blocks import block
 from tfnb.base.guard import afterwards
 from tfnb.base.text import bytes_text, listing
 from tfnb.errors import Error, warn
@@ -57,7 +57,7 @@ class Lineage:
         held = self._store.values(dict.fromkeys([*holders, *holders.values()])) if holders else {}
         return held | {r: held[holder] for r, holder in holders.items() if holder in held}
 
-    @contextmanager
+    @block
     def lending(self, cone: Iterable[Record]) -> Iterator[None]:
         """Around a stale cell's run, which reads and trains earlier versions of its variables."""
         store = self._store
