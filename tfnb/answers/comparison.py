@@ -12,8 +12,8 @@ import numpy as np
 from tfnb._tf.tf2.building import eagerly
 from tfnb.answers import gaps, running
 from tfnb.answers.checkpoints import of_arrays, saved_weights
-from tfnb.answers.counterparts import Pair, arrays
 from tfnb.answers.gaps import Tolerance
+from tfnb.answers.pairs import Pair, arrays
 from tfnb.answers.sides import Side
 from tfnb.answers.verdicts import AGREES, DIFFERS, FADES, FIRST, FOLLOWS, Verdicts
 from tfnb.base import html

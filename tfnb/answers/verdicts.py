@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tfnb.answers import gaps
-from tfnb.answers.counterparts import Pair, arrays, counterparts
+from tfnb.answers.counterparts import counterparts
 from tfnb.answers.gaps import Tolerance
+from tfnb.answers.pairs import Pair, arrays
 from tfnb.answers.sides import Side
 from tfnb.graph import kinds
 from tfnb.graph.diff import attribute_changes
