@@ -210,10 +210,13 @@ class AtCall(Interrupter):
     def __init__(self, point):
         self.point, self.calls = point, 0
 
-    def trace(self, frame, event, argument):
+    def counts(self, frame, event):
         # A throw into a generator is traced as a call too, but no signal is delivered there.
         code = frame.f_code
-        if code.co_filename.startswith(PACKAGE) and code.co_code[frame.f_lasti] == RESUME:
+        return code.co_filename.startswith(PACKAGE) and code.co_code[frame.f_lasti] == RESUME
+
+    def trace(self, frame, event, argument):
+        if self.counts(frame, event):
             self.calls += 1
             if self.calls == self.point:
                 self.note(frame)
@@ -448,12 +451,8 @@ def test_an_interrupt_in_contextlib_leaves_an_undo_holding_no_lock(s, cell):
 @pytest.mark.parametrize("apart", [False, True])
 def test_an_interrupt_anywhere_in_tensorflows_side_of_a_run_leaves_the_session_usable(s, apart):
     class InTensorFlow(AtCall):
-        def trace(self, frame, event, argument):
-            if Path(frame.f_code.co_filename).name in ("lock_util.py", "session.py"):
-                self.calls += 1
-                if self.calls == self.point:
-                    self.note(frame)
-                    raise KeyboardInterrupt
+        def counts(self, frame, event):
+            return Path(frame.f_code.co_filename).name in ("lock_util.py", "session.py")
 
     with s.cell("w"):
         w = tf.Variable(1.0)
@@ -473,15 +472,14 @@ def test_an_interrupt_anywhere_in_tensorflows_side_of_a_run_leaves_the_session_u
 
 def test_an_interrupt_anywhere_in_contextlib_leaves_no_cell_open(tmp_path):
     class InContextlib(AtCall):
-        def trace(self, frame, event, argument):
+        def counts(self, frame, event):
             name = frame.f_code.co_qualname.removeprefix("_GeneratorContextManager.")
-            if (name, event) in [("__enter__", "return"), ("__exit__", "call")]:
-                generator = frame.f_locals["self"].gen
-                self.calls += generator.gi_code.co_filename.startswith(PACKAGE)
-                if self.calls == self.point:
-                    self.note(frame)
-                    raise KeyboardInterrupt
-            return self.trace
+            at_edge = (name, event) in [("__enter__", "return"), ("__exit__", "call")]
+            return at_edge and frame.f_locals["self"].gen.gi_code.co_filename.startswith(PACKAGE)
+
+        def trace(self, frame, event, argument):
+            super().trace(frame, event, argument)
+            return self.trace  # to see returns too
 
     trial = Trial(OPERATIONS["first cell"], tmp_path)
     point = 1
