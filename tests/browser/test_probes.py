@@ -1,3 +1,5 @@
+from playwright.sync_api import expect
+
 MODEL = """%%graph model
 x = tf.compat.v1.placeholder(tf.float32, [], name="x")
 w = tf.Variable(3.0, name="w")
@@ -28,3 +30,21 @@ def test_training_redraws_one_output_while_it_runs(notebook):
     output.get_by_text("6 of 6 steps").wait_for()
     assert output.locator("img").count() == 1
     assert notebook.evaluate("rows.shape") == "(6, 1)"
+
+
+def test_a_long_hunt_shows_progress_and_can_be_stopped(notebook, shoot):
+    notebook.execute(
+        "%%graph endless\n"
+        "(y,) = tf.while_loop(lambda t: t > 0, lambda t: (tf.sqrt(t),), (tf.constant(2.0),))"
+    )
+    notebook.append("s.find_nan(y)")
+    index = len(notebook) - 1
+    notebook.start(index)
+    try:
+        expect(notebook.output(index)).to_contain_text("Looking for a NaN", timeout=30_000)
+        shoot("progress")
+    finally:
+        notebook.interrupt()
+        notebook.wait()
+    expect(notebook.output(index)).not_to_contain_text("Looking for a NaN:")
+    assert notebook.evaluate("s.cells") == "['endless']"

@@ -168,3 +168,13 @@ def test_composite_tensors_leave_whole(s, tmp_path):
     assert run_frozen(path, "s_values:0", {"x:0": given}).tolist() == [2, 1, 3]
     again = s.load(tmp_path / "m", prefix="again").signatures["serving_default"]
     assert s.run(again.outputs["r"], {again.inputs["x"]: given}).to_list() == [[0, 1], [0]]
+
+
+def test_a_loaded_model_converts_again_once_it_is_exported(s, tmp_path):
+    model = keras.Sequential([keras.Input((4,), name="x"), keras.layers.Dense(1)])
+    ends, x = s.load(model).signatures["serving_default"], np.ones((1, 4), "f")
+    s.export(tmp_path / "out", inputs=ends.inputs, outputs=ends.outputs)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "out"))
+    (tmp_path / "m.tflite").write_bytes(converter.convert())
+    got = run_lite(tmp_path / "m.tflite", x=x)["output_0"]
+    np.testing.assert_allclose(got, model(x), atol=1e-5)

@@ -152,3 +152,19 @@ def test_a_dataset_is_drawn_without_being_read():
     data = tf.data.Dataset.from_generator(numbers, output_signature=tf.TensorSpec([]))
     ops = {node.op for node in read.snapshot(data.map(tf.sqrt).shuffle(4).batch(2))}
     assert {"MapDataset", "BatchDatasetV2"} <= ops
+
+
+def test_a_refused_picture_leaves_the_function_usable():
+    dense = keras.layers.Dense(2)
+    function = tf.function(lambda x: dense(x))
+    with pytest.raises(tfnb.Error):
+        tfnb.show(function)
+    np.testing.assert_allclose(function(A), dense(A), atol=1e-6)
+
+
+def test_a_nan_in_a_loaded_function_has_its_line():
+    def logarithm(x):
+        return tf.math.log(x - 2)
+
+    found = find_nan(tf.function(logarithm), np.float32(1))
+    assert (found.op, found.line) == ("Log", logarithm.__code__.co_firstlineno + 1)
