@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tfnb.base.blocks import block
 from tfnb.base.guard import uninterrupted
 
 _INHERITED = object()
@@ -30,7 +30,7 @@ def release(holder: Any) -> None:
     uninterrupted(lambda: _set(holder, []))
 
 
-@contextmanager
+@block
 def patched(patches: Iterable[Patch]) -> Iterator[None]:
     holder = object()
     try:

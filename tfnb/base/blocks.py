@@ -3,6 +3,9 @@
 An interrupt can land after `__enter__` has run the generator, or before `__exit__` resumes it. The
 generator then holds its locks and state for as long as the traceback lives. A `with` statement
 lets go of its `__exit__` however it ends, so that is the moment to close the generator.
+
+Code that runs for each op of a cell does without. Python drops an interrupt that lands in a
+finalizer, and leaving the cell ends those contexts anyway.
 """
 
 import contextlib

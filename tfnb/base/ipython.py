@@ -4,11 +4,12 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 from IPython import get_ipython
 from IPython.display import display
+
+from tfnb.base.blocks import block
 
 
 def namespace() -> Mapping[str, Any]:
@@ -54,7 +55,7 @@ class CellWatch:
 QUIET_SECONDS = 2.0
 
 
-@contextmanager
+@block
 def progress(title: str) -> Iterator[Callable[[str], None]]:
     """Gives a function to call with the name of each stage."""
     stages = ["reading"]

@@ -186,7 +186,7 @@ class CellRuns:
             )
 
     def close_forgotten(self) -> None:
-        """An interrupt inside `contextlib` can leave a cell open after its block has ended."""
+        """A cell that was entered by hand or by an `ExitStack` has no `with` that must end it."""
         if (cell := self._draft.open_cell) and not cell.implicit:
             cell.thread.leave(interrupt := KeyboardInterrupt())
             self._close(cell, None, [], interrupt)

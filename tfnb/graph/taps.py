@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfnb._tf import callbacks
+from tfnb.base.blocks import block
 from tfnb.errors import GraphError
 from tfnb.graph.snapshot import Output
 
@@ -62,7 +62,7 @@ class Taps:
         self._lengths: dict[tuple[int, Turns], int] = {}
         self._spent = 0
 
-    @contextmanager
+    @block
     def recording(self) -> Iterator[None]:
         """Around one run and the call of `values`."""
         with self._one_run:

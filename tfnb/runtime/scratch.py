@@ -2,13 +2,14 @@
 
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any
 
 import tensorflow as tf
 
 from tfnb._tf import logs
 from tfnb._tf.grappler import import_verbatim
+from tfnb.base.blocks import block
 from tfnb.base.threads import in_background
 from tfnb.graph import edit, kinds, rewrite
 from tfnb.graph.cone import Cone
@@ -53,7 +54,7 @@ def unoptimized(config: Any) -> Any:
     return copy
 
 
-@contextmanager
+@block
 def replica(cone: Cone, graph_def: Any, config: Any) -> Iterator[Scratch]:
     """A local session on `graph_def` that holds the cone's variables, tables and iterators.
 

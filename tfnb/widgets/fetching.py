@@ -3,12 +3,12 @@
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
+from tfnb.base.blocks import block
 from tfnb.base.text import count
 from tfnb.core.cones import Needs
 from tfnb.core.core import Core
@@ -43,7 +43,7 @@ class Look:
         return self.seconds > QUICK
 
 
-@contextmanager
+@block
 def looking(name: str) -> Iterator[Look]:
     """Warnings and errors go into the look, since no cell's output would show them."""
     seen, started = Look(name), time.perf_counter()
