@@ -13,6 +13,7 @@ import random
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +37,8 @@ POINTS, SIGNALS = 10, 100 if EVERY_POINT else 4
 PATIENCE_SECONDS = 30
 PACKAGE = f"{Path(tfnb.__file__).parent}{os.sep}"
 RESUME = dis.opmap["RESUME"]
+# These hold a bare `except:`, and Keras calls one for each seed.
+DROP_INTERRUPTS = {tf.DType.min.fget.__code__, tf.DType.max.fget.__code__}
 FEEDS = {"x:0": [[1.0, 2.0]]}
 
 pytestmark = [
@@ -198,9 +201,11 @@ def surroundings():
 class Interrupter:
     """A context in which one KeyboardInterrupt may be raised."""
 
-    where = None
+    where, dropped_by_tensorflow = None, False
 
     def note(self, frame):
+        callers = {caller.f_code for caller, _ in traceback.walk_stack(frame)}
+        self.dropped_by_tensorflow = bool(callers & DROP_INTERRUPTS)
         self.where = f"{frame.f_code.co_qualname} ({frame.f_code.co_filename}:{frame.f_lineno})"
 
 
@@ -317,7 +322,8 @@ class Trial:
                         if not interrupter.where or PACKAGE in interrupter.where:
                             raise
                         raised.append(error)
-                assert raised or ignored or not interrupter.where, "The interrupt was swallowed."
+                dropped = ignored or interrupter.dropped_by_tensorflow
+                assert raised or dropped or not interrupter.where, "The interrupt was swallowed."
                 assert surroundings() == before
                 with deadline():
                     self.check(notebook, look_first)
@@ -486,6 +492,17 @@ def test_an_interrupt_anywhere_in_contextlib_leaves_no_cell_open(tmp_path):
     while trial.interrupt(InContextlib(point), look_first=point % 2):
         point += 1
     assert point > 4
+
+
+def test_an_interrupt_that_tensorflow_drops_leaves_the_cell_whole(tmp_path):
+    class InDtype(AtCall):
+        def counts(self, frame, event):
+            return frame.f_code.co_qualname == "finfo.__new__"
+
+    in_eager, in_cell = InDtype(1), InDtype(1)
+    in_eager.call(lambda: keras.layers.Dense(1).build((1, 2)))
+    landed = Trial(OPERATIONS["keras cell"], tmp_path).interrupt(in_cell, look_first=True)
+    assert in_eager.dropped_by_tensorflow and in_cell.dropped_by_tensorflow and not landed
 
 
 def test_looking_at_an_open_cell_does_not_close_it(s):
