@@ -1,4 +1,4 @@
-"""OpenVINO fuses arithmetic into the op before it, and must keep the operands in their order."""
+"""OpenVINO fuses arithmetic into the op before it, and must keep operands whole and in order."""
 
 import itertools
 
@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tests.translate.cones import Cases
-from tests.translate.generators import Draw
+from tests.translate.generators import BINARY, BITWISE, DIVISIONS, FLOAT_BINARY, UNARY, Draw, kernel
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.uniform(0.5, 1.5, (2, 4, 4, 8)).astype("float32")
@@ -45,6 +45,38 @@ def test_a_constant_first_operand_stays_first(s, host, batch):
     wanted = s.run(outputs, dict.fromkeys(inputs, IMAGE))
     pairs = zip(TAILS, got, wanted, strict=True)
     assert [name for name, a, b in pairs if not np.allclose(a, b, 1e-4, 1e-5)] == []
+
+
+@pytest.mark.parametrize("mode", ["static", "batch"])
+def test_a_nan_or_an_infinity_is_seen_after_each_host(mode):
+    cases = Cases(mode)
+    tests = [tf.math.is_nan, tf.math.is_inf, tf.math.is_finite]
+    for host, test, odd in itertools.product(HOSTS, tests, [np.nan, np.inf]):
+        if host != "resize":  # which neighbours an infinity spoils there is not defined
+            image = IMAGE.copy()
+            image[0, 1, 1, 2] = odd
+            cases.add(lambda x, host, test=test: test(HOSTS[host](x)), image, host=host)
+    cases.check()
+
+
+@pytest.mark.parametrize("mode", ["static", "batch"])
+@pytest.mark.parametrize("careful", [False, True])
+def test_an_operand_can_be_read_again_after_each_op(mode, careful):
+    """Fused ops share registers, and which ones an op spoils depends on the CPU."""
+
+    def reread(*inputs, name, index):
+        operands = [x + x for x in inputs]
+        return tf.cast(kernel(name)(*operands), inputs[0].dtype) + operands[index]
+
+    cases = Cases(mode)
+    reals = np.float32([0.11, -0.23, 0.37, 0.9, -1.3, 2.1, np.nan, np.inf, -np.inf, 0.61, 0])
+    whole = np.arange(1, 12, dtype="int32")
+    for name in UNARY:
+        cases.add(reread, reals, name=name, index=0)
+    for names, values in [(FLOAT_BINARY, reals), (BINARY + BITWISE + DIVISIONS, whole)]:
+        for name, index in itertools.product(names, range(2)):
+            cases.add(reread, values, np.roll(values, 2), name=name, index=index)
+    cases.check(careful=careful)
 
 
 @pytest.mark.parametrize("mode", ["static", "batch"])

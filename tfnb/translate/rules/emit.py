@@ -35,6 +35,19 @@ def to_int(tensor: Tensor) -> Tensor:
     return opset.convert(tensor, "i32")
 
 
+def is_nan(x: Tensor) -> Tensor:
+    """On AVX2, OpenVINO's own IsNaN, IsInf and IsFinite overwrite x where they are fused."""
+    return opset.not_equal(x, x)
+
+
+def is_inf(x: Tensor) -> Tensor:
+    return opset.logical_xor(is_nan(x), is_nan(opset.subtract(x, x)))
+
+
+def is_finite(x: Tensor) -> Tensor:
+    return opset.logical_not(is_nan(opset.subtract(x, x)))
+
+
 def _varies(tensor: Tensor) -> bool:
     """Whether it depends on the values of an input, so that compiling cannot make it a constant."""
     waiting, seen = [as_output(tensor).get_node()], set()
@@ -53,7 +66,7 @@ def divide(x: Tensor, y: Tensor) -> Tensor:
     if as_output(y).get_element_type().is_real() and _varies(y) and not _varies(x):
         # Fused into the op that makes y, constant / y is computed as y / constant. This is the
         # same numerator, but it gives y a second consumer, which prevents the fusion.
-        x = opset.select(opset.is_nan(y), y, x)
+        x = opset.select(is_nan(y), y, x)
     quotient = opset.divide(x, y)
     quotient.set_rt_info("", "nonconvertable_divide_0")
     return quotient
@@ -70,14 +83,14 @@ def keep_nan(op: Op, result: Tensor, *indices: int) -> Tensor:
     """NaN wherever one of these inputs is NaN, for ops of OpenVINO's that lose it."""
     for index in indices or (0,):
         if not op.finite(index):
-            result = opset.select(opset.is_nan(op[index]), op[index], result)
+            result = opset.select(is_nan(op[index]), op[index], result)
     return result
 
 
 def refuse_nan(op: Op) -> None:
     if not op.finite():
         op.require(
-            opset.logical_not(opset.is_nan(op[0])),
+            opset.logical_not(is_nan(op[0])),
             "got a NaN, which TensorFlow and OpenVINO order differently",
         )
 

@@ -18,9 +18,9 @@ _LOGIC: dict[str, Callable[..., Tensor]] = {
     "LogicalAnd": opset.logical_and,
     "LogicalOr": opset.logical_or,
     "LogicalNot": opset.logical_not,
-    "IsNan": opset.is_nan,
-    "IsInf": opset.is_inf,
-    "IsFinite": opset.is_finite,
+    "IsNan": emit.is_nan,
+    "IsInf": emit.is_inf,
+    "IsFinite": emit.is_finite,
     "BitwiseAnd": opset.bitwise_and,
     "BitwiseOr": opset.bitwise_or,
     "BitwiseXor": opset.bitwise_xor,
@@ -62,5 +62,5 @@ def assertion(op: Op) -> list[Operand]:
 
 @rule("CheckNumerics")
 def check_numerics(op: Op) -> Tensor:
-    op.require(opset.is_finite(op[0]), f"got a NaN or an infinity: {op.attrs['message']}")
+    op.require(emit.is_finite(op[0]), f"got a NaN or an infinity: {op.attrs['message']}")
     return op[0]

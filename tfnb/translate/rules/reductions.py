@@ -72,7 +72,7 @@ def extreme(op: Op) -> Tensor:
         result = opset.select(
             anywhere(opset.not_equal(op[0], floats(worst))), result, floats(worst)
         )
-        result = opset.select(anywhere(opset.is_nan(op[0])), floats(np.nan), result)
+        result = opset.select(anywhere(emit.is_nan(op[0])), floats(np.nan), result)
     result = _if_nothing_to_reduce(op, worst, result)
     if is_integer(op):
         integers.require_exact(op, opset.abs(result))
