@@ -15,6 +15,7 @@ _LIBRARIES = (
 )
 _PREFIXES = ("PRECALL", "EXTENDED_ARG", "TO_BOOL", "COPY")  # each belongs to what follows it
 _DISCARDS = ("POP_TOP", "PRINT_EXPR", "CALL_INTRINSIC_1")  # the last two display a cell's value
+_STATEMENT_ENDS = ("STORE_", "RETURN_", "POP_TOP")
 _EQUALITY_FUNCTIONS = frozenset({"eq", "ne", "__eq__", "__ne__"})
 
 
@@ -60,6 +61,40 @@ def drops_result(frame: FrameType) -> bool:
         if not (passed_up and frame.f_back):
             return following in _DISCARDS
         frame = frame.f_back
+
+
+def assignment_targets(frame: FrameType | None) -> list[str]:
+    """The name that each running statement of the user's will assign to, outermost first."""
+    targets = []
+    while frame is not None:
+        code = frame.f_code
+        if is_users(code.co_filename):
+            offsets, names = _stores(code)
+            targets.append(names[bisect.bisect_right(offsets, frame.f_lasti)])
+            if code.co_name == "<module>":
+                break
+        frame = frame.f_back
+    return [target for target in reversed(targets) if target]
+
+
+@functools.lru_cache(maxsize=512)
+def _stores(code: CodeType) -> tuple[list[int], list[str]]:
+    """Where statements end, each with the name that it assigns to, if any."""
+    ends = [i for i in dis.get_instructions(code) if i.opname.startswith(_STATEMENT_ENDS)]
+    names = [i.argval if isinstance(i.argval, str) and "STORE" in i.opname else "" for i in ends]
+    return [instruction.offset for instruction in ends], [*names, ""]
+
+
+def was_given(frame: FrameType | None, text: str) -> bool:
+    """Whether the user's code passed this string to the library call that is running."""
+    while frame and frame.f_back and not is_users(frame.f_back.f_code.co_filename):
+        frame = frame.f_back
+    values = list(frame.f_locals.values()) if frame else []
+    if frame and frame.f_code.co_name == "__enter__":
+        values += getattr(frame.f_locals.get("self"), "__dict__", {}).values()
+    values += [v for packed in values if type(packed) is tuple for v in packed]
+    values += [v for packed in values if type(packed) is dict for v in packed.values()]
+    return any(type(value) is str and value == text for value in values)
 
 
 def is_comparing(frame: FrameType) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tfnb._tf.build_state import VariableStore
 from tfnb._tf.tf2.twins import Joined
+from tfnb.build.layer_matching import LayerInfo
 from tfnb.build.names import Claim
 from tfnb.graph.record import Port, Record, Resource
 
@@ -35,11 +36,15 @@ class Cell:
     name: str
     lines: Mapping[Record, int | None]  # its records in order, each with its source line
     source: str | None = None
+    notebook_id: str | None = None  # the front end's id of the notebook cell that made it
     uses: frozenset[Record] = frozenset()  # other cells' records that it is built on
     differentiates: frozenset[Record] = frozenset()
     gradient_calls: tuple[GradientCall, ...] = ()
     initializers: Mapping[Resource, Record] = field(default_factory=dict)
+    origins: Mapping[Resource, str] = field(default_factory=dict)  # in this version
+    layers: tuple[LayerInfo, ...] = ()
     claims: tuple[Claim, ...] = ()
+    wanted_names: frozenset[str] = frozenset()  # that it asked for, and another cell held
     keras_seeds: tuple[tuple[str, int], ...] = ()  # each with the global seeds it was drawn under
     presets: Mapping[Resource, tuple[str, ...]] = field(default_factory=dict)  # fingerprints
     refined: Mapping[Port, Any] = field(default_factory=dict)  # other cells' tensors, by set_shape

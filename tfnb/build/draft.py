@@ -16,6 +16,7 @@ from tfnb.base.guard import Guard, asking_thread, atomic
 from tfnb.build.ledger import Ledger
 from tfnb.build.names import Claims, numbered
 from tfnb.build.openings import Openings
+from tfnb.build.origins import LayerHistory
 from tfnb.build.residues import Sum
 from tfnb.errors import NotFoundError
 from tfnb.graph import calls
@@ -45,6 +46,7 @@ class Draft:
         self.refined: dict[Port, list[Any]] = {}  # the shapes that cells have set, as applied
         self.residues = Sum()  # of today's cells, as last asked for
         self.values = values
+        self.layer_history = LayerHistory()
         # Of cells that trained, and then failed.
         self.unpublished_presets: dict[str, dict[Any, Any]] = {}
         self.has_updates = False  # whether any Keras call has built an effect

@@ -218,6 +218,8 @@ class Ledger:
         self.registry.hold(cell.name, cell.claims)
         for resource, initializer in cell.initializers.items():
             resource.initializer = initializer
+        for resource, origin in cell.origins.items():
+            resource.origin = origin
         for record, line in cell.lines.items():
             record.cell, record.line = cell.name, line
             if not record.active:
@@ -273,4 +275,5 @@ class Ledger:
 
     def _is_stale_itself(self, cell: Cell) -> bool:
         is_marked = cell.outdated or cell.name in self._marked
+        is_marked |= any(self.registry.holder(name) is None for name in cell.wanted_names)
         return is_marked or not all(record.active for record in cell.uses)

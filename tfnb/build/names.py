@@ -32,6 +32,10 @@ class Registry:
     def hold(self, cell: str, claims: Iterable[Claim]) -> None:
         self.holders.update((_slot(kind, value), cell) for kind, _, value in claims)
 
+    def holder(self, name: str) -> str | None:
+        """The cell that holds a node's or a scope's name."""
+        return self.holders.get(_slot("name", name))
+
     def are_free(self, claims: Iterable[Claim]) -> bool:
         return not any(_slot(kind, value) in self.holders for kind, _, value in claims)
 
@@ -55,7 +59,7 @@ class Claims:
         self._is_a_node = is_a_node  # a loaded node holds its name without a claim
         self.taken: list[Claim] = []
         self._registry = registry
-        self._cell = cell
+        self.cell = cell
         self._slots: set[tuple[str, Value]] = set()
         self._previous: dict[tuple[str, str], deque[Value]] = {}
         for kind, requested, value in previous:
@@ -64,19 +68,23 @@ class Claims:
 
     def is_free(self, kind: str, value: Value) -> bool:
         slot = _slot(kind, value)
-        holder = self._registry.holders.get(slot, self._cell)
-        if holder != self._cell or slot in self._slots:
+        holder = self._registry.holders.get(slot, self.cell)
+        if holder != self.cell or slot in self._slots:
             return False
         return not (isinstance(value, str) and self._is_a_node(value))
+
+    def last_time(self, kind: str, requested: str) -> Value | None:
+        """What this request got in the cell's previous run, if that is still free."""
+        earlier = self._previous.get((kind, requested))
+        while earlier and not self.is_free(kind, earlier[0]):
+            earlier.popleft()
+        return earlier[0] if earlier else None
 
     def take(
         self, kind: str, requested: str, candidate: Callable[[int], Value], keep: bool = True
     ) -> Value:
-        earlier = self._previous.get((kind, requested))
-        while earlier and not self.is_free(kind, earlier[0]):
-            earlier.popleft()
-        if earlier:
-            value = earlier[0]
+        if (earlier := self.last_time(kind, requested)) is not None:
+            value = earlier
         else:
             number = self.first_free.get((kind, requested), 0)
             while not self.is_free(kind, value := candidate(number)):
@@ -90,3 +98,37 @@ class Claims:
     def keep(self, claim: Claim) -> None:
         self._slots.add(_slot(claim.kind, claim.value))
         self.taken.append(claim)
+
+
+class NodeNames:
+    """The names of one run's nodes and scopes.
+
+    A generated name stays with its cell. One that the user asks for is given as soon as it is free.
+    """
+
+    def __init__(self, claims: Claims, registry: Registry, previous: Iterable[Claim]) -> None:
+        self.requested: dict[str, str] = {}  # for each name that is not the one asked for
+        self.renamed: dict[str, str] = {}  # from a name that is free again, to last time's
+        self.wanted: set[str] = set()  # asked for by the user, and held by another cell
+        self._claims = claims
+        self._registry = registry
+        # Keras opens some scopes on a first call only, and a later call must not take those.
+        self._keras_scopes = {claim.value for claim in previous if "@" in claim.requested}
+
+    def take(self, requested: str, site: str, keep: bool, is_users: Callable[[], bool]) -> str:
+        """`site` is where Keras opens a scope of this name, if it does."""
+        claims, key = self._claims, requested + site
+        earlier = claims.last_time("name", key)
+        is_back = earlier not in (None, requested) and claims.is_free("name", requested)
+        if is_back and (requested not in self._keras_scopes if site else is_users()):
+            if keep:
+                claims.keep(Claim("name", key, requested))
+                self.renamed[requested] = str(earlier)
+            return requested
+        name = str(claims.take("name", key, numbered(requested), keep))
+        if name != requested:
+            self.requested[name] = requested
+            is_anothers = self._registry.holder(requested) not in (None, claims.cell)
+            if keep and is_anothers and (site or is_users()):
+                self.wanted.add(requested)
+        return name

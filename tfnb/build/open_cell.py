@@ -11,8 +11,10 @@ import tensorflow as tf
 
 from tfnb._tf import build_state
 from tfnb._tf import draft_ops as private
+from tfnb._tf.tf2 import keras_owners
 from tfnb._tf.tf2.building import Building
 from tfnb._tf.thread_state import ThreadState
+from tfnb.base import callers
 from tfnb.base.guard import atomic
 from tfnb.build import resources
 from tfnb.build.cell import Cell
@@ -21,8 +23,9 @@ from tfnb.build.draft import Draft
 from tfnb.build.from_ops import Reading, variable_parts
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match
-from tfnb.build.names import Claims, numbered
+from tfnb.build.names import Claims, NodeNames
 from tfnb.build.openings import Opening, body_of, is_unopened
+from tfnb.build.origins import Origins
 from tfnb.build.presets import Presets
 from tfnb.build.updates import Updates
 from tfnb.graph import effects, kinds
@@ -52,12 +55,10 @@ class OpenCell:
         self.implicit = implicit  # opened by %tfnb auto
         self.replaces = previous.name if previous else name
         self.collections = VisibleCollections(draft, self.replaces, hidden)
-        self.claims = Claims(
-            draft.ledger.registry,
-            self.replaces,
-            previous.claims if previous else (),
-            draft.is_in_use,
-        )
+        registry, claimed = draft.ledger.registry, previous.claims if previous else ()
+        self.claims = Claims(registry, self.replaces, claimed, draft.is_in_use)
+        self.names = NodeNames(self.claims, registry, claimed)
+        self.origins = Origins(self)
         self.keras_seeds: list[tuple[str, int]] = []
         self.ops: dict[str, Any] = {}  # by logical name
         self.differentiated: list[Any] = []
@@ -74,7 +75,7 @@ class OpenCell:
         self.refined: dict[Port, Any] = {}
         self.folded: list[Any] = []
         self.continued: set[Resource] = set()  # new variables that go on from earlier ones
-        building = Building(
+        self._building = Building(
             draft.graph,
             self.updates,
             self.presets,
@@ -84,17 +85,19 @@ class OpenCell:
             notices=self.notices,
             as_tf1=implicit,
         )
-        self.thread = ThreadState(building, self._op_seed)
+        self.thread = ThreadState(self._building, self._op_seed)
         self._find_line = find_line
         self._unsettled: dict[str, int | None] = {}  # physical name to line
-        self._requested: dict[str, str] = {}
         self._is_settling = False
         self._seeding = False
         self._unmatched = {record.name: record for record in previous.lines} if previous else {}
 
-    def finish(self) -> None:
+    def finish(self, source: str | None) -> None:
         """What is left to do on the cell's own thread when its code has ended."""
         self.thread.finish()
+        if not self.is_scratch and (owners := keras_owners.owners(self._building)):
+            self.settle()
+            self.guard.atomically(lambda: self.origins.follow_layers(owners, source))
         self.presets.apply(final=True)
 
     def _layer_number(self, name: str) -> int:
@@ -121,11 +124,9 @@ class OpenCell:
         return int(self.claims.take("op seed", "", int, keep))
 
     def claim_name(self, requested: str, keep: bool = True) -> str:
-        site = build_state.keras_scope_site(sys._getframe(2))
-        name = str(self.claims.take("name", requested + site, numbered(requested), keep))
-        if name != requested:
-            self._requested[name] = requested
-        return name
+        frame, leaf = sys._getframe(2), requested.rpartition("/")[2]
+        site = build_state.keras_scope_site(frame)
+        return self.names.take(requested, site, keep, lambda: callers.was_given(frame, leaf))
 
     def name_imported(self, physical: str) -> str:
         # The importer has told the name apart from retired ones too, which the user cannot see.
@@ -267,7 +268,7 @@ class OpenCell:
         mergeable = {r.name: r for r in new if effects.is_mergeable(r.op) and r not in groups}
         # Parents first: the constant add_1/y was asked for as add/y, since add_1 was as add.
         for name in sorted(mergeable, key=len):
-            requested = self._requested.get(name, name)
+            requested = self.names.requested.get(name, name)
             scope, _, leaf = requested.rpartition("/")
             if scope in mergeable:
                 requested = f"{mergeable[scope].requested}/{leaf}"
@@ -342,6 +343,7 @@ class OpenCell:
         aliases = {}
         for resource, handle in own.items():
             old = self._unmatched.get(handle.name)  # which may come from a file
+            resource.origin = self.origins.by_name(handle, self._unmatched)
             like = old.resource.initializer if old and old.resource else None
             aliases[resource] = prints.aliases(resource, initializers.get(handle), like)
         self.continued.update(self.draft.values.claim(own, aliases))
@@ -408,6 +410,7 @@ class OpenCell:
         """Leave the graph and the buffer as they were before the cell."""
         draft = self.draft
         self.presets.take_back()
+        self.origins.take_back()
         self.collections.residue()
         self.take_changed()
         draft.ledger.redefine(self.replaced)

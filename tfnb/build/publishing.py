@@ -11,8 +11,9 @@ from tfnb.build.cell import Cell, Residue
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell
 from tfnb.build.openings import body_of, with_bodies
+from tfnb.build.origins import LayerList
 from tfnb.graph.order import postorder
-from tfnb.graph.record import Record, Resource
+from tfnb.graph.record import Record, Resource, downstream
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Outcome:
     changed: list[Record]  # new versions of names that it had before
     retired: list[Record]  # names that it no longer has
     restarted: list[Record]  # variables that lost their values
+    dropped: Mapping[Resource, str]  # variables that it no longer has, with their origins
     returned: list[Record]  # variables that have the values of earlier ones again
     notices: list[str]
     warnings: list[str]  # about code that may not do what it seems to
@@ -68,7 +70,10 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
         differentiates=differentiates,
         gradient_calls=tuple(open_cell.gradients.calls),
         initializers=initializers,
+        origins={resource: resource.origin for resource in _resources(lines)},
+        layers=open_cell.origins.layers if not cut_short or not previous else previous.layers,
         claims=tuple(claims),
+        wanted_names=frozenset(open_cell.names.wanted),
         keras_seeds=keras_seeds,
         presets=presets,
         refined=open_cell.refined,
@@ -83,10 +88,11 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
     cells.update(
         {name: with_records(ledger.cells[name], late, named) for name, late in late_inputs.items()}
     )
-    cells = _overruled(open_cell, overwritten) | _loosened(open_cell) | cells
+    cells = _overruled(open_cell, overwritten) | _loosened(open_cell) | _misled(open_cell) | cells
     before = previous.lines if previous else {}
     outcome = _outcome(open_cell, cell, before)
     altered = lines.keys() != before.keys() or bool(open_cell.replaced or overwritten)
+    altered |= bool(open_cell.origins.moved)
     altered |= cell.refined != (previous.refined if previous else {})
     draft.unpublished_presets.pop(cell.name, None)
     order = _order(open_cell, cell)
@@ -96,9 +102,14 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
         replaced=open_cell.replaced,
         overwritten=overwritten,
     )
+    draft.layer_history.add(LayerList(cell.name, source, cell.layers))
     if previous is None:
         ledger.registry.first_free.update(open_cell.claims.first_free)
     return outcome
+
+
+def _resources(records: Iterable[Record]) -> list[Resource]:
+    return [r.resource for r in records if r.resource and r.resource.handle is r]
 
 
 def used_by(records: Mapping[Record, Any], also: Iterable[Record] = ()) -> set[Record]:
@@ -142,6 +153,15 @@ def _loosened(open_cell: OpenCell) -> dict[str, Cell | None]:
     gone = {port[0] for port, shape in previous.refined.items() if now.get(port) != shape}
     later = _after(open_cell)
     return {c.name: replace(c, outdated=True) for c in later if not gone.isdisjoint(c.uses)}
+
+
+def _misled(open_cell: OpenCell) -> dict[str, Cell | None]:
+    """Later cells may be built on nodes that stay, but now compute with another layer's weights."""
+    if not open_cell.origins.moved:
+        return {}
+    moved = set(downstream(resource.handle for resource in open_cell.origins.moved))
+    later = _after(open_cell)
+    return {c.name: replace(c, outdated=True) for c in later if not moved.isdisjoint(c.uses)}
 
 
 def _after(open_cell: OpenCell) -> list[Cell]:
@@ -222,12 +242,15 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
     new = [record for record in cell.lines if record not in before]
     changed = [record for record in new if record.name in old]
     names = {record.name for record in changed}
+    moved = [resource.handle for resource in open_cell.origins.moved]
+    had = open_cell.previous.origins if open_cell.previous else {}
+    origins, earlier = set(cell.origins.values()), set(had.values())
     restarted = [
         r
-        for r in changed
-        if r.resource and r.resource not in open_cell.continued and old[r.name].resource
+        for r in (*new, *moved)
+        if r.resource and r.resource not in open_cell.continued and r.resource.origin in earlier
     ]
-    identities = {record.resource.identity for record in before if record.resource}
+    identities = {(origin, *resource.identity[1:]) for resource, origin in had.items()}
     notices = []
     if missed := open_cell.collections.missed:
         unrelated = open_cell.collections.hidden - open_cell.draft.ledger.built_on(
@@ -244,12 +267,13 @@ def _outcome(open_cell: OpenCell, cell: Cell, before: Mapping[Record, Any]) -> O
     return Outcome(
         cell,
         [record for record in new if record.name not in old],
-        changed,
+        changed + moved,
         [record for name, record in old.items() if name not in names],
         restarted,
+        {resource: origin for resource, origin in had.items() if origin not in origins},
         [
             record
-            for record in new
+            for record in (*new, *moved)
             if record.resource
             and record.resource in open_cell.continued
             and record.resource.identity not in identities

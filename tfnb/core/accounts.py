@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 class Aftermath(NamedTuple):
     added: list[str]  # without those that merged into an earlier node
-    retired_with_values: list[str]
     trained_again: list[str]
     stale: list[str]
 
@@ -33,13 +32,31 @@ class Standing(NamedTuple):
 
 def aftermath(core: "Core", outcome: Outcome) -> Aftermath:
     with core.lock:
-        ledger, valued = core.ledger, core.runtime.initializers.done
+        ledger = core.ledger
         return Aftermath(
             [record.name for record in outcome.added if ledger.twins(record)[0] is record],
-            [record.name for record in outcome.retired if record.resource in valued],
             [r.name for r in outcome.returned if r.resource in core.runtime.store.trained],
             list(ledger.stale),
         )
+
+
+def retired_with_values(core: "Core", outcome: Outcome) -> list[str]:
+    """The variables with values that the cell dropped, and which no cell has taken up since."""
+    if not outcome.dropped:
+        return []
+    with core.lock:
+        in_graph = {
+            origin for cell in core.ledger.cells.values() for origin in cell.origins.values()
+        }
+        return [
+            resource.handle.name
+            for resource, origin in outcome.dropped.items()
+            if origin not in in_graph
+            and (
+                (resource.origin == origin and core.variables.has_value(resource))
+                or core.variables.are_trained([origin])
+            )
+        ]
 
 
 def drawn(core: "Core", outcome: Outcome) -> Drawn:

@@ -92,7 +92,7 @@ class CellRuns:
                 self._open(opened, name, replaces, find_line, as_plain)
                 opened[0].thread.enter(_EvalSession(self._core), reset)
                 yield opened[0]
-                opened[0].finish()
+                opened[0].finish(source)
                 close(None)
             except BaseException as error:
                 try:

@@ -40,6 +40,10 @@ class Variables:
         for cell in cells:
             self._core.runtime.initializers.waiting.update(dict.fromkeys(cell.initializers))
 
+    def are_trained(self, origins: Iterable[str]) -> bool:
+        """Whether any variable of these origins has a value that its initializer did not give."""
+        return self._core.runtime.lineage.are_trained(origins)
+
     def has_value(self, resource: Resource) -> bool:
         return resource in self._core.runtime.initializers.done
 

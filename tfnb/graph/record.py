@@ -21,13 +21,23 @@ class Resource:
         self.handle = handle
         self.initializer: Record | None = None
         self.fingerprint = ""  # of the initializer
+        self._origin = ""
+
+    @property
+    def origin(self) -> str:
+        """The name under which its value is kept: its own, or one that has followed its layer."""
+        return self._origin or self.handle.name
+
+    @origin.setter
+    def origin(self, name: str) -> None:
+        self._origin = name
 
     @property
     def identity(self) -> tuple[Any, ...]:
         """What makes two variables one, whatever their cells and devices."""
         attrs = self.handle.proto.attr
         kind = (attrs[key].SerializeToString() for key in ("dtype", "shape") if key in attrs)
-        return self.handle.name, *kind, self.fingerprint
+        return self.origin, *kind, self.fingerprint
 
 
 class Definition(NamedTuple):

@@ -34,10 +34,11 @@ class CellReport:
         self._notes: list[str] = []
         self._standing = ""  # why the picture is not what the graph holds
         self._made_stale: list[str] = []
+        self._lost: list[str] = []  # variables that have retired with their values
         self._made: tuple[Core, Outcome] | None = None
 
     def _fill(self, core: "Core", outcome: Outcome, was_stale: Collection[str] = ()) -> None:
-        self.added, lost, back, stale = accounts.aftermath(core, outcome)
+        self.added, back, stale = accounts.aftermath(core, outcome)
         self._made = core, outcome
         self.name = outcome.cell.name
         self.changed = [record.name for record in outcome.changed]
@@ -58,8 +59,7 @@ class CellReport:
             )
         if back:
             self._notes.append(f"Has its earlier, trained value again: {listing(back)}.")
-        if lost:
-            self._notes.append(f"Retired with its value: {listing(lost)}. Undo brings it back.")
+        self._lost = accounts.retired_with_values(core, outcome)
         if self.name in stale:
             self._standing = STALE
         elif self.changed or self.retired or outcome.preset:
@@ -70,13 +70,16 @@ class CellReport:
 
     def _follow(self, standing: str, stale: Collection[str]) -> bool:
         """Take in how things stand now. Gives whether the display has changed."""
-        before = self._standing, self._made_stale
+        before = self._standing, self._made_stale, self._lost
+        if self._lost and self._made:
+            self._lost = accounts.retired_with_values(*self._made)
         self._standing, self._made_stale = standing, [n for n in self._made_stale if n in stale]
-        return before != (self._standing, self._made_stale)
+        return before != (self._standing, self._made_stale, self._lost)
 
     def _remarks(self) -> list[str]:
         stale = f"Stale now: {listing(self._made_stale)}. Re-run them, or %tfnb refresh."
-        return [*self._notes, *[stale] * bool(self._made_stale)]
+        lost = f"Retired with its value: {listing(self._lost)}. Undo brings it back."
+        return [*[lost] * bool(self._lost), *self._notes, *[stale] * bool(self._made_stale)]
 
     def _summary(self) -> str:
         size = len(self._made[1].cell.lines) if self._made else 0

@@ -1,6 +1,6 @@
 """A value belongs to its variable, not to a version of a cell.
 
-Whenever a variable comes back with the same name, dtype, shape and initializer, it has the value
+Whenever a variable comes back with the same origin, dtype, shape and initializer, it has the value
 that it last had: after a move to another device, an undo, a deletion, or a cell that failed.
 """
 
@@ -26,8 +26,11 @@ class Lineage:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._holders: dict[Any, Resource] = {}  # of each identity's latest value
+        self._held: dict[Resource, Any] = {}  # the identity that each was last the holder of
         self._kept: dict[Any, Any] = {}  # oldest first
+        self._untrained: set[Any] = set()  # of those kept: just as their initializers left them
         self._first: dict[Any, Any] = {}  # of the identities that are one variable's
+        self._by_origin: dict[str, set[Any]] = {}
 
     def _identity(self, resource: Resource) -> Any:
         return self._first.setdefault(resource.identity, resource.identity)
@@ -36,12 +39,24 @@ class Lineage:
         same = [resource.identity, *aliases]
         identity = next((self._first[i] for i in same if i in self._first), same[0])
         self._first.update(dict.fromkeys(same, identity))
+        self._by_origin.setdefault(resource.origin, set()).add(identity)
+        self._held[resource] = identity
         return identity
 
     def note(self, aliases: Mapping[Resource, Iterable[Any]]) -> None:
         """The variables of an opened session, each with other identities that it goes by."""
         retired_first = sorted(_variables(aliases), key=lambda resource: resource.handle.active)
         self._holders.update((self._join(r, aliases[r]), r) for r in retired_first)
+
+    def are_trained(self, origins: Iterable[str]) -> bool:
+        trained = self._store.trained
+        identities = (
+            identity for origin in origins for identity in self._by_origin.get(origin, ())
+        )
+        return any(
+            i not in self._untrained if i in self._kept else self._holders.get(i) in trained
+            for i in identities
+        )
 
     def holder(self, resource: Resource) -> Resource:
         """The version of this variable that has its latest value. Call under the lock."""
@@ -87,24 +102,51 @@ class Lineage:
         `aliases` gives, for some of them, other identities that they go by.
         """
         store, earlier, values = self._store, {}, {}
-        for resource in _variables(resources):
+        variables = _variables(resources)
+        moved = [r for r in variables if r in self._held and self._held[r][0] != r.origin]
+        released = {self._held[resource] for resource in moved}
+        self._release(moved)
+        for resource in variables:
             identity = self._join(resource, (aliases or {}).get(resource, ()))
             holder = self._holders.pop(identity, None)
             self._holders[identity] = resource
             if identity in self._kept:
                 values[resource] = self._kept.pop(identity)
-                store.trained.add(resource)
+                if identity not in self._untrained:
+                    store.trained.add(resource)
+                self._untrained.discard(identity)
             elif holder is not None and holder is not resource:
                 earlier[resource] = holder
         held = store.values(earlier.values()) if earlier else {}
         values |= {new: held[old] for new, old in earlier.items() if old in held}
         store.trained.update(new for new, old in earlier.items() if old in store.trained)
         store.set_values(values)
-        return list(earlier | values)
+        if moved:
+            self._trim([])
+        return [r for r in variables if r in earlier or r in values or self._held[r] in released]
+
+    def _release(self, moved: list[Resource]) -> None:
+        """These have another origin now, so the values that they hold are not theirs."""
+        if not moved:
+            return
+        store = self._store
+        for resource, value in store.values(moved).items():
+            identity = self._held[resource]
+            if self._holders.get(identity) is resource:
+                self._kept[identity] = value
+                if resource not in store.trained:
+                    self._untrained.add(identity)
+        for resource in moved:
+            if self._holders.get(identity := self._held.pop(resource)) is resource:
+                del self._holders[identity]
+        store.trained.difference_update(moved)
+        store.unset(moved)
 
     def keep(self, dropped: Iterable[Record]) -> None:
         """Copy out the trained values of variables that are about to be forgotten."""
-        own = (r.resource for r in dropped if r.resource and r.resource.handle is r)
+        own = [r.resource for r in dropped if r.resource and r.resource.handle is r]
+        for resource in own:
+            self._held.pop(resource, None)
         last = [r for r in _variables(own) if self._holders.get(self._identity(r)) is r]
         for resource in last:
             del self._holders[self._identity(resource)]
@@ -116,7 +158,10 @@ class Lineage:
         except Error:  # their cluster is gone
             values, lost = {}, trained
         self._kept |= {self._identity(resource): value for resource, value in values.items()}
-        names = [resource.handle.name for resource in lost]
+        self._trim([resource.handle.name for resource in lost])
+
+    def _trim(self, names: list[str]) -> None:
+        """Drop the oldest kept values beyond the limit, and name them after those in `names`."""
         total = sum(array_bytes(np.asarray(value)) for value in self._kept.values())
         while total > KEPT_BYTES:
             names.append((oldest := next(iter(self._kept)))[0])

@@ -9,6 +9,7 @@ from tfnb._tf import collections
 from tfnb._tf.outside import without_frozen
 from tfnb.build import resources
 from tfnb.build.cell import Cell, Residue
+from tfnb.build.layer_matching import LayerInfo
 from tfnb.build.names import Claim
 from tfnb.core.contents import Contents
 from tfnb.graph.kinds import VARIABLES
@@ -54,6 +55,7 @@ def dump(contents: Contents) -> tuple[dict[str, Any], Any, dict[str, Any]]:
                 "handle": number.get(resource.handle, number[record]),
                 "initializer": number.get(resource.initializer or record),
                 "fingerprint": resource.fingerprint,
+                "origin": resource.origin,
             },
         }
         nodes.append(node | {key: value for key, value in optional.items() if value})
@@ -92,7 +94,10 @@ def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
         "uses": numbers(cell.uses),
         "differentiates": numbers(cell.differentiates),
         "outdated": cell.outdated or not all(record in number for record in cell.uses),
+        "layers": [layer._asdict() for layer in cell.layers],
+        "notebook_id": cell.notebook_id,
         "claims": cell.claims,
+        "wanted_names": sorted(cell.wanted_names),
         "keras_seeds": cell.keras_seeds,
         "presets": [(number[r.handle], p) for r, p in cell.presets.items() if r.handle in number],
         "seed": cell.residue.seed,
@@ -144,6 +149,7 @@ def _restore_records(library: Library, data: Mapping[str, Any], graph_def: Any) 
             handle = records[saved["handle"]]
             resource = Resource(resources.shared_name(handle), handle)
             resource.fingerprint = saved["fingerprint"]
+            resource.origin = saved["origin"]
             initializer = saved["initializer"]
             if initializer is not None and not nodes[initializer].get("resource"):
                 resource.initializer = records[initializer]
@@ -156,7 +162,7 @@ def _restore_records(library: Library, data: Mapping[str, Any], graph_def: Any) 
 def _restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:
     """The cell without its collections, which need the other cells to be in place."""
     own = [records[index] for index in saved["records"]]
-    owned = (r.resource for r in own if r.resource and r.resource.handle is r)
+    owned = [r.resource for r in own if r.resource and r.resource.handle is r]
     return Cell(
         name=saved["name"],
         lines={record: record.line for record in own},
@@ -164,6 +170,10 @@ def _restore_cell(saved: Mapping[str, Any], records: list[Record]) -> Cell:
         uses=frozenset(records[index] for index in saved["uses"]),
         differentiates=frozenset(records[index] for index in saved["differentiates"]),
         initializers={r: r.initializer for r in owned if r.initializer},
+        origins={resource: resource.origin for resource in owned},
+        layers=tuple(LayerInfo(**x | {"models": tuple(x["models"])}) for x in saved["layers"]),
+        notebook_id=saved["notebook_id"],
+        wanted_names=frozenset(saved["wanted_names"]),
         claims=tuple(Claim(*claim) for claim in saved["claims"]),
         keras_seeds=tuple((setting, seed) for setting, seed in saved["keras_seeds"]),
         presets={r: tuple(p) for index, p in saved["presets"] if (r := records[index].resource)},

@@ -44,4 +44,17 @@ def _with_presets(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
     return {**data, "cells": [{**cell, "presets": presets(cell)} for cell in data["cells"]]}
 
 
-_STEPS = (_with_presets,)
+def _with_layers(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
+    """Version 2 knew no layers, so its variables go by their names until their cells have run."""
+
+    def with_origin(node: Mapping[str, Any]) -> Mapping[str, Any]:
+        return (
+            {**node, "resource": node["resource"] | {"origin": ""}} if "resource" in node else node
+        )
+
+    unknown: dict[str, Any] = {"layers": [], "notebook_id": None, "wanted_names": []}
+    cells = [{**cell, **unknown} for cell in data["cells"]]
+    return {**data, "nodes": list(map(with_origin, data["nodes"])), "cells": cells}
+
+
+_STEPS = (_with_presets, _with_layers)

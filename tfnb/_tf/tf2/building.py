@@ -52,6 +52,7 @@ class Building:
     postponed: list[Any] = field(default_factory=list)  # KerasTensors that could not be built yet
     constants: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # for eager tensors
     owners: dict[int, Any] = field(default_factory=dict)  # of eager handles and variables
+    keras_objects: dict[int, tuple[Any, str, str]] = field(default_factory=dict)  # `keras_owners`
 
     @property
     def is_default(self) -> bool:

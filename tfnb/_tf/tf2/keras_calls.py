@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 
-from tfnb._tf.tf2 import twins
+from tfnb._tf.tf2 import keras_owners, twins
 from tfnb._tf.tf2.building import Building, in_cells, in_subclasses
 from tfnb._tf.tf2.entries import with_twins
 from tfnb.base import callers
@@ -71,6 +71,7 @@ def realize_postponed(building: Building) -> None:
 
 
 def _layer_call(building: Building, original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    keras_owners.note(building, layer)
     is_own = not building.layer_depth and any_symbolic_tensors(args, kwargs)
     with _deeper(building):
         outputs = original(layer, *args, **kwargs)
@@ -175,6 +176,7 @@ def _metric_call(building: Building, original: Any, /, *args: Any, **kwargs: Any
 
 
 def _update_state(building: Building, method: Any, metric: Any, /, *args: Any, **kw: Any) -> Any:
+    keras_owners.note(building, metric)
     args, kw = twins.all_in_graph(building, (args, kw))
     if not building.at_top:
         return as_call(building, method, *args, **kw)

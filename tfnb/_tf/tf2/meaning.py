@@ -3,7 +3,7 @@
 import keras
 
 from tfnb._tf.patches import Patch
-from tfnb._tf.tf2 import entries, equality, keras_calls, keras_weights, legacy_keras
+from tfnb._tf.tf2 import entries, equality, keras_calls, keras_owners, keras_weights, legacy_keras
 from tfnb._tf.tf2.building import Building
 
 
@@ -14,7 +14,7 @@ def finish(building: Building) -> None:
 def patches(as_tf1: bool) -> list[Patch]:
     found = [*entries.PATCHES, *equality.PATCHES]
     if keras.backend.backend() == "tensorflow":
-        found += (*keras_calls.PATCHES, *keras_weights.PATCHES)
+        found += (*keras_calls.PATCHES, *keras_weights.PATCHES, *keras_owners.PATCHES)
     else:
         found += keras_weights.WRONG_BACKEND
     if legacy_keras.is_in_use():

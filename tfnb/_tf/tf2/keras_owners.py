@@ -1,0 +1,187 @@
+"""The layers, optimizers and metrics that a cell makes or uses, and the variables that each owns.
+
+TensorFlow's names for those variables depend on the order of the code, so they cannot say whose
+a trained value is. What Keras knows of the owner can.
+"""
+
+import re
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+from keras.src.utils.naming import to_snake_case
+
+from tfnb._tf.tf2 import twins
+from tfnb._tf.tf2.building import Building, eagerly, in_cells
+from tfnb.base import callers
+
+_SLOT = "_tfnb_slot"
+_INNER = ("", "inner")
+_SCALARS = (type(None), bool, int, float, str)
+_made_in_cells: "weakref.WeakKeyDictionary[Any, tuple[str, str]]" = weakref.WeakKeyDictionary()
+
+
+class OwnedVariable(NamedTuple):
+    role: str  # "kernel", or an optimizer's "momentum"
+    variable: Any  # the tf.Variable of the graph
+    reference: Any  # for an optimizer's slot, the variable of the graph that it belongs to
+    initializer: str  # for the copy of an eager variable that still has its initial value
+
+
+class Owner(NamedTuple):
+    """A layer, an optimizer or a metric."""
+
+    kind: str  # its class
+    name: str  # empty if Keras generated it
+    target: str  # what the statements that made it assign to
+    models: tuple[str, ...]  # the name, or else the target, of each layer or model around it
+    settings: str
+    variables: list[OwnedVariable]
+
+
+def note(building: Building, owner: Any) -> None:
+    """Take in an object that the cell uses, whichever cell made it."""
+    if id(owner) not in building.keras_objects and not _is_inside_sequential(owner):
+        naming = _made_in_cells.get(owner) or (_given_name(owner), _target())
+        building.keras_objects[id(owner)] = (owner, *naming)
+
+
+def _is_inside_sequential(owner: Any) -> bool:
+    """Whether it is the Functional that a Sequential makes anew with each layer."""
+    return _made_in_cells.get(owner) is _INNER
+
+
+def _given_name(owner: Any) -> str:
+    generated = re.escape(to_snake_case(type(owner).__name__)) + r"(_\d+)?"
+    return "" if re.fullmatch(generated, owner.name) else str(owner.name)
+
+
+def _target() -> str:
+    return "/".join(callers.assignment_targets(sys._getframe()))
+
+
+def owners(building: Building) -> list[Owner]:
+    """Those that the cell has made or used so far, in that order."""
+    noted = building.keras_objects
+    around: dict[int, set[str]] = {}
+    for outer, name, target in noted.values():
+        if isinstance(outer, keras.Layer) and hasattr(outer, "_layers"):
+            for inner in outer._flatten_layers(include_self=False):
+                around.setdefault(id(inner), set()).add(name or f"={target}")
+    return [
+        Owner(
+            type(owner).__name__,
+            name,
+            target,
+            tuple(sorted(around.get(id(owner), ()))),
+            _settings(owner),
+            list(_variables(building, owner)),
+        )
+        for owner, name, target in noted.values()
+        if not isinstance(owner, keras.layers.InputLayer)
+    ]
+
+
+def _settings(owner: Any) -> str:
+    """From its attributes, since `get_config` may be the user's code, or missing."""
+    public = ((k, v) for k, v in vars(owner).items() if k[0] != "_" and k not in ("name", "built"))
+    texts = {k: getattr(v, "__name__", None) if callable(v) else v for k, v in public}
+    simple = (k for k, v in texts.items() if all(type(p) in _SCALARS for p in _items(v)))
+    return repr([(k, texts[k]) for k in sorted(simple)])
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _variables(building: Building, owner: Any) -> Iterator[OwnedVariable]:
+    held = vars(owner)
+    lists = ("_trainable_variables", "_non_trainable_variables", "_variables")
+    found = [variable for name in lists for variable in held.get(name, ())]
+    found += (generator.state for generator in held.get("_seed_generators", ()))
+    for variable in {id(variable): variable for variable in found}.values():
+        inner = twins.tf_variable(variable)
+        twin = twins.existing_twin(building.graph, inner)
+        if twin is None or twins.is_eager_variable(twin):
+            continue
+        role, reference = vars(variable).get(_SLOT) or (_role(variable), None)
+        reference = twins.existing_twin(building.graph, twins.tf_variable(reference))
+        initializer = "" if twin is inner else _initializer_of(owner, inner)
+        yield OwnedVariable(role, twin, reference, initializer)
+
+
+def _role(variable: Any) -> str:
+    return "variable" if re.fullmatch(r"variable_\d+", variable.name) else str(variable.name)
+
+
+def _initializer_of(owner: Any, variable: Any) -> str:
+    """The settings of the owner's random initializer that gives this eager variable's value."""
+    with eagerly():
+        if any(generator.state._value is variable for generator in _generators(owner)):
+            unseeded = all(generator._initial_seed is None for generator in _generators(owner))
+            return "seed" if unseeded and variable.numpy()[1] == 0 else ""
+        for initializer in vars(owner).values():
+            is_drawn = isinstance(getattr(initializer, "seed", None), int)
+            if not (isinstance(initializer, keras.Initializer) and is_drawn):
+                continue
+            try:
+                value = initializer(tuple(variable.shape), variable.dtype.name)
+            except ValueError:  # it is for another variable, of another rank
+                continue
+            if np.array_equal(value, variable.numpy()):
+                return repr((type(initializer).__name__, initializer.get_config()))
+    return ""
+
+
+def _generators(owner: Any) -> list[Any]:
+    return list(vars(owner).get("_seed_generators", ()))
+
+
+def _made(building: Building, original: Any, owner: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(owner, *args, **kwargs)
+    if building.rebuilding and isinstance(owner, keras.Model):
+        _made_in_cells.setdefault(owner, _INNER)
+    if isinstance(owner, keras.Layer):
+        name = kwargs.get("name") or next(iter(args), None) or ""
+    elif isinstance(owner, keras.Operation):
+        return
+    else:
+        name = _given_name(owner)
+    _made_in_cells.setdefault(owner, (name, _target()))  # a Functional is initialized twice
+    note(building, owner)
+
+
+def _used(building: Building, original: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if hasattr(owner, "name"):
+        note(building, owner)
+    return original(owner, *args, **kwargs)
+
+
+def _slot(
+    building: Building,
+    original: Any,
+    optimizer: Any,
+    reference_variable: Any,
+    name: str | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    slot = original(optimizer, reference_variable, name, *args, **kwargs)
+    vars(slot)[_SLOT] = name or "var", reference_variable
+    note(building, optimizer)
+    return slot
+
+
+PATCHES = [
+    in_cells(keras.Operation, "__init__", _made),
+    in_cells(keras.Metric, "__init__", _made),
+    in_cells(BaseOptimizer, "__init__", _made),
+    in_cells(BaseOptimizer, "apply", _used),
+    in_cells(BaseOptimizer, "add_variable_from_reference", _slot),
+    in_cells(keras.Layer, "add_weight", _used),
+    in_cells(keras.Sequential, "add", _used),
+]
