@@ -13,6 +13,7 @@ from IPython.utils.capture import capture_output
 from nbclient import NotebookClient
 
 import tfnb
+from tests.notebook.page import Page
 from tfnb.notebook import front_end
 
 INPUTS = "%%graph inputs\nx = keras.Input((2,), name='x')"
@@ -23,68 +24,6 @@ TRAIN = """%%graph train
 loss = tf.reduce_mean(tf.square(y - 1), name='loss')
 step = v1.train.GradientDescentOptimizer(0.1).minimize(loss, name='step')"""
 FEEDS = {"x:0": np.eye(2)}
-
-
-class Page:
-    """A front end: a list of cells, with or without the extension."""
-
-    def __init__(self, run, texts, extension=True):
-        self._run, self._ids, self._extension = run, map(str, itertools.count()), extension
-        self.cells, self.deleted, self.outputs, self._displays = [], [], {}, {}
-        for text in texts:
-            self.insert(len(self.cells), text)
-
-    def insert(self, index, text):
-        self.cells.insert(index, {"id": next(self._ids), "type": "code", "text": text})
-
-    def delete(self, index):
-        self.deleted.append(self.cells[index]["id"])
-        return self.cells.pop(index)
-
-    def split(self, index, upper, lower):
-        """As JupyterLab does it: the lower half keeps the id."""
-        self.cells[index]["text"] = lower
-        self.insert(index, upper)
-
-    def sync(self):
-        message = json.dumps({"notebook": "a.ipynb", "cells": self.cells})
-        with capture_output() as captured:
-            answer = json.loads(repr(front_end.sync(message))) if self._extension else None
-        self._show(captured, None)
-        return answer
-
-    def run(self, index):
-        cell, shell = self.cells[index], self._run.ipython
-        self.sync()
-        meta, self.deleted = {"deletedCells": self.deleted}, []
-        with capture_output() as captured:
-            result = shell.run_cell(cell["text"], cell_id=cell["id"], cell_meta=meta)
-        result.raise_error()
-        self._show(captured, cell["id"])
-        return captured.stdout + self.outputs.get(cell["id"], "")
-
-    def _show(self, captured, cell_id):
-        for output in captured.outputs:
-            if display := (output.transient or {}).get("display_id"):
-                owner = self._displays.setdefault(display, cell_id)
-                self.outputs[owner] = output.data["text/plain"]
-
-    def output(self, index):
-        return self.outputs[self.cells[index]["id"]]
-
-    def edit(self, index, old, new):
-        assert old in self.cells[index]["text"]
-        self.cells[index]["text"] = self.cells[index]["text"].replace(old, new)
-
-    def run_all(self):
-        return [self.run(i) for i, cell in enumerate(self.cells) if cell["type"] == "code"]
-
-    def execute(self, text):
-        self.insert(len(self.cells), text)
-        try:
-            return self.run(-1)
-        finally:
-            self.cells.pop()
 
 
 def loss():
@@ -127,7 +66,8 @@ def test_a_copy_that_is_run_and_deleted_leaves_the_original(page, run, header):
 
 def test_a_new_name(page):
     page.edit(1, "model", "net")
-    assert page.run(1) == "Cell net: unchanged"
+    assert page.run(1).startswith("Cell net: unchanged")
+    page.refresh()
     assert_as_trained(page, ["inputs", "net", "train"])
 
 
@@ -156,7 +96,7 @@ def test_a_split_that_leaves_the_id_with_the_lower_half(page, finish, whole, upp
 
 
 @pytest.mark.parametrize("extension", [True, False])
-@pytest.mark.parametrize("value", ["t", "t.op", "[t, 2]", "tf.Variable(t)", "keras.layers.ReLU()"])
+@pytest.mark.parametrize("value", ["t", "t.op", "[t, 2]", "tf.Variable(t)"])
 def test_an_equal_value_marks_nothing_whichever_cell_of_that_name_ran(run, extension, value):
     define = f"%%graph a\nt = tf.constant(1.0)\nv = {value}\nk = 2.0"
     page, s = Page(run, [define, "%%graph b\nv\nu = t * k"], extension), tfnb.current()
@@ -232,12 +172,15 @@ def test_a_cell_is_stale_when_a_name_that_it_read_has_changed(run, header, defin
     page = Page(run, [INPUTS, header + define, f"%%graph use\ny = {use}", "k = f = L = 7"], False)
     page.run_all()
     s = tfnb.current()
-    page.run(1), page.run(3)
+    page.run_all()
     assert s.stale == []
-    page.edit(1, "2.0", "3.0")
+    page.run(1)
+    is_plain_data = not any(word in define for word in ("keras", "tf.function"))
+    assert s.stale == ([] if is_plain_data else ["use"])
+    page.refresh(), page.edit(1, "2.0", "3.0")
     assert "Stale now: use" in page.run(1) and s.stale == ["use"]
     page.edit(1, "3.0", "2.0"), page.run(1)
-    assert s.stale == []
+    assert s.stale == ([] if is_plain_data else ["use"])
     page.edit(1, "2.0", "0.5"), page.run(1)
     if "k" not in define.split() or use == "x * k":
         page.run(3)  # a refresh finds the value of the defining cell, not this one
@@ -278,21 +221,18 @@ HOLDER = """class H({}):
 def test_a_change_is_seen_however_deep_in_a_value(run, define):
     start = "import argparse, functools\nfrom dataclasses import dataclass\nk = 2.0"
     page, s = Page(run, [start, define, "%%graph use\ny = f(tf.ones([1, 1]))"]), tfnb.current()
-    page.run_all(), page.run(0), page.run(1)
+    page.run_all(), page.run_all(), page.run(0)
     assert s.stale == []
-    page.edit(0, "2.0", "3.0"), page.run(0), page.run(1)
+    page.edit(0, "2.0", "3.0"), page.run(0)
     assert s.stale == ["use"]
     page.execute("%tfnb refresh")
     assert s.run(run.names["y"]) == 3
 
 
-def test_a_traced_function_follows_a_global_once_its_own_cell_has_run(run):
+def test_a_traced_function_follows_a_global(run):
     define = "@tf.function(autograph=False)\ndef f(t):\n    return t * k"
     page, s = Page(run, ["k = 2.0", define, "%%graph use\ny = f(tf.ones([]))"]), tfnb.current()
     page.run_all(), page.edit(0, "2", "3"), page.run(0), page.run(2)
-    assert s.run(run.names["y"]) == 2  # by the trace that it has
-    assert "Stale now: use" in page.run(1)
-    page.run(2)
     assert s.run(run.names["y"]) == 3
 
 

@@ -51,5 +51,4 @@ class Cell:
     folded: frozenset[Port] = frozenset()  # whose constant values it built in, so none may be fed
     residue: Residue = Residue()
     outdated: bool = False  # what its gradients were built for, or what it set, has been changed
-    bindings: dict[str, Any] = field(default_factory=dict)  # notebook variables that it set
-    readings: dict[str, Any] = field(default_factory=dict)  # those that it took from other cells
+    last_run: list[Any] = field(default_factory=list)  # what a notebook has recorded of it

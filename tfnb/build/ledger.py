@@ -274,6 +274,9 @@ class Ledger:
         return [name for name in self.cells if name in stale]
 
     def _is_stale_itself(self, cell: Cell) -> bool:
-        is_marked = cell.outdated or cell.name in self._marked
-        is_marked |= any(self.registry.holder(name) is None for name in cell.wanted_names)
-        return is_marked or not all(record.active for record in cell.uses)
+        return cell.name in self._marked or self.is_outdated(cell)
+
+    def is_outdated(self, cell: Cell) -> bool:
+        """Whether the graph itself shows that the cell would come out otherwise now."""
+        has_free_name = any(self.registry.holder(name) is None for name in cell.wanted_names)
+        return cell.outdated or has_free_name or not all(record.active for record in cell.uses)

@@ -52,6 +52,8 @@ class OpenCell:
         self.is_scratch = False  # it will not be published
         self.name = name
         self.previous = previous
+        self.notebook_id: str | None = None
+        self.last_run: list[Any] = []
         self.implicit = implicit  # opened by %tfnb auto
         self.replaces = previous.name if previous else name
         self.collections = VisibleCollections(draft, self.replaces, hidden)

@@ -66,6 +66,8 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
         name=open_cell.name,
         lines=lines,
         source=source,
+        notebook_id=open_cell.notebook_id,
+        last_run=open_cell.last_run,
         uses=frozenset(used | differentiates.difference(lines)),
         differentiates=differentiates,
         gradient_calls=tuple(open_cell.gradients.calls),
@@ -92,7 +94,7 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
     before = previous.lines if previous else {}
     outcome = _outcome(open_cell, cell, before)
     altered = lines.keys() != before.keys() or bool(open_cell.replaced or overwritten)
-    altered |= bool(open_cell.origins.moved)
+    altered |= bool(previous and previous.layers not in ((), cell.layers))
     altered |= cell.refined != (previous.refined if previous else {})
     draft.unpublished_presets.pop(cell.name, None)
     order = _order(open_cell, cell)

@@ -101,6 +101,11 @@ class Core:
         return self.runtime.steps
 
     @property
+    def value_changes(self) -> int:
+        """How often a run or an assignment has changed state."""
+        return self.steps + self.variables.writes
+
+    @property
     def is_building(self) -> bool:
         """Whether this thread is inside a cell."""
         return self.draft.open_cell is not None
@@ -144,6 +149,13 @@ class Core:
     def _revive(self, cells: Sequence[Cell]) -> None:
         self.variables.await_values(cells)
         self.variables.claim(r.resource for cell in cells for r in cell.lines if r.resource)
+
+    def stale_in_graph(self) -> set[str]:
+        """The stale cells, but for those that `mark_stale` alone makes so."""
+        with self.lock:
+            cells = self.ledger.cells
+            outdated = [name for name in self.ledger.stale if self.ledger.is_outdated(cells[name])]
+            return self.ledger.built_on(outdated) if outdated else set()
 
     def mark_stale(self, names: Iterable[str]) -> None:
         """Just these cells are stale for reasons that the graph does not show."""

@@ -60,6 +60,18 @@ class Variables:
                 self._core.runner.clear()
         return {resource: before.get(resource) for resource in values}
 
+    def trained_values(self) -> dict[Resource, Any]:
+        store = self._core.runtime.store
+        with self._core.lock:
+            return store.values(resource for resource in store.trained if resource.handle.active)
+
+    def restore(self, values: Mapping[Resource, Any]) -> None:
+        """Give the variables what `trained_values` found."""
+        with self._core.lock:
+            self.writes += 1
+            plain = {r: value for r, value in values.items() if r.handle.op in kinds.VARIABLES}
+            self._core.runtime.store.set_values({self._holder(r): v for r, v in plain.items()})
+
     def evaluate(self, tensor: Any) -> Any:
         return self._core.run(tensor)
 

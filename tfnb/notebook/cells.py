@@ -1,43 +1,41 @@
-"""A notebook's view of a session: its cells, their Python names, and what became of them."""
+"""A notebook's view of a session: which of its cells made which cells of the graph."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
-import keras
-import tensorflow as tf
-
 from tfnb.base.blocks import block
-from tfnb.base.guard import uninterrupted
 from tfnb.base.text import count, listing
 from tfnb.build.cell import Cell
 from tfnb.build.ledger import UNDO_DEPTH
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
-from tfnb.notebook.front_end import MAGIC, VisibleCell
+from tfnb.notebook.front_end import VisibleCell
+from tfnb.notebook.name_refs import names_in
+from tfnb.notebook.namespace import OpenRun, Rewind
+from tfnb.notebook.outline import Outline, run_of
 from tfnb.notebook.outputs import Outputs
-from tfnb.notebook.places import Made, Place, Places
-from tfnb.notebook.readings import Readings
+from tfnb.notebook.places import Made, Place
+from tfnb.notebook.plain_cells import PlainCells
+from tfnb.notebook.saved_cells import NotebookCell, pair_with_saved
+from tfnb.notebook.scope import CellRun, Entry, Scope
+from tfnb.notebook.staleness import Staleness
 from tfnb.results.cell_report import STALE, CellReport
-
-_OF_A_GRAPH = (
-    *(tf.Operation, tf.Variable, tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices),
-    *(keras.Layer, keras.Variable, keras.Optimizer, keras.KerasTensor, keras.Metric),
-)
 
 
 class Notebook:
-    def __init__(
-        self, core: Core, namespace: dict[str, Any], readings: Readings, outputs: Outputs
-    ) -> None:
+    """Runs graph cells in one session, and follows their moves, renames and deletions."""
+
+    def __init__(self, core: Core, plain: PlainCells, outputs: Outputs) -> None:
         self.core = core
-        self.places = Places()
+        self.outline = Outline(core, plain)
+        self.places = self.outline.places
         self.announcements: list[str] = []  # for the next output
-        self._namespace = namespace
-        self._readings = readings
+        self.history_steps = 0  # undos, redos and removals, which rebind names
+        self.staleness = Staleness(plain.namespace, Scope([]), ())
+        self._plain = plain
+        self._namespace = plain.namespace
         self._outputs = outputs
-        # Each cell that has run here, unlike those of a saved session, as `Readings` knows it.
-        self._met: dict[str, Hashable] = {}
         self._deleted: dict[str, tuple[Cell, list[str]]] = {}  # each with the order then
         self._shown = core.cells
 
@@ -52,90 +50,126 @@ class Notebook:
             return self.core.unused_name()  # it has dropped its name, and is the same cell
         cells = {**self.core.cells, **{name: cell for name, (cell, _) in self._deleted.items()}}
         for name, cell in cells.items():
-            taken = self.places.of(name) if place else runs_once and name in self._met
+            taken = self.places.of(name) if place else runs_once and name in self.outline.ran_at
             if name.startswith("#") and cell.source == source and not taken:
                 return name
         return self.core.unused_name()
+
+    def _identify(
+        self, name: str | None, source: str, place: Place | None, runs_once: bool
+    ) -> tuple[str, str | None]:
+        """The cell's name in the session, and the name that it had there until now, if another."""
+        saved = None
+        if place not in self.places.made and name not in self.core.cells:
+            cell = NotebookCell(place and place.cell_id, name, source)
+            saved = pair_with_saved([cell], self._saved(), is_whole_notebook=False).get(cell)
+        if saved and not name and saved.startswith("#"):
+            return saved, None
+        name = name or self._name_for(source, place, runs_once)
+        return name, self._renamed_from(place, name) or (
+            saved if name not in self.core.cells else None
+        )
+
+    def _saved(self) -> dict[str, Cell]:
+        """The cells of an opened session that no cell of the notebook has turned out to be."""
+        return {
+            name: cell
+            for name, cell in self.core.cells.items()
+            if cell.source is not None and not (run_of(cell) or self.places.of(name))
+        }
 
     @block
     def cell(
         self,
         name: str | None,
         source: str,
-        place: Place | None,
+        row: Place,
         *,
         text: str = "",
-        reads: Iterable[str] = (),
+        rewind: Rewind = Rewind.ALL,
         runs_once: bool = False,
         replay: bool = False,
         reset: Callable[[], None] | None = None,
     ) -> Iterator[CellReport]:
-        """With `replay`, the cell finds each name as it would in a "Run all".
+        """Build a graph cell, which finds each name as the cells above it left it.
 
         A cell of ``%tfnb auto`` has a `reset`, and behaves as a plain one would.
         """
-        core, namespace = self.core, self._namespace
-        name = name or self._name_for(source, place, runs_once)
-        if replaces := self._renamed_from(place, name):
+        core, place = self.core, row if row.has_id else None
+        name, replaces = self._identify(name, source, place, runs_once)
+        if replaces:
             self._deleted.pop(name, None)
         self._bring_back([name])
-        report, at_start, key = CellReport(name), dict(namespace), place.cell_id if place else name
-        rewound = self._earlier_values(name if name in core.cells else replaces, place, replay)
-        namespace.update(rewound)
-        if name in core.cells and self._met.get(name, key) != key:  # a copy, or half of a split
-            self._readings.hand_over([self._met[name]], key)
-            self._met[name] = key
-        last_time = core.cells[name].readings if name in core.cells else {}
-        readings = self._readings.read(key, reads, self._binders(), last_time)
-        before = dict(namespace)
+        scope, entry = self.outline.scope_for(replaces or name, row)
+        report, was_stale, steps = CellReport(name), core.stale, core.value_changes
+        open_run = OpenRun(self._namespace, scope, entry, source, names_in(source), rewind)
         outcomes: list[Outcome] = []
-        was_stale = core.stale
+        has_failed, history_steps = True, self.history_steps
 
         def give_up() -> None:
-            if reset is None:  # the names go back with the graph
-                back = (k for k, v in at_start.items() if k in rewound or belongs_to_a_graph(v))
-                namespace.update({k: at_start[k] for k in back})
+            open_run.cancel(names_too=reset is None)  # the names go back with the graph
+            self._namespace.redo(scope)
 
         def finish() -> None:
-            cell = outcomes[0].cell
-            cell.readings.update(readings)
-            cell.bindings.update(
-                (k, value)
-                for k, value in namespace.items()
-                if before.get(k) is not value and k[0] != "_" and belongs_to_a_graph(value)
-            )
-            self._readings.bound(key, before, source)
-            namespace.update({k: at_start[k] for k, v in rewound.items() if namespace.get(k) is v})
+            is_own_work = self.history_steps == history_steps
+            run = open_run.finish(has_failed=has_failed, observe=is_own_work)
+            run.has_failed = False  # what a cell of %tfnb auto built before an error counts
+            run.is_auto, run.can_rerun = reset is not None, is_own_work
+            run.has_trained = core.value_changes != steps
+            if run.mutation:
+                run.mutation.cell = name
             self._shown = core.cells
-            self._met[name] = key
+            self.outline.note(name, replaces, row)
             if place:
                 self.places.note(place, Made(name, source, text))
-            if replay:
-                namespace.update(self._later_values(name))
-            self.check_readings()
+            self.after_run(run, replay=replay)
             report._fill(core, outcomes[0], was_stale)
-            if len(self.places.of(name)) > 1:
-                report._notes.append(
-                    f"Another cell of this notebook is named {name!r} too. The graph holds "
-                    "whichever ran last: to have both, rename one."
-                )
+            report._notes += self._remarks(name, open_run, entry)
 
         try:
+            open_run.start()
             with core.cell(
                 name,
                 outcomes,
                 source=source,
                 replaces=replaces,
-                find_line=line_in_notebook_cell(namespace),
+                find_line=line_in_notebook_cell(self._namespace.names),
                 as_plain=reset is not None,
                 reset=reset,
-            ):
+            ) as open_cell:
+                open_cell.last_run.append(open_run.run)
+                open_cell.notebook_id = place.cell_id if place and text else None
+                open_cell.origins.is_upper_half = self.outline.is_upper_half(
+                    open_cell.previous, row
+                )
                 yield report
+                has_failed = False
         finally:
-            if outcomes:
-                finish()
-            else:
-                uninterrupted(give_up)
+            finish() if outcomes else give_up()
+
+    def _remarks(self, name: str, open_run: OpenRun, entry: Entry) -> Iterator[str]:
+        if len(self.places.of(name)) > 1:
+            yield (
+                f"Another cell of this notebook is named {name!r} too. The graph holds "
+                "whichever ran last: to have both, rename one."
+            )
+        if undefined := self.staleness.undefined.get(name):
+            yield f"No cell above defines {listing(undefined)}, so Run All would stop here."
+        if entry.cell_id and not entry.is_visible and open_run.overruled:
+            yield (
+                f"This cell took {listing(sorted(open_run.overruled))} from the cells above it, "
+                "not from a cell that first ran after it. If that one is above it too, Run All."
+            )
+
+    def after_run(self, run: CellRun, *, replay: bool) -> None:
+        """Give the cells below their turn again, and see what is stale."""
+        scope = self.outline.scope()
+        self._namespace.redo(scope)
+        if replay:
+            self._namespace.point_at_last(run.defs, scope)
+        self.check(scope)
+        self._namespace.tidy(scope)
+        self._plain.drop_overridden(scope, self.staleness.needed)
 
     def _renamed_from(self, place: Place | None, name: str) -> str | None:
         made = self.places.made.get(place) if place else None
@@ -146,100 +180,50 @@ class Notebook:
             return None
         return made.name
 
-    def _above(self, name: str | None, place: Place | None) -> list[str]:
-        cells = self.core.cells
-        if self.places.shows(place):
-            return [other for other in self.places.in_order(cells, place) if other != name]
-        return list(cells)[: list(cells).index(name)] if name in cells else []
-
-    def _earlier_values(self, name: str | None, place: Place | None, every: bool) -> dict[str, Any]:
-        """The names to put back as the cells before this one left them.
-
-        By default just those that it rebinds, so that ``loss = loss + penalty`` starts from the
-        earlier `loss` again. A value that a plain cell has since bound is left alone.
-        """
-        cells = self.core.cells
-        own = cells.get(name or "")
-        if own is None and not every:
-            return {}
-        earlier: dict[str, Any] = {}
-        for other in self._above(name, place):
-            earlier.update(cells[other].bindings)
-        held = self._held([*cells.values(), *(cell for cell, _ in self._deleted.values())])
-        wanted = held if every or own is None else held & own.bindings.keys()
-        values = {key: value for key, value in earlier.items() if key in wanted}
-        readings = own.readings.items() if every and own else ()
-        rebound = {k: earlier.get(k, r.definition.value) for k, r in readings if k not in held}
-        return rebound | values
-
-    def _later_values(self, name: str) -> dict[str, Any]:
-        """A cell that is run out of turn must not take a name back from a later one."""
-        cells = self.core.cells
-        order = self.places.in_order(cells)
-        later = (cells[other].bindings for other in order[order.index(name) + 1 :])
-        return {
-            k: v for bindings in later for k, v in bindings.items() if k in cells[name].bindings
-        }
-
-    def _binders(self) -> dict[str, Hashable]:
-        """For each name that holds a graph cell's value, that cell as `Readings` knows it."""
-        return {
-            key: self._met.get(name, name)
-            for name, cell in reversed(self.core.cells.items())
-            for key, value in cell.bindings.items()
-            if self._namespace.get(key) is value
-        }
-
-    def _held(self, cells: Iterable[Cell]) -> set[str]:
-        bindings = (pair for cell in cells for pair in cell.bindings.items())
-        return {key for key, value in bindings if self._namespace.get(key) is value}
-
     # Following what happens to the cells.
 
-    def check_readings(self) -> None:
-        """Mark the cells stale whose Python names have been changed, or now mean another's."""
-        cells, stale = self.core.cells, set()
-        latest: dict[str, Any] = {}
-        for name in self.places.in_order(cells):
-            is_placed = bool(self.places.visible) and any(
-                map(self.places.shows, self.places.of(name))
-            )
-            for key, reading in cells[name].readings.items():
-                definition = reading.definition
-                shadowed = is_placed and key in latest and belongs_to_a_graph(definition.value)
-                if reading.is_outdated or (shadowed and latest[key] is not definition.value):
-                    stale.add(name)
-            latest.update(cells[name].bindings)
-        self.core.mark_stale(stale)
+    def check(self, scope: Scope | None = None) -> None:
+        """Mark the cells that would come out otherwise in a Run All."""
+        scope = scope or self.outline.scope()
+        self.staleness = Staleness(self._namespace, scope, self.core.stale_in_graph())
+        stale = self.staleness.stale
+        self.core.mark_stale(name for e in stale for name in (e.name, *e.blocks) if name)
 
     def follow_history(self, kind: str) -> None:
-        """Point the notebook's names at the versions of the cells that count now."""
+        """Point the notebook's names and objects at the versions of the cells that count now."""
         cells = self.core.cells
         if kind in ("undo", "redo", "removal"):
+            self.history_steps += 1
             gone = [cell for name, cell in self._shown.items() if _differs(cells.get(name), cell)]
             back = [cell for name, cell in cells.items() if _differs(self._shown.get(name), cell)]
-            keys = {key for cell in (*gone, *back) for key in cell.bindings}
-            if kind == "removal":
-                keys &= self._held([*self._shown.values(), *cells.values()])
-            for name in self.places.in_order(cells):
-                values = {k: v for k, v in cells[name].bindings.items() if k in keys}
-                self._namespace.update(values)
-                self._readings.restored(values)
-            self.check_readings()
+            runs = list(filter(None, map(run_of, (*gone, *back))))
+            names, scope = self._namespace.names, self.outline.scope()
+            rebound = {
+                name
+                for run in runs
+                for name, definition in run.defs.items()
+                if kind != "removal" or names.get(name) is definition.value
+            }
+            self._namespace.point_at_last(rebound, scope)
+            self._namespace.take_back(filter(None, map(run_of, gone)), scope)
+            self.check(scope)
         self._shown = cells
 
-    def note_others(self, cell_id: str, before: Mapping[str, Cell]) -> None:
-        """A notebook cell's loads and ``with s.cell`` blocks go when it does."""
-        for name, cell in self.core.cells.items():
-            if cell.source is None and name not in before and not self.places.of(name):
-                self.places.note(Place(cell_id, name), Made(name))
+    def note_blocks(self, row: Place, before: Mapping[str, Cell]) -> tuple[str, ...]:
+        """Gives the cells that a plain one has made with loads and ``with s.cell`` blocks.
 
-    def leave(self, places: list[Place], deleted: Iterable[str] = ()) -> None:
+        They go when it does.
+        """
+        cells = self.core.cells.items()
+        made = [n for n, cell in cells if cell.source is None and _differs(before.get(n), cell)]
+        for name in made:
+            if row.has_id and name not in before and not self.places.of(name):
+                self.places.note(Place(row.cell_id, name), Made(name))
+        return tuple(made)
+
+    def leave(self, places: list[Place]) -> None:
         """These places are deleted, or are no graph cells any more."""
         self._remove(self.places.vacate(places))
-        gone = {*deleted, *(place.cell_id for place in places if not self.places.shows(place))}
-        staying = {self._met.get(name) for name in self.core.cells}  # as a deleted copy's does
-        self._readings.hand_over((cell for cell in gone if cell not in staying), None)
 
     def _remove(self, names: Iterable[str]) -> None:
         cells = self.core.cells
@@ -260,45 +244,52 @@ class Notebook:
             if name in self._deleted and not self.core.is_building:
                 self.core.bring_back(*self._deleted.pop(name))
 
-    def see(self, notebook: str, cells: list[VisibleCell]) -> None:
-        known = {cell.id for cell in self.places.visible}
-        left, back = self.places.see(notebook, cells)
-        self.leave(left, known - {cell.id for cell in cells})
+    def see(self, path: str, cells: list[VisibleCell]) -> None:
+        """Take in the notebook as the extension reports it."""
+        self._plain.see(cells, self.places.left(path, cells))
+        self._plain.first_texts.setdefault(path, {cell.text for cell in cells})
+        self._meet_saved(path, cells)
+        left, back = self.places.see(path, cells)
+        self.leave(left)
         self.places.absent.difference_update(back)
         self._bring_back(self.places.made[place].name for place in back)
-        self.check_readings()
+        self.check()
 
-    # How the cells stand.
+    def _meet_saved(self, path: str, visible: list[VisibleCell]) -> None:
+        """Find an opened session's cells in the notebook, which may have been edited since."""
+        if not (saved := self._saved()):
+            return
+        texts = {cell.id: cell.text for cell in visible}
+        unknown = (cell for cell in visible if Place(cell.id) not in self.places.made)
+        cells = [NotebookCell(cell.id, *code) for cell in unknown if (code := cell.graph_code)]
+        pairs = pair_with_saved(cells, saved, is_whole_notebook=True)
+        for cell, name in pairs.items():
+            assert cell.id is not None
+            self.places.note(Place(cell.id), Made(name, saved[name].source, texts[cell.id]))
+        # Only the notebook that was saved can tell that a cell has been deleted since.
+        if any(cell.id == saved[name].notebook_id for cell, name in pairs.items()):
+            for name in saved.keys() - pairs.values():
+                if (cell_id := saved[name].notebook_id) and Place(cell_id) not in self.places.made:
+                    self.places.note(
+                        Place(cell_id), Made(name, saved[name].source, "deleted"), path
+                    )
 
-    def text_that_ran(self, place: Place) -> str | None:
-        """Of the version that is in the graph, if this is the place that it belongs to."""
-        made = self.places.made.get(place)
-        cell = self.core.cells.get(made.name) if made and made.text else None
-        if made is None or cell is None or self.places.of(made.name)[-1:] != [place]:
-            return None
-        return made.text if cell.source == made.source else f"{MAGIC} {made.name}\n{cell.source}"
-
-    def unrun(self) -> list[VisibleCell]:
-        """Graph cells that are not in the graph, though the notebook has been run past them."""
-        places, cells, due = self.places, self.core.cells, []
-        reached = False
-        held = set(cells).difference(places.given_up())
-        for cell in reversed(places.visible):
-            reached |= cell.id in places.executed
-            if (code := cell.graph_code) and (reached or self._follows_an_edit(cell)):
-                made = places.made.get(Place(cell.id))
-                if made.name not in cells if made else code[0] not in held:
-                    due.append(cell)
-        return due[::-1]
-
-    def _follows_an_edit(self, cell: VisibleCell) -> bool:
-        """As the second half of a cell that was split does."""
-        visible = self.places.visible
-        above = visible[max(0, visible.index(cell) - 1)]
-        return self.text_that_ran(Place(above.id)) not in (None, above.text)
-
-    def stale_ids(self) -> list[str]:
-        return [place.cell_id for name in self.core.stale for place in self.places.of(name)[-1:]]
+    def marks(self) -> dict[str, Any]:
+        """How the visible cells stand, by id, for the extension."""
+        readers, shows = self.staleness.readers(), self.places.shows_id
+        needed = sorted((e for e in readers if shows(e.cell_id)), key=lambda e: e.position)
+        ran = {
+            entry.cell_id: self.outline.text_that_ran(entry.row) if entry.row else entry.run.text
+            for entry in needed
+            if entry.run and entry.is_visible
+        }
+        return {
+            "stale": [entry.cell_id for entry in needed if entry in self.staleness.stale],
+            "unrun": [e.cell_id for e in needed if e.pending is not None and not e.run],
+            "headless": sorted(self.places.headless),
+            "ran": {cell_id: text for cell_id, text in ran.items() if text is not None},
+            "readers": [[e.cell_id, [r.cell_id for r in readers[e]]] for e in needed],
+        }
 
     def update_outputs(self) -> None:
         cells, stale = self.core.cells, self.core.stale
@@ -320,11 +311,4 @@ class Notebook:
 
 def _differs(a: Cell | None, b: Cell) -> bool:
     """Whether they come from different runs. Marking a cell outdated makes a copy of it."""
-    return a is None or a.bindings is not b.bindings
-
-
-def belongs_to_a_graph(value: Any, depth: int = 0) -> bool:
-    if isinstance(value, list | tuple | dict) and value and depth < 2:
-        first = next(iter(value.values() if isinstance(value, dict) else value))
-        return belongs_to_a_graph(first, depth + 1)
-    return isinstance(value, _OF_A_GRAPH) or bool(tf.is_symbolic_tensor(value))
+    return a is None or a.last_run is not b.last_run

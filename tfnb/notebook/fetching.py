@@ -3,16 +3,20 @@
 import re
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfnb.errors import Error, NotFoundError
-from tfnb.notebook.cells import belongs_to_a_graph
 from tfnb.session import Session
 from tfnb.view.tensors.value import Value
 
 _NODE_NAME = re.compile(r"[\w.][\w./>-]*(:\d+)?")
 _FEED = re.compile(r"\s+([\w./:>\[\]-]*[\w\]])\s*=(?!=)")
 _MOST_COMPLETIONS = 200
+_OF_A_GRAPH = (
+    *(tf.Operation, tf.Variable, tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices),
+    *(keras.Layer, keras.Variable, keras.Optimizer, keras.KerasTensor, keras.Metric),
+)
 
 
 def fetch(session: Session, namespace: dict[str, Any], line: str) -> Value:
@@ -27,7 +31,7 @@ def fetch(session: Session, namespace: dict[str, Any], line: str) -> Value:
 
     def meaning(text: str) -> Any:
         """A notebook variable, else a node's name, else an expression."""
-        if belongs_to_a_graph(namespace.get(text)):
+        if _belongs_to_a_graph(namespace.get(text)):
             return namespace[text]
         if is_node(text):
             return text
@@ -51,6 +55,13 @@ def fetch(session: Session, namespace: dict[str, Any], line: str) -> Value:
         return session.fetch(meaning(tensor), feed_dict)
     with core.scratch():
         return Value(tensor, session.fetch(meaning(tensor), feed_dict).value)
+
+
+def _belongs_to_a_graph(value: Any, depth: int = 0) -> bool:
+    if isinstance(value, list | tuple | dict) and value and depth < 2:
+        first = next(iter(value.values() if isinstance(value, dict) else value))
+        return _belongs_to_a_graph(first, depth + 1)
+    return isinstance(value, _OF_A_GRAPH) or bool(tf.is_symbolic_tensor(value))
 
 
 def completions(session: Session, line: str, symbol: str) -> list[str]:

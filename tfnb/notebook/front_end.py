@@ -35,6 +35,11 @@ class VisibleCell(NamedTuple):
     id: str
     type: str
     text: str
+    outputs: Sequence[str] = ()  # the tags of those that tfnb made
+
+    @property
+    def is_plain(self) -> bool:
+        return self.type == "code" and self.graph_code is None
 
     @property
     def graph_code(self) -> tuple[str | None, str] | None:
@@ -49,6 +54,11 @@ def parse(text: str) -> tuple[str | None, str] | None:
     return name_in(header.removeprefix(MAGIC)), source if source.endswith("\n") else source + "\n"
 
 
+def first_line(text: str) -> str:
+    first, _, rest = text.strip().partition("\n")
+    return first + " ..." * bool(rest)
+
+
 def name_in(line: str) -> str | None:
     return line.partition("#")[0].strip() or None
 
@@ -58,7 +68,7 @@ class _Json(str):
         return str(self)
 
 
-listener: Callable[[str, list[VisibleCell]], Mapping[str, Any]] | None = None
+listener: Callable[[str, list[VisibleCell], str | None], Mapping[str, Any]] | None = None
 
 
 def sync(message: str) -> _Json:
@@ -66,5 +76,7 @@ def sync(message: str) -> _Json:
     if listener is None:
         raise LookupError("tfnb's magics are not loaded.")
     said = json.loads(message)
-    cells = [VisibleCell(cell["id"], cell["type"], cell["text"]) for cell in said["cells"]]
-    return _Json(json.dumps(listener(said["notebook"], cells)))
+    cells = [
+        VisibleCell(c["id"], c["type"], c["text"], c.get("outputs", ())) for c in said["cells"]
+    ]
+    return _Json(json.dumps(listener(said["notebook"], cells, said.get("press"))))

@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+import threading
 from collections.abc import Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -12,14 +13,18 @@ from IPython.terminal.interactiveshell import TerminalInteractiveShell
 
 from tfnb import session
 from tfnb.base.text import count, listing
-from tfnb.build.ledger import UNDO_DEPTH
 from tfnb.errors import Error, warn
 from tfnb.notebook import front_end
+from tfnb.notebook.cell_order import Row
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.front_end import Request, VisibleCell
+from tfnb.notebook.namespace import Rewind
 from tfnb.notebook.outputs import Outputs
 from tfnb.notebook.places import Place
-from tfnb.notebook.readings import Readings, names_read
+from tfnb.notebook.plain_cells import PlainCells
+from tfnb.notebook.plain_run import PlainRun
+from tfnb.notebook.refresh import Refresh
+from tfnb.notebook.scope import Entry
 from tfnb.results.cell_report import CellReport
 
 _OWN_MAGIC = re.compile(r"^\s*(%%graph|%tfnb|%(re|un)?load_ext\s+tfnb)\b", re.M)
@@ -30,192 +35,302 @@ _SECOND_HEADER = re.compile(r"^%%graph\b.*", re.M)  # as a merge of two cells le
 class _Execution:
     """One cell of the notebook, while it runs."""
 
-    request: Request
-    namespace: dict[str, Any]  # as it found it
-    cells: dict[str, Any] = field(default_factory=dict)
+    request: Request = field(default_factory=Request)
+    row: str | None = None  # its id in the order; None if it is not followed
+    is_placed: bool = True  # whether it is known which cells are above it
+    is_replay: bool = False  # the toolbar button is running it
+    plain: PlainRun | None = None
     session_names: list[str] = field(default_factory=list)  # that held the notebook's session
+    stale: list[str] = field(default_factory=list)  # as it began
     graph_cells: int = 0  # more than one where it runs another notebook
-    refreshed: bool = False
+    auto_cell: ExitStack = field(default_factory=ExitStack)
+    auto_report: CellReport | None = None
+
+
+class _Shell(threading.local):
+    """The main shell or a subshell. Each has a thread, and runs cells beside the others."""
+
+    def __init__(self) -> None:
+        self.execution = _Execution()
+        self.depth = 0  # of cells that run other cells
 
 
 class Kernel:
     def __init__(self, shell: Any) -> None:
         self.auto = False
         self._shell = shell
-        self._readings = Readings(shell.user_ns, UNDO_DEPTH)
+        self._plain = PlainCells(shell.user_ns)
         self._outputs = Outputs(can_update=not isinstance(shell, TerminalInteractiveShell))
         self._known: Notebook | None = None
-        self._execution = _Execution(Request(), dict(shell.user_ns))
-        self._depth = 0  # of cells that run other cells
-        self._auto_cell = ExitStack()
-        self._auto_report: CellReport | None = None
+        self._here = _Shell()
+        self._has_adopted = False
+        self._button: tuple[str, Refresh] | None = None  # one press of it, while that lasts
+        self._next: Entry | None = None  # the cell that the button was told to run
 
     @property
     def notebook(self) -> Notebook:
         core, earlier = session.current()._core, self._known
         if earlier and earlier.core is core:
             return earlier
-        self._known = Notebook(core, self._shell.user_ns, self._readings, self._outputs)
+        self._known = Notebook(core, self._plain, self._outputs)
         if earlier:
-            self._known.places.visible = earlier.places.visible
+            self._known.places.take_view_of(earlier.places)
+            self._known.outline.reset_by = None if core.cells else self._here.execution.row
+            self._plain.namespace.once_defined.clear()
+            for run in self._plain.runs.values():
+                run.blocks = ()
         session.current()._subscribe(self._known.follow_history)
         return self._known
 
-    def sync(self, path: str, cells: list[VisibleCell]) -> dict[str, Any]:
+    def sync(self, path: str, cells: list[VisibleCell], press: str | None) -> dict[str, Any]:
+        """Take in the notebook, and say how its cells stand. `press` is one of the button's."""
         notebook = self.notebook
+        if self._button and self._button[0] != press:
+            self._release_button()
+        if press and not self._button:
+            self._button = press, Refresh(notebook.core)
         notebook.see(path, cells)
         notebook.update_outputs()
-        ran = ((cell.id, notebook.text_that_ran(Place(cell.id))) for cell in cells)
-        return {
-            "stale": notebook.stale_ids(),
-            "unrun": [cell.id for cell in notebook.unrun()],
-            "ran": {cell_id: text for cell_id, text in ran if text is not None},
+        due = [entry for entry in notebook.staleness.due if notebook.places.shows_id(entry.cell_id)]
+        self._next = self._button[1].next(due) if self._button else None
+        return notebook.marks() | {
+            "next": self._next and self._next.cell_id,
+            "outputs": self._outputs.bundles(cells),
         }
+
+    def _release_button(self) -> None:
+        if self._button:
+            self._button[1].close()
+        self._button = self._next = None
 
     # Graph cells.
 
     def run_graph_cell(self, name: str | None, source: str) -> Any:
         __tracebackhide__ = True
-        execution, request = self._execution, self._execution.request
+        execution = self._here.execution
+        request, cell_id = execution.request, execution.row or self._plain.order.append(None)
         is_the_cell = not execution.graph_cells and front_end.parse(request.text) is not None
         execution.graph_cells += 1
-        part = 0 if is_the_cell else execution.graph_cells
-        place = Place(request.cell_id, part) if request.cell_id else None
-        report, value = self._run(name, source, place, request.text if is_the_cell else "")
-        self._outputs.show(_key(place, report), report)
+        row = Place(cell_id, 0 if is_the_cell else 2 * execution.graph_cells - 1)
+        plain, execution.plain = execution.plain, None
+        if plain:  # a plain cell that runs graph cells is followed in parts
+            plain.finish(self.notebook, can_rerun=False)
+        try:
+            rewind = Rewind.ALL if execution.is_placed else Rewind.NOTHING
+            text = request.text if is_the_cell else ""
+            report, value = self._build(name, source, row, text, rewind, execution.is_replay)
+        finally:
+            if plain:
+                after = Place(cell_id, 2 * execution.graph_cells)
+                execution.plain = PlainRun(self._plain, self.notebook, after, "")
+        self._outputs.show(_key(row, report), report)
         return value
 
-    def _run(
-        self, name: str | None, source: str, place: Place | None, text: str, *, replay: bool = False
+    def _build(
+        self, name: str | None, source: str, row: Place, text: str, rewind: Rewind, replay: bool
     ) -> tuple[CellReport, Any]:
         __tracebackhide__ = True
-        shell, value = self._shell, None
         # The newline stands for the magic's own line, so that line numbers match the editor's.
-        plain = _SECOND_HEADER.sub("", source)
-        blank = len(plain) - len(plain.lstrip("\n"))
-        code = "\n" * (1 + blank) + shell.transform_cell(plain.lstrip("\n"))
+        codes = self._compile("\n" + _SECOND_HEADER.sub("", source))
+        runs_once, value = self._here.execution.request.runs_once, None
+        with self.notebook.cell(
+            name, source, row, text=text, rewind=rewind, runs_once=runs_once, replay=replay
+        ) as report:
+            for part in codes:
+                value = eval(part, self._shell.user_ns)
+        return report, None if source.rstrip().endswith(";") else value
+
+    def _compile(self, source: str) -> list[Any]:
+        """The statements, and then the last one by itself if it has a value."""
+        __tracebackhide__ = True
+        shell, blank = self._shell, len(source) - len(source.lstrip("\n"))
+        code = "\n" * blank + shell.transform_cell(source.lstrip("\n"))
         filename = shell.compile.cache(code, len(shell.history_manager.input_hist_raw) - 1)
         tree = shell.transform_ast(ast.parse(code, filename))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         codes = [compile(tree, filename, "exec")]
         if isinstance(last, ast.Expr):
             codes.append(compile(ast.Expression(last.value), filename, "eval"))
-        with self.notebook.cell(
-            name,
-            source,
-            place,
-            text=text,
-            reads=names_read(*codes),
-            runs_once=self._execution.request.runs_once,
-            replay=replay,
-        ) as report:
-            for part in codes:
-                value = eval(part, shell.user_ns)
-        return report, None if source.rstrip().endswith(";") else value
+        return codes
+
+    # %tfnb refresh.
 
     def refresh(self) -> None:
-        """Run the stale cells, and those that the notebook shows otherwise than they ran."""
-        notebook, done = self.notebook, []
-        self._execution.refreshed = True
-        with notebook.core.as_one_change("the refresh"):
-            unrun = notebook.unrun()
-            for cell in list(notebook.places.visible):
-                ran = notebook.text_that_ran(Place(cell.id))
-                due = cell in unrun or ran not in (None, cell.text)
-                if (code := cell.graph_code) and (due or cell.id in notebook.stale_ids()):
-                    done.append(self._replay(*code, Place(cell.id), cell.text))
-            tried: set[str] = set()
-            while name := next((n for n in notebook.core.stale if n not in tried), None):
-                tried.add(name)
-                if (source := notebook.core.cells[name].source) is not None:
-                    place = next(reversed(notebook.places.of(name)), None)
-                    text = notebook.text_that_ran(place) if place else None
-                    done.append(self._replay(name, source, place, text or ""))
-        if stale := notebook.core.stale:
-            print(
-                f"Still stale: {listing(stale)}. Such a cell uses what no cell makes "
-                "now, or was made by s.cell or s.load and must be run again by hand."
-            )
-        else:
-            print(f"Refreshed {count(len(set(done)), 'cell')}. " * bool(done) + "No cell is stale.")
+        """Run the cells that would come out otherwise in a Run All."""
+        __tracebackhide__ = True
+        notebook, own = self.notebook, self._here.execution.row
+        notebook.history_steps += 1
+        self._plain.order.end_run_all()
+        self._release_button()
+        notebook.check()
+        refresh = Refresh(notebook.core)
+        try:
+            while entry := refresh.next([e for e in notebook.staleness.due if _can_run(e, own)]):
+                refresh.note(entry.key)
+                self._replay(entry)
+                notebook.check()
+        finally:
+            refresh.close()
+        print(_summary(notebook, len(set(refresh.ran))))
 
-    def _replay(self, name: str | None, source: str, place: Place | None, text: str) -> str | None:
-        report = self._run(name, source, place, text, replay=True)[0]
+    def _replay(self, entry: Entry) -> None:
+        __tracebackhide__ = True
+        notebook = self.notebook
+        row = entry.key if isinstance(entry.key, Place) else entry.row
+        row = row or Place(self._plain.order.append(None))
+        shown = notebook.places.shown(row) if entry.is_visible else None
+        source = notebook.core.cells[entry.name].source if entry.name else None
+        if shown and shown.graph_code:
+            report = self._build(*shown.graph_code, row, shown.text, Rewind.ALL, replay=True)[0]
+        elif entry.run.is_auto if entry.run else self.auto and source is None:
+            text = shown.text if shown else source or ""
+            with notebook.cell(entry.name, text, row, replay=True, reset=_refuse_reset) as report:
+                self._execute(text)
+        elif source is not None:
+            text = notebook.outline.text_that_ran(row) or ""
+            report = self._build(entry.name, source, row, text, Rewind.ALL, replay=True)[0]
+        else:
+            return self._replay_plain(row, shown.text if shown else entry.run.text if entry.run else "")
         report._follow("", [])  # the refresh goes on to those
         print(report)
-        self._outputs.replace(_key(place, report), report)
-        return report.name
+        return self._outputs.replace(_key(row, report), report)
+
+    def _replay_plain(self, row: Place, text: str) -> None:
+        __tracebackhide__ = True
+        print(f"Plain cell: {front_end.first_line(text)}")
+        plain, has_failed = PlainRun(self._plain, self.notebook, row, text, replay=True), True
+        self.notebook.places.headless.discard(row.cell_id)
+        try:
+            self._execute(text)
+            has_failed = False
+        finally:
+            plain.finish(self.notebook, has_failed=has_failed)
+
+    def _execute(self, text: str) -> None:
+        __tracebackhide__ = True
+        for code in self._compile(text):
+            eval(code, self._shell.user_ns)
 
     # Around every cell.
 
     def before_cell(self, info: Any) -> None:
-        self._depth += 1
-        if self._depth > 1:
+        here = self._here
+        here.depth += 1
+        if here.depth > 1:
             return
         request, namespace = front_end.request_of(info, self._shell), self._shell.user_ns
-        self._execution = execution = _Execution(request, {})
-        if request.is_hidden:
+        here.execution = execution = _Execution(request)
+        is_beside = (
+            not request.cell_id and threading.current_thread() is not threading.main_thread()
+        )
+        if request.is_hidden or is_beside:  # a subshell's console binds names while cells run
             return
+        history = self._shell.history_manager.input_hist_raw
+        self._adopt(history[:-1] if info.store_history else history)
         session.take_opened()
         execution.session_names = [k for k, v in namespace.items() if session.is_current(v)]
         is_auto = self.auto and not _OWN_MAGIC.search(request.text)
-        if request.cell_id or self._known:
-            self._catch_up(request, is_auto)
-            execution.cells = self.notebook.core.cells
-        execution.namespace = dict(namespace)
+        self._follow_button(execution)
+        self._place(execution)
+        self._catch_up(request, is_auto)
+        execution.stale = self.notebook.core.stale
+        assert execution.row is not None
+        if is_auto or front_end.parse(request.text):
+            self._plain.forget([execution.row])
+        else:
+            row, replay = Place(execution.row), execution.is_replay
+            execution.plain = PlainRun(self._plain, self.notebook, row, request.text, replay=replay)
         if is_auto:
-            self._open_auto_cell(request)
+            self._open_auto_cell(execution)
+
+    def _adopt(self, history: list[str]) -> None:
+        if not self._has_adopted:
+            self._has_adopted = True
+            self._plain.adopt(history)
+
+    def _follow_button(self, execution: _Execution) -> None:
+        if self._button and self._next and self._next.cell_id == execution.request.cell_id:
+            execution.is_replay = True
+            self._button[1].note(self._next.key)
+            self._next = None
+        else:
+            self._release_button()
+
+    def _place(self, execution: _Execution) -> None:
+        cell_id, order = execution.request.cell_id, self._plain.order
+        if cell_id and not self.notebook.places.shows_id(cell_id):
+            self._plain.recognize(cell_id, execution.request.text)
+            rows = self.notebook.outline.rows()
+            execution.is_placed = order.arrive(cell_id, lambda row: rows.get(row, Row()))
+        execution.row = order.append(cell_id)
 
     def _catch_up(self, request: Request, is_auto: bool) -> None:
         notebook, own = self.notebook, Place(request.cell_id or "")
         places = notebook.places
         places.executed.add(own.cell_id)
+        places.headless.discard(own.cell_id)
         # JupyterLab reports a cell as deleted even after a paste or an undo has brought it back.
         present = {own.cell_id, *(cell.id for cell in places.visible if places.shows(own))}
-        leaving = places.in_cells(set(request.deleted) - present)
+        deleted = set(request.deleted) - present
+        self._plain.forget(deleted)
+        leaving = places.in_cells(deleted)
         if own in places.made and not (is_auto or front_end.parse(request.text)):
             leaving += [own] if places.made[own].text else []
         notebook.leave(leaving)
-        self._outputs.forget(own)
+        self._outputs.forget(own, own.cell_id)
         while notebook.announcements:
             print(notebook.announcements.pop(0))
 
-    def _open_auto_cell(self, request: Request) -> None:
+    def _open_auto_cell(self, execution: _Execution) -> None:
         def reset() -> None:
-            self._auto_cell.close()
+            execution.auto_cell.close()
+            self._outputs.forget_all()  # they show what a Run All would
             session.current().reset()
-            self._open_auto_cell(request)
+            self._open_auto_cell(execution)
 
-        place = Place(request.cell_id) if request.cell_id else None
+        request, replay = execution.request, execution.is_replay
+        rewind = Rewind.GRAPH_NAMES if execution.is_placed and request.cell_id else Rewind.NOTHING
         cell = self.notebook.cell(
-            None, request.text, place, runs_once=request.runs_once, reset=reset
+            None,
+            request.text,
+            Place(execution.row or ""),
+            rewind=Rewind.ALL if replay else rewind,
+            runs_once=request.runs_once,
+            replay=replay,
+            reset=reset,
         )
-        self._auto_report = self._auto_cell.enter_context(cell)
+        execution.auto_report = execution.auto_cell.enter_context(cell)
 
     def after_cell(self, result: Any) -> None:
-        self._depth = max(0, self._depth - 1)
-        execution = self._execution
-        if self._depth or execution.request.is_hidden:
+        here = self._here
+        if not here.depth and result and not self._has_adopted:  # the cell that loaded tfnb
+            self._adopt([*self._shell.history_manager.input_hist_raw, result.info.raw_cell])
+            if cell_id := front_end.request_of(result.info, self._shell).cell_id:
+                self._plain.recognize(cell_id, result.info.raw_cell, is_exact=True)
+                self._plain.order.arrive(cell_id, lambda row: Row())
+        here.depth = max(0, here.depth - 1)
+        execution = here.execution
+        if here.depth or execution.row is None:
             return
-        self._execution = _Execution(Request(), {})
-        is_plain = self._auto_report is None and not (execution.graph_cells or execution.refreshed)
-        self._close_auto_cell(result, execution.request)
+        try:
+            self._finish(execution, result)
+        finally:
+            here.execution = _Execution()
+
+    def _finish(self, execution: _Execution, result: Any) -> None:
+        self._close_auto_cell(execution, result)
         if self._known:
             self._known.core.close_forgotten_cell()
         self._follow_opened_sessions(execution)
-        cell_id = execution.request.cell_id or (result and result.info.cell_id)
-        if is_plain:
-            text, failed = execution.request.text, not (result and result.success)
-            self._readings.bound(cell_id or object(), execution.namespace, text, failed=failed)
-        if self._known is None:
-            return
         notebook = self.notebook
-        if cell_id:
-            notebook.note_others(cell_id, execution.cells)
-        already = notebook.core.stale
-        notebook.check_readings()
-        if new := [name for name in notebook.core.stale if name not in already]:
-            print(f"Stale now: {listing(new)}. Re-run them, or %tfnb refresh.")
+        if execution.plain:
+            has_failed, is_whole = not (result and result.success), not execution.graph_cells
+            execution.plain.finish(notebook, has_failed=has_failed, can_rerun=is_whole)
+            new = [name for name in notebook.core.stale if name not in execution.stale]
+            if new and is_whole:
+                self._outputs.announce_stale(execution.request.cell_id, new)
+        else:
+            notebook.check()
         notebook.update_outputs()
 
     def _follow_opened_sessions(self, execution: _Execution) -> None:
@@ -227,23 +342,53 @@ class Kernel:
             elif any(value is opened for value in namespace.values()):
                 warn(session.NOT_THE_NOTEBOOKS)
 
-    def _close_auto_cell(self, result: Any, request: Request) -> None:
-        report, self._auto_report = self._auto_report, None
+    def _close_auto_cell(self, execution: _Execution, result: Any) -> None:
+        report = execution.auto_report
         if report is None:
             return
         error = result and (result.error_before_exec or result.error_in_exec)
         try:
             if error:
-                self._auto_cell.__exit__(type(error), error, error.__traceback__)
+                execution.auto_cell.__exit__(type(error), error, error.__traceback__)
                 return
-            self._auto_cell.close()
+            execution.auto_cell.close()
         except Error as failure:
             print(failure, file=sys.stderr)
         cell = self.notebook.core.cells.get(report.name or "")
         if report.retired or (cell and cell.lines):
-            place = Place(request.cell_id) if request.cell_id else None
-            self._outputs.show(_key(place, report), report)
+            self._outputs.show(_key(Place(execution.row or ""), report), report)
 
 
-def _key(place: Place | None, report: CellReport) -> Hashable:
-    return place or report.name
+def _key(row: Place, report: CellReport) -> Hashable:
+    return row if row.has_id else report.name
+
+
+def _refuse_reset() -> None:
+    raise Error("This cell resets the graph, which a refresh does not do. Run it yourself.")
+
+
+def _can_run(entry: Entry, own: str | None) -> bool:
+    """Whether a refresh that the cell `own` asked for can run this one."""
+    if entry.cell_id and entry.cell_id == own:
+        return False
+    if entry.name:
+        return True
+    is_block = bool(entry.blocks) and not entry.cell_id
+    return not is_block and (entry.pending is not None or not entry.run or entry.run.can_rerun)
+
+
+def _summary(notebook: Notebook, refreshed: int) -> str:
+    """What a refresh did, and whatever keeps the graph from being that of a Run All."""
+    undefined = sorted({name for names in notebook.staleness.undefined.values() for name in names})
+    if stale := notebook.core.stale:
+        why = (
+            f"No cell above such a cell defines {listing(undefined)}."
+            if undefined
+            else "Such a cell uses what no cell makes now, or was made by s.cell or s.load and "
+            "must be run again by hand."
+        )
+        return f"Still stale: {listing(stale)}. {why}"
+    text = f"Refreshed {count(refreshed, 'cell')}. " * bool(refreshed) + "No cell is stale."
+    if waiting := notebook.outline.not_reached():
+        text += f" Not run yet: {count(waiting, 'graph cell')} further down."
+    return text

@@ -1,14 +1,21 @@
 """Which cell of the notebook made which cell of the graph."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from tfnb.notebook.cell_order import has_id
 from tfnb.notebook.front_end import VisibleCell
 
 
 class Place(NamedTuple):
+    """A cell of the notebook, or a part of what it runs."""
+
     cell_id: str
     part: int | str = 0  # 0 is the cell itself; others are what it ran, as with %run or s.load
+
+    @property
+    def has_id(self) -> bool:
+        return has_id(self.cell_id)
 
 
 class Made(NamedTuple):
@@ -25,6 +32,8 @@ class Places:
         self.absent: set[Place] = set()  # deleted, or no graph cell any more
         self._by_name: dict[str, dict[Place, None]] = {}
         self.visible = []
+        self.path = ""  # of the notebook that last spoke
+        self.headless: set[str] = set()  # lower halves of split graph cells, with no %%graph yet
         self.executed: set[str] = set()  # the ids of all cells that have run
         self._notebooks: dict[str, str] = {}  # by cell id, since notebooks may share a kernel
 
@@ -42,7 +51,18 @@ class Places:
         del self._by_name[made.name][place]
         return made
 
-    def note(self, place: Place, made: Made) -> None:
+    def take_view_of(self, other: "Places") -> None:
+        """Start a new session with what the last one knew of the notebook."""
+        self.visible, self.path, self._notebooks = other.visible, other.path, other._notebooks
+
+    def left(self, notebook: str, cells: list[VisibleCell]) -> list[str]:
+        """The ids that the notebook has shown before, and which are not among these."""
+        ids = {cell.id for cell in cells}
+        return [i for i, path in self._notebooks.items() if path == notebook and i not in ids]
+
+    def note(self, place: Place, made: Made, notebook: str | None = None) -> None:
+        if notebook is not None:
+            self._notebooks[place.cell_id] = notebook
         if place in self.made:
             self._take(place)
         self.made[place] = made
@@ -66,7 +86,7 @@ class Places:
 
     def see(self, notebook: str, cells: list[VisibleCell]) -> tuple[list[Place], list[Place]]:
         """Take in the notebook as it is now. Gives the places that have left, and come back."""
-        self.visible = cells
+        self.visible, self.path = cells, notebook
         self._notebooks.update({cell.id: notebook for cell in cells})
         by_id = {cell.id: cell for cell in cells}
 
@@ -79,13 +99,19 @@ class Places:
             return cell.type == "code" and (place.part == 0 or place not in self.absent)
 
         for place in [p for p, made in self.made.items() if made.text and p not in self.absent]:
-            heir = self._upper_half(place, by_id[place.cell_id]) if place.cell_id in by_id else None
-            if heir := heir or (None if is_there(place) else self._heir(self.made[place])):
-                self.note(heir, self._take(place))
+            moved_to = (
+                self._upper_half(place, by_id[place.cell_id]) if place.cell_id in by_id else None
+            )
+            if moved_to := moved_to or (
+                None if is_there(place) else self._pasted(self.made[place])
+            ):
+                self.note(moved_to, self._take(place))
+                self.headless.add(place.cell_id)
+        self.headless &= {cell.id for cell in cells if cell.is_plain and cell.text.strip()}
         there = {place for place in self.made if is_there(place)}
         return [p for p in self.made if p not in there], [p for p in self.absent if p in there]
 
-    def _heir(self, made: Made) -> Place | None:
+    def _pasted(self, made: Made) -> Place | None:
         """A cell that has not run, and is the same one under a new id, as after a paste."""
         for cell in self.visible:
             code = None if Place(cell.id) in self.made else cell.graph_code
@@ -111,19 +137,14 @@ class Places:
         names = [(made.name, code[0]) for made, code in ran if made and code]
         return {old for old, _ in names} - {new for _, new in names}
 
-    def in_order(self, cells: Mapping[str, Any], before: Place | None = None) -> list[str]:
-        """The cells as the notebook shows them, if that is known; or just those above a place."""
-        row = self._rows
-        if not row:
-            return list(cells)
-        rows = {
-            m.name: row.get(p.cell_id, -1) for p, m in self.made.items() if p not in self.absent
-        }
-        limit = row.get(before.cell_id, len(row)) if before else len(row)
-        return sorted((n for n in cells if rows.get(n, -1) < limit), key=lambda n: rows.get(n, -1))
-
     def shows(self, place: Place | None) -> bool:
         return place is not None and place.cell_id in self._rows
+
+    def shows_id(self, cell_id: str | None) -> bool:
+        return cell_id in self._rows
+
+    def shown(self, place: Place) -> VisibleCell:
+        return self.visible[self._rows[place.cell_id]]
 
 
 def _signs(name: str | None, source: str | None) -> set[tuple[str, str]]:

@@ -18,6 +18,10 @@ STALE = "This cell is stale: what it uses has changed. Re-run it, or %tfnb refre
 _BANNER = "border-left:4px solid #e69f00;padding:4px 8px;margin:4px 0"
 
 
+def stale_now(cells: Iterable[str]) -> str:
+    return f"Stale now: {listing(list(cells))}. Re-run them, or %tfnb refresh."
+
+
 class CellReport:
     """What one run of a cell did. It is filled in when the cell ends.
 
@@ -77,7 +81,7 @@ class CellReport:
         return before != (self._standing, self._made_stale, self._lost)
 
     def _remarks(self) -> list[str]:
-        stale = f"Stale now: {listing(self._made_stale)}. Re-run them, or %tfnb refresh."
+        stale = stale_now(self._made_stale)
         lost = f"Retired with its value: {listing(self._lost)}. Undo brings it back."
         return [*[lost] * bool(self._lost), *self._notes, *[stale] * bool(self._made_stale)]
 

@@ -276,8 +276,3 @@ def _placeholder(layer: Any) -> Any:
         rank = max([1, *(axis for axis, size in enumerate(shape) if size is None)])
         return v1.ragged.placeholder(layer.dtype, rank, shape[rank + 1 :], name)
     return v1.placeholder(layer.dtype, shape, name)
-
-
-def own_twin(tensor: Any) -> Any:
-    """That of a KerasTensor which a cell made; else the KerasTensor."""
-    return vars(tensor).get(_TWIN, tensor)

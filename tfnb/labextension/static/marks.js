@@ -3,7 +3,8 @@
 const TIPS = {
   stale: "Stale: something that this cell uses has changed since it ran.",
   edited: "Edited: the graph still holds what this cell said when it last ran.",
-  unrun: "Not run: the graph does not hold this cell yet.",
+  unrun: "Not run: the graph lacks what this cell would give it.",
+  headless: "Split from a graph cell: add %%graph as its first line, or its nodes stay out of the graph.",
 };
 
 /** A cell keeps its outer node while it is scrolled out of the page, so the mark goes there. */

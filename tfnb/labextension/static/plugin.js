@@ -26,7 +26,6 @@ function activate(lab, app, notebooks, palette, restorer) {
   const { NotebookActions } = lab.notebook;
   const links = new WeakMap();
   const panes = new WeakMap();
-  const running = new WeakSet();
   const tracker = new lab.apputils.WidgetTracker({ namespace: "tfnb-explorer" });
   const hasOneDocument = "rightHandler" in app.shell; // Notebook 7
 
@@ -37,21 +36,19 @@ function activate(lab, app, notebooks, palette, restorer) {
 
   async function runStale(panel) {
     const link = linkOf(panel);
-    if (running.has(link)) return;
-    running.add(link);
+    if (link.press) return;
+    link.press = `${Date.now()}`;
     try {
-      // Each runs once, so that cells which make each other stale cannot loop.
-      for (const done = new Set(); ; ) {
+      for (;;) {
         await link.sync();
-        const id = [...link.due().keys()].find((id) => !done.has(id));
-        const cell = panel.content.widgets.find(({ model }) => model.id === id);
+        const cell = panel.content.widgets.find(({ model }) => model.id === link.next);
         if (!cell) return;
-        done.add(id);
         if (await NotebookActions.runCells(panel.content, [cell], panel.sessionContext)) continue;
         return await panel.content.scrollToCell(cell);
       }
     } finally {
-      running.delete(link);
+      link.press = null;
+      link.follow();
     }
   }
 
@@ -139,7 +136,7 @@ function activate(lab, app, notebooks, palette, restorer) {
   addCommand(RUN, {
     label: "Run Stale Cells",
     short: (link) => link.due().size && `${link.due().size} stale`,
-    caption: "Run the stale and edited graph cells",
+    caption: "Run the marked cells, to get the graph that Run All would give",
     act: runStale,
   });
   addCommand(EXPLORE, {

@@ -1,0 +1,126 @@
+"""What the state of a TensorFlow or Keras object is, for a notebook that follows changes to it."""
+
+import functools
+import re
+from typing import Any
+
+import keras
+import tensorflow as tf
+import wrapt
+from google.protobuf.message import Message
+from keras.src.ops.node import Node
+from tensorflow.core.function.polymorphism import function_cache, type_dispatch
+from tensorflow.python.framework import ops
+from tensorflow.python.trackable import base
+
+from tfnb._tf import draft_ops
+from tfnb._tf.tf2 import twins
+from tfnb._tf.tf2.building import eagerly
+
+_NO_CALLS = object()
+# Keras notes in these that an object was called, saved or fitted. No later call depends on them.
+_NOTES = re.compile(
+    r"_outbound_nodes|_called|_parent_path|_lock|_tracked|_call_signature|_distribut\w+_strategy"
+    r"|_self_(?!tracked_trackables)\w+|\w*_modification|_last_wrapped_\w+|_saveable_objects"
+    r"|(train|test|predict)_function|history|stop_\w+ing|_eval_epoch_iterator"
+)
+_is_a_note = functools.cache(_NOTES.fullmatch)
+_VALUES = (tf.DType, tf.TensorShape, tf.TypeSpec, Message)
+_WITH_ATTRIBUTES = (base.Trackable, function_cache.FunctionCache, type_dispatch.TypeDispatchTable)
+_FIXED = (keras.KerasTensor, Node, tf.data.Dataset, tf.types.experimental.ConcreteFunction)
+
+
+class KerasSettings:
+    """Keras's global settings, as the attributes of an object."""
+
+    def read(self) -> dict[str, Any]:
+        config = keras.config
+        return {
+            "floatx": config.floatx(),
+            "epsilon": config.epsilon(),
+            "image_data_format": config.image_data_format(),
+            "dtype_policy": config.dtype_policy().name,
+        }
+
+    def write(self, name: str, value: Any) -> None:
+        getattr(keras.config, f"set_{name}")(value)
+
+
+def node_of(thing: Any) -> tuple[Any, str] | None:
+    """The graph and the unique name of a symbolic tensor, an op, or a variable of a graph."""
+    if isinstance(thing, tf.Operation):
+        return thing.graph, draft_ops.physical_of(thing)
+    if tf.is_symbolic_tensor(thing):
+        return thing.graph, f"{draft_ops.physical_of(thing.op)}:{thing.value_index}"
+    if isinstance(thing, tf.Variable) and not twins.is_eager_variable(thing):
+        handle = draft_ops.handle_op(thing)
+        return handle and (handle.graph, f"{draft_ops.physical_of(handle)} {thing.trainable}")
+    return None
+
+
+def eager_value(thing: Any) -> Any:
+    """The array in an eager variable or tensor."""
+    with eagerly():
+        return thing.numpy()
+
+
+def kind_of(thing: Any) -> str:
+    """How to follow an object of these libraries: by "value", "attributes" or "identity".
+
+    "array" and "weights" are an eager tensor and an eager variable, "proxy" stands for its
+    `__wrapped__`, and "opaque" is a handle to state that Python cannot see. Empty for any other
+    library's object.
+    """
+    if isinstance(thing, ops.EagerTensor):
+        return "array" if thing.dtype.is_numpy_compatible else "opaque"
+    if twins.is_eager_variable(thing):
+        return "weights"
+    if isinstance(thing, wrapt.ObjectProxy):  # as TensorFlow puts around a dict attribute
+        return "proxy"
+    if isinstance(thing, _FIXED):
+        return "identity"
+    if isinstance(thing, (*_WITH_ATTRIBUTES, tf.SparseTensor, tf.RaggedTensor, tf.IndexedSlices)):
+        return "attributes"
+    package = type(thing).__module__.partition(".")[0]
+    if isinstance(thing, _VALUES):
+        return "value"
+    return {"keras": "attributes", "tf_keras": "attributes", "tensorflow": "identity"}.get(
+        package, ""
+    )
+
+
+def is_of_these_libraries(thing: Any) -> bool:
+    return isinstance(thing, base.Trackable | keras.Operation | keras.Variable | keras.Metric)
+
+
+def without_notes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """A Keras object's attributes that its later calls depend on."""
+    state = {name: value for name, value in attributes.items() if not _is_a_note(name)}
+    if "_inbound_nodes" in state:  # only the first call counts, as `layer.output`
+        state["_inbound_nodes"] = _Calls(state["_inbound_nodes"]) or _NO_CALLS
+    return state
+
+
+class _Calls:
+    """A layer's list of calls, which equals itself however it grows."""
+
+    __slots__ = ("nodes",)
+
+    def __init__(self, nodes: list[Any]) -> None:
+        self.nodes = nodes
+
+    def __bool__(self) -> bool:
+        return bool(self.nodes)
+
+
+def is_same_note(a: Any, b: Any) -> bool:
+    return type(a) is type(b) is _Calls and a.nodes is b.nodes
+
+
+def is_note(value: Any) -> bool:
+    return value is _NO_CALLS or type(value) is _Calls
+
+
+def as_attribute(value: Any) -> Any:
+    """The reverse of `without_notes`, for one value."""
+    return [] if value is _NO_CALLS else value.nodes if type(value) is _Calls else value

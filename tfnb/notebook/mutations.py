@@ -1,0 +1,120 @@
+"""What one run of a cell changed in place, and how to take that back and apply it again."""
+
+from collections.abc import Container, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfnb._tf import object_kinds
+from tfnb.notebook.object_states import MISSING, Kind, Snapshot, State, is_same, same_items
+
+
+@dataclass(eq=False)
+class Mutation:
+    """The changes of one run, such as those of ``config["rate"] = 0.1`` or ``model.add(...)``."""
+
+    cell: Hashable  # where in the notebook it ran
+    touched: set[int] = field(default_factory=set)  # the ids of all that it may have changed
+    edits: dict[int, tuple[State, State]] = field(default_factory=dict)  # before and after
+    lasting: set[int] = field(default_factory=set)  # the changes that cannot be undone
+    undone: set[int] = field(default_factory=set)
+    has_edited: bool = False  # whether `edits` ever had any
+
+    def observe(self, before: Snapshot) -> None:
+        """Compare the objects with how they were."""
+        now = Snapshot()
+        for key, old in before.states.items():
+            if not (old.is_mutable and old.is_read and old.differs(new := now.read(old.thing))):
+                continue
+            self.touched.add(key)
+            if old.kind in (Kind.CONTAINER, Kind.OBJECT) and new.kind is old.kind:
+                self.edits[key], self.has_edited = (old, new), True
+            elif old.kind is not Kind.KEPT:
+                self.lasting.add(key)
+
+    def suspect(self, reached: Iterable[State]) -> None:
+        """Count as changed those objects in which a change would not show."""
+        for state in (state for state in reached if not state.is_read):
+            self.touched.add(id(state.thing))
+            if state.kind is Kind.OPAQUE:
+                self.lasting.add(id(state.thing))
+
+    def give_up_undo(self) -> None:
+        """Free the earlier states. What is still in effect then lasts."""
+        self.lasting |= self.edits.keys() - self.undone
+        self.edits, self.undone = {}, set()
+
+    def is_in_effect(self, objects: Container[int]) -> bool:
+        return any(key in objects for key in (*self.lasting, *self.edits.keys() - self.undone))
+
+    def undo(self, objects: Container[int] | None = None) -> bool:
+        """Take back its changes to these objects, or to all. Gives whether there were any."""
+        keys = [k for k in self.edits.keys() - self.undone if objects is None or k in objects]
+        for key in keys:
+            before, after = self.edits[key]
+            _move(after, before)
+        self.undone.update(keys)
+        return bool(keys)
+
+    def redo(self) -> None:
+        """Apply again what was undone, unless any of it has been changed otherwise since."""
+        now = Snapshot()
+        edits = [self.edits[key] for key in self.undone]
+        if all(_starts_from(now.read(before.thing), before, after) for before, after in edits):
+            for before, after in edits:
+                _move(before, after)
+            self.undone.clear()
+
+
+def _changed_keys(a: dict[Any, Any], b: dict[Any, Any]) -> list[Any]:
+    return [key for key in a | b if not is_same(a.get(key, MISSING), b.get(key, MISSING))]
+
+
+def _starts_from(now: State, before: State, after: State) -> bool:
+    pairs = zip(*((state.items, state.attributes) for state in (now, before, after)), strict=True)
+    for current, old, new in pairs:
+        if type(old) is dict and current is not None:
+            keys = _changed_keys(old, new)
+            if not all(is_same(current.get(k, MISSING), old.get(k, MISSING)) for k in keys):
+                return False
+        elif not (same_items(old, new) or same_items(current, old)):
+            return False
+    return True
+
+
+def _move(start: State, end: State) -> None:
+    """Make the object's state `end` wherever that differs from `start`. No code of its own runs."""
+    thing = start.thing
+    if isinstance(thing, dict):
+        base: Any = next(k for k in type(thing).__mro__ if k.__name__ in ("OrderedDict", "dict"))
+        for key in _changed_keys(start.items, end.items):
+            if key in end.items:
+                base.__setitem__(thing, key, end.items[key])
+            elif base.__contains__(thing, key):
+                base.__delitem__(thing, key)
+    elif isinstance(thing, list):
+        list.__setitem__(thing, slice(None), end.items)
+    elif isinstance(thing, set):
+        set.clear(thing)
+        set.update(thing, end.items)
+    for name in _changed_keys(start.attributes or {}, end.attributes or {}):
+        _set_attribute(thing, name, (end.attributes or {}).get(name, MISSING))
+
+
+def _set_attribute(thing: Any, name: str, value: Any) -> None:
+    value = object_kinds.as_attribute(value)
+    if isinstance(thing, object_kinds.KerasSettings):
+        thing.write(name, value)
+    elif isinstance(thing, type) or not hasattr(thing, "__dict__") or _is_slot(thing, name):
+        base: Any = type if isinstance(thing, type) else object
+        if value is not MISSING:
+            base.__setattr__(thing, name, value)
+        elif hasattr(thing, name):
+            base.__delattr__(thing, name)
+    elif value is MISSING:
+        vars(thing).pop(name, None)
+    else:
+        vars(thing)[name] = value
+
+
+def _is_slot(thing: Any, name: str) -> bool:
+    return any(name in vars(kind).get("__slots__", ()) for kind in type(thing).__mro__)

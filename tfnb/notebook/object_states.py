@@ -1,0 +1,356 @@
+"""The state of the objects that a cell can reach, so that a change in place can be seen and undone.
+
+Containers, and the objects of the user, of Keras and of TensorFlow, are read one level at a time,
+and can be put back. Any other object is read as its pickle, and cannot.
+"""
+
+import argparse
+import gc
+import hashlib
+import itertools
+import pickle
+import sys
+import threading
+import types
+import warnings
+import weakref
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from tfnb._tf import object_kinds
+from tfnb.base import callers
+from tfnb.graph.digests import digest
+
+# Past these, an object counts as one that cannot be read.
+MOST_OBJECTS, MOST_ITEMS, MOST_BYTES = 300_000, 20_000, 64 * 2**20
+
+MISSING: Any = object()
+_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_WRAPPERS = (property, staticmethod, classmethod, types.MethodType)
+_INERT = (
+    *(type(threading.Lock()), type(threading.RLock()), weakref.ref, weakref.WeakKeyDictionary),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, threading.local),
+)
+
+
+class Kind(Enum):
+    CONSTANT = 1  # equal to any other with the same `content` and children
+    CONTAINER = 2  # so too, and its items can be changed and put back
+    OBJECT = 3  # equal only to itself; its attributes can be changed and put back
+    PICKLED = 4  # equal by its pickle; a change can be seen, but not undone
+    KEPT = 5  # weights, or a module: a change can be seen, and is meant to last
+    OPAQUE = 6  # equal only to itself, and a change cannot be seen
+
+
+@dataclass(eq=False, slots=True)
+class State:
+    """One object at one moment."""
+
+    thing: Any
+    kind: Kind
+    content: bytes = b""
+    items: Any = None  # a copy of a list's, a set's or a dict's
+    attributes: dict[str, Any] | None = None
+    children: Iterable[Any] = ()  # besides those
+
+    @property
+    def is_read(self) -> bool:
+        """Whether a change to it would show."""
+        is_unread_weights = self.kind is Kind.KEPT and not self.content and self.attributes is None
+        return self.kind is not Kind.OPAQUE and not is_unread_weights
+
+    @property
+    def is_mutable(self) -> bool:
+        return self.kind is not Kind.CONSTANT and not isinstance(self.thing, tuple | frozenset)
+
+    def parts(self) -> Iterator[Any]:
+        for held in (self.items, self.attributes):
+            yield from itertools.chain(*held.items()) if type(held) is dict else held or ()
+        yield from self.children
+
+    def differs(self, other: "State") -> bool:
+        if not (self.is_read and other.is_read):
+            return self.is_read != other.is_read
+        alike = same_items(self.items, other.items) and self.content == other.content
+        return not (alike and same_items(self.attributes, other.attributes))
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is type(b) and type(a) in _SCALARS:
+        return bool(a == b)
+    if type(a) is type(b) is tuple:
+        return same_items(a, b)
+    return object_kinds.is_same_note(a, b)
+
+
+def same_items(a: Any, b: Any) -> bool:
+    if a is None or b is None or len(a) != len(b):
+        return a is b
+    if type(a) is dict:
+        return all(map(is_same, a, b)) and all(map(is_same, a.values(), b.values()))
+    return bool(a == b) if type(a) is set else all(map(is_same, a, b))
+
+
+class Snapshot:
+    """The states of objects, each read once, when it is first reached."""
+
+    def __init__(self, most_bytes: int = MOST_BYTES, most_objects: int = MOST_OBJECTS) -> None:
+        self.states: dict[int, State] = {}
+        self.bytes_left = most_bytes
+        self._most_objects = most_objects
+        self._children: dict[int, list[Any]] = {}
+
+    def reach(self, value: Any) -> dict[int, State]:
+        """The value and all that it holds, by id, in an order that depends on the value alone."""
+        found: dict[int, State] = {}
+        waiting = [] if type(value) in _SCALARS else [value]
+        while waiting:
+            if (key := id(thing := waiting.pop())) in found:
+                continue
+            if key not in self.states:
+                is_over = len(self.states) > self._most_objects
+                state = self.states[key] = (
+                    State(thing, Kind.OPAQUE) if is_over else self.read(thing)
+                )
+                self._children[key] = [p for p in state.parts() if type(p) not in _SCALARS]
+            found[key] = self.states[key]
+            waiting += self._children[key]
+        return found
+
+    def read(self, thing: Any) -> State:
+        """One object's state now."""
+        kind = type(thing)
+        if issubclass(kind, tuple | frozenset | list | set | dict):
+            return _container(thing)
+        if object_kinds.is_note(thing) or issubclass(kind, _INERT):
+            return State(thing, Kind.CONSTANT)
+        if kind is object_kinds.KerasSettings:
+            return State(thing, Kind.OBJECT, attributes=thing.read())
+        if issubclass(kind, type | types.ModuleType | types.FunctionType | types.CodeType):
+            return _code(thing)
+        if issubclass(kind, _WRAPPERS):
+            return State(thing, Kind.CONSTANT, children=gc.get_referents(thing))
+        if node := object_kinds.node_of(thing):
+            return State(thing, Kind.CONSTANT, _serial(node[0]) + node[1].encode())
+        how = object_kinds.kind_of(thing)
+        if how == "identity" or kind.__module__.startswith("tfnb."):
+            decorated = getattr(thing, "__dict__", {}).get("__wrapped__")
+            return State(thing, Kind.CONSTANT, _serial(thing), children=[decorated])
+        if how == "proxy":
+            return State(thing, Kind.CONSTANT, children=[thing.__wrapped__])
+        if how == "opaque":
+            return State(thing, Kind.OPAQUE)
+        if how in ("array", "weights"):
+            state = self._pickled(thing, (thing.shape.num_elements() or 0) * thing.dtype.size, how)
+            is_read = state.kind is Kind.PICKLED
+            state.kind = Kind.KEPT if how == "weights" else Kind.CONSTANT if is_read else state.kind
+            return state
+        if how == "attributes" or _has_plain_attributes(thing):
+            plain = Kind.CONTAINER if kind in _NAMESPACES else Kind.OBJECT
+            return State(thing, plain, attributes=_attributes(thing), children=[kind])
+        return self._pickled(thing, 0, how)
+
+    def _pickled(self, thing: Any, size: int, how: str) -> State:
+        if size > self.bytes_left:
+            return State(thing, Kind.OPAQUE)
+        pickler = _Hasher(thing, self.bytes_left)
+        base = thing.base if isinstance(thing, np.ndarray) else None  # which a view can change
+        bases = [base] if isinstance(base, np.ndarray) else []
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                pickler.dump(
+                    object_kinds.eager_value(thing) if how in ("array", "weights") else thing
+                )
+        except Exception:  # whatever its class raises, or it is too large
+            return State(thing, Kind.OPAQUE, children=bases)
+        self.bytes_left = pickler.sink.bytes_left
+        children = [*pickler.held, *bases]
+        return State(thing, Kind.PICKLED, pickler.sink.hasher.digest(), children=children)
+
+
+def content_digest(value: Any, reached: dict[int, State]) -> bytes | None:
+    """A digest that only equal values share. None unless the value is plain data throughout."""
+    if any(s.kind in (Kind.OBJECT, Kind.KEPT, Kind.OPAQUE) for s in reached.values()):
+        return None
+    numbers = {key: number for number, key in enumerate(reached)}
+
+    def text(part: Any) -> str:
+        return repr(part) if type(part) in _SCALARS else f"#{numbers[id(part)]}"
+
+    lines = [text(value)]
+    for state in reached.values():
+        parts = ",".join(map(text, state.parts()))
+        lines.append(f"{type(state.thing).__name__ if parts else ''} {state.content!r} {parts}")
+    return digest(line.encode(errors="backslashreplace") for line in lines)
+
+
+def _container(thing: Any) -> State:
+    """Through the base class, since a subclass's own methods may run code."""
+    base: Any = next(
+        kind for kind in (list, dict, tuple, set, frozenset) if isinstance(thing, kind)
+    )
+    if base.__len__(thing) > MOST_ITEMS:
+        return State(thing, Kind.OPAQUE)
+    as_dict: Any = OrderedDict if isinstance(thing, OrderedDict) else dict
+    items = dict(as_dict.items(thing)) if base is dict else base(base.__iter__(thing))
+    is_builtin = type(thing) is base
+    state = State(thing, Kind.CONTAINER, base.__name__.encode(), items)
+    if not is_builtin:
+        state.children = [
+            type(thing),
+            thing.default_factory if type(thing) is defaultdict else None,
+        ]
+        state.attributes = _attributes(thing)
+    return state
+
+
+def _code(thing: Any) -> State:
+    """A class, a module, a function or its code. The user's may be changed, or defined again."""
+    if isinstance(thing, types.CodeType):
+        content = repr((thing.co_code, thing.co_names, thing.co_varnames, thing.co_flags))
+        counts = repr((thing.co_argcount, thing.co_kwonlyargcount, thing.co_exceptiontable))
+        return State(thing, Kind.CONSTANT, (content + counts).encode(), children=thing.co_consts)
+    if isinstance(thing, types.FunctionType):
+        closure = [gc.get_referents(cell) for cell in thing.__closure__ or ()]
+        held = [*itertools.chain(*closure)]
+        if not is_users_function(thing):
+            return State(
+                thing, Kind.CONSTANT, _serial(thing), children=held if _wraps(thing) else ()
+            )
+        held += (thing.__code__, thing.__defaults__, thing.__kwdefaults__, vars(thing))
+        return State(thing, Kind.CONSTANT, thing.__qualname__.encode(), children=held)
+    if isinstance(thing, type) and _is_users_class(thing):
+        members = vars(thing).items()
+        public = {k: v for k, v in members if not k.startswith(("__", "_abc_"))}
+        methods = [v for k, v in members if k.startswith("__") and callable(v)]
+        return State(thing, Kind.OBJECT, attributes=public, children=[*methods, *thing.__bases__])
+    if isinstance(thing, types.ModuleType) and _is_users_module(thing):
+        public = {k: v for k, v in vars(thing).items() if not k.startswith("__")}
+        return State(thing, Kind.KEPT, attributes=public)
+    return State(thing, Kind.CONSTANT, _serial(thing))
+
+
+def _wraps(function: Any) -> bool:
+    """Whether a library made this function around something else, which may be the user's."""
+    return "<locals>" in function.__code__.co_qualname and not _is_exported(function)
+
+
+def _is_exported(function: Any) -> bool:
+    module = sys.modules.get(function.__module__)
+    is_library = (
+        module is not None and not _is_users_module(module) and module.__name__ != "__main__"
+    )
+    return (
+        is_library and "<locals>" not in function.__qualname__ and "." not in function.__qualname__
+    )
+
+
+def is_users_function(thing: Any) -> bool:
+    return type(thing) is types.FunctionType and callers.is_users(thing.__code__.co_filename)
+
+
+def is_library_code(thing: Any) -> bool:
+    """Whether it is a module, a class or a function that an import gives."""
+    if isinstance(thing, type):
+        return not _is_users_class(thing)
+    is_function = isinstance(thing, types.FunctionType | types.BuiltinFunctionType | np.ufunc)
+    return isinstance(thing, types.ModuleType) or (is_function and not is_users_function(thing))
+
+
+def is_scalar(thing: Any) -> bool:
+    return type(thing) in _SCALARS
+
+
+def _is_users_module(module: Any) -> bool:
+    path = vars(module).get("__file__")
+    return isinstance(path, str) and module.__name__ != "__main__" and callers.is_users(path)
+
+
+def _is_users_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return kind.__module__ == "__main__" or (module is not None and _is_users_module(module))
+
+
+def _has_plain_attributes(thing: Any) -> bool:
+    """Whether its attributes are all of its state, unlike those of a subclass of an array."""
+    if isinstance(thing, Enum):
+        return False
+    bases = type(thing).__mro__[:-1]
+    is_python = all("__new__" not in vars(kind) or _is_users_class(kind) for kind in bases)
+    return type(thing) in _NAMESPACES or (_is_users_class(type(thing)) and is_python)
+
+
+def _attributes(thing: Any) -> dict[str, Any]:
+    found = dict(getattr(thing, "__dict__", ()))
+    for kind in type(thing).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(slot, types.MemberDescriptorType) and hasattr(thing, name):
+                found[name] = slot.__get__(thing)
+    is_keras = object_kinds.is_of_these_libraries(thing)
+    return object_kinds.without_notes(found) if is_keras else found
+
+
+_serials: dict[int, bytes] = {}
+_next_serial = itertools.count().__next__
+
+
+def _serial(thing: Any) -> bytes:
+    """A number that, unlike an id, no later object gets."""
+    if (serial := _serials.get(id(thing))) is None:
+        serial = b"%d " % _next_serial()
+        if type(thing).__weakrefoffset__:
+            _serials[id(thing)] = serial
+            weakref.finalize(thing, _serials.pop, id(thing), None).atexit = False
+    return serial
+
+
+class _Sink:
+    def __init__(self, bytes_left: int) -> None:
+        self.hasher = hashlib.sha256()
+        self.bytes_left = bytes_left
+
+    def write(self, data: Any) -> None:
+        view = data.raw() if isinstance(data, pickle.PickleBuffer) else memoryview(data)
+        self.spend(view.nbytes)
+        self.hasher.update(view)
+
+    def spend(self, size: int) -> None:
+        self.bytes_left -= size
+        if self.bytes_left < 0:
+            raise OverflowError
+
+
+class _Hasher(pickle.Pickler):
+    """Pickles into a digest, and leaves out the parts that `Snapshot` reads one by one."""
+
+    def __init__(self, thing: Any, bytes_left: int) -> None:
+        self.sink = _Sink(bytes_left)
+        self.held: list[Any] = []
+        self._thing = thing
+        super().__init__(self.sink, 5, buffer_callback=self.sink.write)
+
+    def persistent_id(self, part: Any) -> int | None:
+        self.sink.spend(MOST_BYTES // MOST_OBJECTS)
+        if type(part) in _SCALARS:
+            return None
+        if isinstance(part, np.ndarray) and part.nbytes > self.sink.bytes_left:
+            raise OverflowError
+        is_code = isinstance(part, type | types.FunctionType | types.ModuleType)
+        if part is self._thing or not (
+            (is_code and (is_users_function(part) or not isinstance(part, type)))
+            or (isinstance(part, type) and _is_users_class(part))
+            or object_kinds.kind_of(part) not in ("", "value")
+            or _has_plain_attributes(part)
+            or type(part).__module__.startswith("tfnb.")
+        ):
+            return None
+        self.held.append(part)
+        return len(self.held)

@@ -1,0 +1,148 @@
+"""What each cell's last run defined, read and changed, and which of those a cell should find."""
+
+import bisect
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from tfnb.notebook.mutations import Mutation
+from tfnb.notebook.object_states import State, content_digest, is_library_code, is_scalar
+from tfnb.notebook.places import Place
+from tfnb.session import Session
+
+Position = tuple[int, int]  # a row of the notebook, and a part of what that row ran
+
+
+def is_import(value: Any) -> bool:
+    """Whether the value is the same whichever cell defines it, as a module or the session is."""
+    return is_library_code(value) or type(value) is Session
+
+
+@dataclass(eq=False)
+class Definition:
+    """The value that one run of a cell gave to one name."""
+
+    value: Any
+    version: Hashable = None  # shared only by values that are proved equal; None until it is read
+    identity: object = field(default_factory=object)
+    parts: dict[int, Any] = field(default_factory=dict)  # the objects in the value, by id
+    mutations: set[Mutation] = field(default_factory=set)  # of any of those, by any cell
+    is_dropped: bool = False  # the name was bound again, and the value was too large to keep
+    is_small: bool = False
+
+    @property
+    def can_change(self) -> bool:
+        """Whether a call could change the value in place."""
+        value = self.value
+        is_fixed = is_scalar(value) or isinstance(value, FunctionType) or is_import(value)
+        return self.is_dropped or not is_fixed
+
+    def take_in(self, reached: dict[int, State], mutations: Iterable[Mutation]) -> None:
+        """Note the objects that the value holds now, and the mutations of them."""
+        if self.version is None:
+            self.version = content_digest(self.value, reached) or self.identity
+        self.parts.update((key, state.thing) for key, state in reached.items())
+        self.mutations.update(m for m in mutations if not reached.keys().isdisjoint(m.touched))
+
+
+class NameRef(NamedTuple):
+    """What a run found under a name."""
+
+    version: Hashable
+    mutations: frozenset[Mutation]  # that were in effect on the value
+    identity: object | None  # of the definition, if an equal copy of the value would not do
+    is_optional: bool  # the cell may never have read it, or it is an import
+
+
+@dataclass(eq=False)
+class CellRun:
+    """One run of a plain cell or a graph cell."""
+
+    text: str
+    time: int
+    defs: dict[str, Definition] = field(default_factory=dict)
+    refs: dict[str, NameRef] = field(default_factory=dict)
+    mutation: Mutation | None = None
+    mutated_names: set[str] = field(default_factory=set)
+    earlier_mutations: frozenset[Mutation] = frozenset()  # those of the cells above, at the time
+    blocks: tuple[str, ...] = ()  # the cells that it made with `s.cell` or `s.load`
+    has_failed: bool = False
+    has_trained: bool = False  # it changed the values of the session's variables
+    can_rerun: bool = True  # False if it resets, opens or refreshes the session
+    is_auto: bool = False  # under %tfnb auto
+
+
+@dataclass(eq=False)
+class Entry:
+    """One cell in the notebook's order."""
+
+    key: Hashable
+    position: Position
+    run: CellRun | None = None
+    name: str | None = None  # in the session, if it is a graph cell
+    cell_id: str | None = None
+    pending: str | None = None  # the text that the notebook shows, if that is not what ran
+    builds: bool = False  # whether it has nodes in the graph, or will have
+    blocks: tuple[str, ...] = ()  # those of its run's that are still in the session
+    row: Place | None = None  # where a graph cell last ran
+    is_visible: bool = False  # the extension has said where it is
+    # A graph cell that is defined again further down keeps its position, and runs from here.
+    redefined_at: Position | None = None
+
+
+class Found(NamedTuple):
+    entry: Entry
+    definition: Definition
+    is_above: bool
+
+
+class Scope:
+    """The names of a notebook, as each of its cells would find them in a Run All."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.entries = sorted(entries, key=lambda entry: entry.position)
+        self.by_key = {entry.key: entry for entry in self.entries}
+        self.owners: dict[Mutation, Entry] = {}
+        self.definers: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            if entry.run:
+                for name in entry.run.defs:
+                    self.definers.setdefault(name, []).append(entry)
+                if entry.run.mutation:
+                    self.owners[entry.run.mutation] = entry
+        self._redefined = [entry for entry in self.entries if entry.redefined_at and entry.run]
+
+    def is_above(self, other: Entry | None, entry: Entry) -> bool:
+        if other is None or other.key == entry.key:
+            return False
+        limit = entry.position if other.name else entry.redefined_at or entry.position
+        return other.position < limit
+
+    def mutations_above(self, entry: Entry) -> frozenset[Mutation]:
+        return frozenset(m for m, owner in self.owners.items() if self.is_above(owner, entry))
+
+    def find(self, name: str, entry: Entry) -> Found | None:
+        """The nearest definition above the cell, or else the last one of any other cell."""
+        definers = self.definers.get(name, [])
+        above = self._nearest(definers, entry, entry.position)
+        if entry.redefined_at and not (above and above.name):
+            plain = [other for other in definers if not other.name]
+            above = self._nearest(plain, entry, entry.redefined_at) or above
+        for other in self._redefined if above else ():
+            assert above and above.run and other.run and other.redefined_at
+            is_between = above.position < other.redefined_at < entry.position
+            if is_between and name in other.run.defs and other.run.time > above.run.time:
+                above = other
+        found = above or next((e for e in reversed(definers) if e.key != entry.key), None)
+        return Found(found, found.run.defs[name], bool(above)) if found and found.run else None
+
+    @staticmethod
+    def _nearest(definers: list[Entry], entry: Entry, limit: Position) -> Entry | None:
+        end = bisect.bisect_left(definers, limit, key=lambda other: other.position)
+        return next((e for e in definers[max(0, end - 2) : end][::-1] if e.key != entry.key), None)
+
+    def last(self, name: str) -> Definition | None:
+        """The definition that a Run All ends with."""
+        found = self.find(name, Entry(None, (2**62, 0)))
+        return found.definition if found else None
