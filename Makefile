@@ -23,6 +23,7 @@ test: setup
 sweep: setup
 	TFNB_SEEDS=5000 TFNB_EVERY_POINT=1 $(BIN)/pytest --numprocesses 2 \
 		tests/build/test_histories.py tests/build/test_interrupts.py
+	TFNB_HISTORIES=2000 $(BIN)/pytest --numprocesses 2 tests/notebook/test_refresh_histories.py
 	TFNB_SEEDS=300 $(BIN)/pytest --numprocesses 2 tests/inside/test_nesting.py
 
 lint: setup

@@ -11,6 +11,8 @@ from tfnb.notebook import front_end
 class Page:
     """A front end: a list of cells, with or without the extension."""
 
+    store_history = False
+
     def __init__(self, run, texts, extension=True):
         self._run, self._ids, self._extension = run, map(str, itertools.count()), extension
         self.cells, self.deleted, self.outputs, self._displays = [], [], {}, {}
@@ -44,7 +46,9 @@ class Page:
         self.outputs.pop(cell["id"], None)
         meta, self.deleted = {"deletedCells": self.deleted}, []
         with capture_output() as captured:
-            result = shell.run_cell(cell["text"], cell_id=cell["id"], cell_meta=meta)
+            result = shell.run_cell(
+                cell["text"], self.store_history, cell_id=cell["id"], cell_meta=meta
+            )
         result.raise_error()
         self._show(captured, cell["id"])
         return captured.stdout + self.outputs.get(cell["id"], "")

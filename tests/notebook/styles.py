@@ -31,7 +31,7 @@ CHOICES = (
 
 
 class Style:
-    """`line` wraps a layer. Cells that hold nothing but such lines may be moved, split and so on."""
+    """`line` wraps a layer. Cells of nothing but such lines may be moved, split and so on."""
 
     line = "x = {}(x)"
     header = "%%graph"
@@ -56,12 +56,16 @@ class Style:
         return self.draw.choice(["%%graph", f"%%graph c{next(self.numbers)}"])
 
     def block(self):
-        return "\n".join([self.new_header(), *(self.layer() for _ in range(self.draw.randint(1, 2)))])
+        return "\n".join(
+            [self.new_header(), *(self.layer() for _ in range(self.draw.randint(1, 2)))]
+        )
 
     def is_block(self, text):
-        start = re.escape(self.line.partition("{")[0]) + r"(layers\.|block\()"
+        start = re.escape(self.line.partition("{")[0]) + r"layers\.(?!Add)"
         header, *lines = text.split("\n")
-        return header.startswith("%%graph") and bool(lines) and all(re.match(start, x) for x in lines)
+        return (
+            header.startswith("%%graph") and bool(lines) and all(re.match(start, x) for x in lines)
+        )
 
     def layer_numbers(self, texts):
         """Those of the models' Dense layers, in the models' order."""
@@ -153,7 +157,12 @@ STYLES = (Chain, Skip, Added, Subclass, TwoModels, FrozenBase)
 
 
 def change_a_setting(draw, text):
-    found = [(m, options) for options in CHOICES for o in options for m in re.finditer(re.escape(o), text)]
+    found = [
+        (m, options)
+        for options in CHOICES
+        for o in options
+        for m in re.finditer(re.escape(o), text)
+    ]
     if not found:
         return text
     match, options = draw.choice(found)

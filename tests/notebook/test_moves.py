@@ -1,7 +1,6 @@
 """Moves of a notebook's cells, and Python names, as the kernel meets them."""
 
 import itertools
-import json
 import os
 import random
 from types import SimpleNamespace
@@ -9,7 +8,6 @@ from types import SimpleNamespace
 import nbformat
 import numpy as np
 import pytest
-from IPython.utils.capture import capture_output
 from nbclient import NotebookClient
 
 import tfnb

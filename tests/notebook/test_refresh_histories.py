@@ -40,10 +40,19 @@ class History:
         self.said += self.page.run(index) + "\n"
 
     def move(self):
-        """Change a cell at most once between refreshes, or whose layer is whose is anyone's guess."""
+        """A cell changes once between refreshes, or nobody could tell which layer is which."""
         draw, page, style = self.draw, self.page, self.style
         blocks = [i for i, text in enumerate(self.texts) if style.is_block(text)]
-        moves = ["setting", "setting", "rerun", "swap", "add line", "drop line", "rename", "comment"]
+        moves = [
+            "setting",
+            "setting",
+            "rerun",
+            "swap",
+            "add line",
+            "drop line",
+            "rename",
+            "comment",
+        ]
         moves += ["insert", "delete", "drag", "split", "merge"] * self.has_extension
         move = draw.choice(moves)
         anywhere = move in ("setting", "rerun", "comment")
@@ -79,7 +88,11 @@ class History:
             page.cells.insert(index := draw.choice(blocks), page.cells.pop(page.cells.index(cell)))
         elif move == "split" and len(lines) > 1:
             page.split(index, f"{header}\n{lines[0]}", "\n".join([style.new_header(), *lines[1:]]))
-        elif move == "merge" and index + 1 in blocks and page.cells[index + 1]["id"] not in self.edited:
+        elif (
+            move == "merge"
+            and index + 1 in blocks
+            and page.cells[index + 1]["id"] not in self.edited
+        ):
             cell["text"] += "\n" + page.delete(index + 1)["text"].partition("\n")[2]
         self.edited.add(page.cells[index]["id"])
         can_run = move != "drag" and "reopened" not in self.story[-4:]
@@ -109,8 +122,10 @@ class History:
     def kernels(self):
         """By the number in each Dense layer's comment."""
         found = {id(x): x for m in self.run.names["models"] for x in dense_layers(m)}
-        values = [value_of(tfnb.current(), layer.kernel) for layer in found.values()]
-        return dict(zip(self.style.layer_numbers(self.texts), values, strict=True))
+        values = [layer.kernel for layer in found.values()]
+        return dict(
+            zip(self.style.layer_numbers(self.texts), tfnb.current().run(values), strict=True)
+        )
 
 
 def dense_layers(model):
@@ -119,10 +134,6 @@ def dense_layers(model):
             yield from dense_layers(layer)
         elif isinstance(layer, keras.layers.Dense):
             yield layer
-
-
-def value_of(session, variable):
-    return session.run(variable)
 
 
 def config_of(layer):
@@ -141,7 +152,13 @@ def structure(session):
     def shape_of(name):
         if name not in known:
             node = nodes[name]
-            skipped = ("shared_name", "debug_name", "_class", "_gradient_op_type", *["value"] * (name in initial))
+            skipped = (
+                "shared_name",
+                "debug_name",
+                "_class",
+                "_gradient_op_type",
+                *["value"] * (name in initial),
+            )
             attrs = [(k, str(v)) for k, v in sorted(node.attr.items()) if k not in skipped]
             sources = [(shape_of(re.sub(r"^\^|:\d+$", "", i)), i[0] == "^") for i in node.input]
             ordered = [x for x in sources if not x[1]] + sorted(x for x in sources if x[1])
@@ -170,9 +187,9 @@ def assert_is_a_fresh_run_all(history):
                     exec(text.partition("\n")[2], fresh)
             else:
                 exec(text, fresh)
-        assert list(map(config_of, live["models"])) == list(map(config_of, fresh["models"])), str(history)
-        if os.environ.get('DBG'):
-            for n, x in (('a', s), ('b', first)): open('/tmp/'+n,'w').write('\n'.join(sorted(f'{n.name} {n.op} {list(n.input)} {[(k,str(v)) for k,v in sorted(n.attr.items())]}' for n in x.as_graph_def().node)))
+        assert list(map(config_of, live["models"])) == list(map(config_of, fresh["models"])), str(
+            history
+        )
         assert structure(s) == structure(first), str(history)
         for theirs, value in zip(variables(fresh), s.run(variables(live)), strict=True):
             first.assign(theirs, value)
@@ -185,7 +202,9 @@ def test_a_refresh_gives_a_fresh_run_all_with_the_trained_weights(run, tmp_path,
     history = History(run, seed, tmp_path)
     page, draw = history.page, history.draw
     for _ in range(2):
-        assert not tfnb.current().stale and not (history.has_extension and page.marks()), str(history)
+        assert not tfnb.current().stale and not (history.has_extension and page.marks()), str(
+            history
+        )
         trained, history.said = history.kernels(), ""
         if history.has_extension and draw.random() < 0.25:
             history.reopen()
@@ -194,7 +213,9 @@ def test_a_refresh_gives_a_fresh_run_all_with_the_trained_weights(run, tmp_path,
         if page.marks() if history.has_extension else tfnb.current().stale:
             history.refresh()
         history.edited.clear()
-        assert not tfnb.current().stale and not (history.has_extension and page.marks()), str(history)
+        assert not tfnb.current().stale and not (history.has_extension and page.marks()), str(
+            history
+        )
         kernels = history.kernels()
         for number, kernel in kernels.items():
             had = {n for n, value in trained.items() if np.array_equal(value, kernel)}

@@ -2,12 +2,14 @@
 
 import functools
 import re
+from collections import defaultdict
 from typing import Any
 
 import keras
 import tensorflow as tf
 import wrapt
 from google.protobuf.message import Message
+from keras.src.backend.common import global_state
 from keras.src.ops.node import Node
 from tensorflow.core.function.polymorphism import function_cache, type_dispatch
 from tensorflow.python.framework import ops
@@ -22,7 +24,7 @@ _NO_CALLS = object()
 _NOTES = re.compile(
     r"_outbound_nodes|_called|_parent_path|_lock|_tracked|_call_signature|_distribut\w+_strategy"
     r"|_self_(?!tracked_trackables)\w+|\w*_modification|_last_wrapped_\w+|_saveable_objects"
-    r"|(train|test|predict)_function|history|stop_\w+ing|_eval_epoch_iterator"
+    r"|(train|test|predict)_function|history|stop_\w+ing|_eval_epoch_iterator|_jit_compile"
 )
 _is_a_note = functools.cache(_NOTES.fullmatch)
 _VALUES = (tf.DType, tf.TensorShape, tf.TypeSpec, Message)
@@ -44,6 +46,14 @@ class KerasSettings:
 
     def write(self, name: str, value: Any) -> None:
         getattr(keras.config, f"set_{name}")(value)
+
+
+def name_counts() -> dict[str, int]:
+    """Keras's own count of the names that it has generated on this thread. It may be changed."""
+    counts: dict[str, int] = global_state.get_global_attribute(
+        "object_name_uids", defaultdict(int), set_to_default=True
+    )
+    return counts
 
 
 def node_of(thing: Any) -> tuple[Any, str] | None:

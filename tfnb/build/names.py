@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 Value = str | int
+LAYER = "layer "  # followed by its generated name, the kind of a claim to a layer's number
 
 
 class Claim(NamedTuple):
@@ -28,6 +29,7 @@ class Registry:
     def __init__(self) -> None:
         self.holders: dict[tuple[str, Value], str] = {}
         self.first_free: dict[tuple[str, str], int] = {}  # spares a scan of add_1 ... add_99999
+        self.reserved: set[tuple[str, Value]] = set()  # the layer numbers of plain cells
 
     def hold(self, cell: str, claims: Iterable[Claim]) -> None:
         self.holders.update((_slot(kind, value), cell) for kind, _, value in claims)
@@ -35,6 +37,15 @@ class Registry:
     def holder(self, name: str) -> str | None:
         """The cell that holds a node's or a scope's name."""
         return self.holders.get(_slot("name", name))
+
+    def layer_numbers(self) -> dict[str, int]:
+        """For each generated layer name, the number after the highest that a cell holds."""
+        found: dict[str, int] = {}
+        for kind, value in self.holders:
+            if kind.startswith(LAYER):
+                name = kind.removeprefix(LAYER)
+                found[name] = max(found.get(name, 0), int(value) + 1)
+        return found
 
     def are_free(self, claims: Iterable[Claim]) -> bool:
         return not any(_slot(kind, value) in self.holders for kind, _, value in claims)
@@ -87,7 +98,8 @@ class Claims:
             value = earlier
         else:
             number = self.first_free.get((kind, requested), 0)
-            while not self.is_free(kind, value := candidate(number)):
+            reserved = self._registry.reserved
+            while not self.is_free(kind, value := candidate(number)) or (kind, value) in reserved:
                 number += 1
             if number:
                 self.first_free[kind, requested] = number

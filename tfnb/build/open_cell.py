@@ -23,7 +23,7 @@ from tfnb.build.draft import Draft
 from tfnb.build.from_ops import Reading, variable_parts
 from tfnb.build.gradients import Gradients
 from tfnb.build.matching import match
-from tfnb.build.names import Claims, NodeNames
+from tfnb.build.names import LAYER, Claims, NodeNames
 from tfnb.build.openings import Opening, body_of, is_unopened
 from tfnb.build.origins import Origins
 from tfnb.build.presets import Presets
@@ -103,7 +103,7 @@ class OpenCell:
         self.presets.apply(final=True)
 
     def _layer_number(self, name: str) -> int:
-        return int(self.claims.take(f"layer {name}", "", int))
+        return int(self.claims.take(LAYER + name, "", int))
 
     def _seed_setting(self) -> str:
         return repr((self.draft.graph.seed, build_state.eager_seed()))

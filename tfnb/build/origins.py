@@ -123,9 +123,10 @@ class Origins:
         for resource in changed:
             resource.origin = origins[resource]
         drawn = {v.resource: v.initializer for _, held in described for v in held if v.initializer}
-        aliases = {r: [(*r.identity[:-1], initializer)] for r, initializer in drawn.items()}
+        for resource, initializer in drawn.items():
+            resource.drawn_by = _short(initializer)
         cell.continued.difference_update(changed)
-        cell.continued.update(cell.draft.values.claim({*changed, *drawn}, aliases))
+        cell.continued.update(cell.draft.values.claim({*changed, *drawn}))
         if ambiguous and previous and cell.draft.values.are_trained(_origins(previous.layers)):
             names = [described[index][1][0].resource.handle.name for index in sorted(ambiguous)]
             cell.notices.append(

@@ -16,6 +16,7 @@ from tfnb.build.cell import Cell
 from tfnb.build.collections import VisibleCollections
 from tfnb.build.draft import Draft
 from tfnb.build.ledger import UNDO_DEPTH, Change, Ledger
+from tfnb.build.names import LAYER
 from tfnb.core import cones
 from tfnb.core.call_gradients import self_contained
 from tfnb.core.cell_runs import CellRuns
@@ -149,6 +150,15 @@ class Core:
     def _revive(self, cells: Sequence[Cell]) -> None:
         self.variables.await_values(cells)
         self.variables.claim(r.resource for cell in cells for r in cell.lines if r.resource)
+
+    def layer_numbers(self) -> dict[str, int]:
+        """For each generated layer name, such as "dense", a number above all that cells hold."""
+        with self.lock:
+            return self.ledger.registry.layer_numbers()
+
+    def reserve_layer_numbers(self, numbers: Iterable[tuple[str, int]]) -> None:
+        """Keep cells from taking these, which Keras has given to layers outside them."""
+        self.ledger.registry.reserved = {(LAYER + name, number) for name, number in numbers}
 
     def stale_in_graph(self) -> set[str]:
         """The stale cells, but for those that `mark_stale` alone makes so."""

@@ -21,6 +21,7 @@ class Resource:
         self.handle = handle
         self.initializer: Record | None = None
         self.fingerprint = ""  # of the initializer
+        self.drawn_by = ""  # for a copy of an untrained eager variable, that one's initializer
         self._origin = ""
 
     @property

@@ -62,6 +62,12 @@ class CellOrder:
         self._set([*ids, *new_after.get(None, ())])
         self.end_run_all()
 
+    def move_above(self, cell_id: str, others: Sequence[str]) -> None:
+        """Put the others directly above the cell, in their order."""
+        ids = [other for other in self.rows if other not in others]
+        at = ids.index(cell_id)
+        self._set([*ids[:at], *sorted(others, key=self.rows.__getitem__), *ids[at:]])
+
     def end_run_all(self) -> None:
         self._run_all = []
 

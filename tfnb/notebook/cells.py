@@ -101,6 +101,9 @@ class Notebook:
             self._deleted.pop(name, None)
         self._bring_back([name])
         scope, entry = self.outline.scope_for(replaces or name, row)
+        core.reserve_layer_numbers(
+            n for run in self._plain.runs.values() for n in run.layer_numbers
+        )
         report, was_stale, steps = CellReport(name), core.stale, core.value_changes
         open_run = OpenRun(self._namespace, scope, entry, source, names_in(source), rewind)
         outcomes: list[Outcome] = []

@@ -18,6 +18,7 @@ from tfnb.notebook import front_end
 from tfnb.notebook.cell_order import Row
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.front_end import Request, VisibleCell
+from tfnb.notebook.name_refs import names_in
 from tfnb.notebook.namespace import Rewind
 from tfnb.notebook.outputs import Outputs
 from tfnb.notebook.places import Place
@@ -190,7 +191,9 @@ class Kernel:
             text = notebook.outline.text_that_ran(row) or ""
             report = self._build(entry.name, source, row, text, Rewind.ALL, replay=True)[0]
         else:
-            return self._replay_plain(row, shown.text if shown else entry.run.text if entry.run else "")
+            return self._replay_plain(
+                row, shown.text if shown else entry.run.text if entry.run else ""
+            )
         report._follow("", [])  # the refresh goes on to those
         print(report)
         return self._outputs.replace(_key(row, report), report)
@@ -262,6 +265,8 @@ class Kernel:
             self._plain.recognize(cell_id, execution.request.text)
             rows = self.notebook.outline.rows()
             execution.is_placed = order.arrive(cell_id, lambda row: rows.get(row, Row()))
+            source = (front_end.parse(execution.request.text) or (None, execution.request.text))[1]
+            self.notebook.outline.infer_order(cell_id, names_in(source).refs)
         execution.row = order.append(cell_id)
 
     def _catch_up(self, request: Request, is_auto: bool) -> None:

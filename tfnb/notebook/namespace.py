@@ -41,6 +41,7 @@ class Namespace:
         self.names = names
         self.mutations: list[Mutation] = []  # in the order in which they were applied
         self.once_defined: set[str] = set()  # by a cell that may since have been edited or deleted
+        self.from_outside: set[str] = set()  # read before any cell had defined them
         self.clock = itertools.count()
         self._outside = {KERAS_SETTINGS: Definition(KerasSettings())}
 
@@ -81,7 +82,8 @@ class Namespace:
             first = min((i for i, m in enumerate(self.mutations) if m in gone), default=None)
             for mutation in reversed(self.mutations[first:]) if first is not None else ():
                 mutation.undo(objects)
-        self.mutations += [m for m in scope.owners if m not in self.mutations]
+        for mutation in [m for m in scope.owners if m not in self.mutations]:
+            self.add(mutation, scope)
         self.redo(scope)
 
     def redo(self, scope: Scope) -> None:
@@ -196,6 +198,8 @@ class OpenRun:
         names = self._namespace.names
         found = self._scope.find(name, self._entry)
         if found is None:
+            if name in names and name not in self._namespace.once_defined:
+                self._namespace.from_outside.add(name)
             return self._namespace.outside(name)
         definition, current = found.definition, names.get(name, MISSING)
         is_wanted = self._rewind is Rewind.ALL or (

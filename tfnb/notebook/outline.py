@@ -1,14 +1,15 @@
 """A notebook's plain cells and graph cells as one list, each with its last run and its text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tfnb.build.cell import Cell
 from tfnb.core.core import Core
+from tfnb.graph.order import postorder
 from tfnb.notebook.cell_order import Row
 from tfnb.notebook.front_end import MAGIC, VisibleCell
 from tfnb.notebook.places import Place, Places
 from tfnb.notebook.plain_cells import PlainCells
-from tfnb.notebook.scope import CellRun, Entry, Position, Scope
+from tfnb.notebook.scope import CellRun, Entry, Position, Scope, is_import
 
 
 def run_of(cell: Cell) -> CellRun | None:
@@ -58,6 +59,26 @@ class Outline:
             self.places.shows(row),
         )
         return Scope(entries), entry
+
+    def infer_order(self, cell_id: str, refs: Iterable[str]) -> None:
+        """A cell that reads what only a later one defines must stand below that one."""
+        scope, own = self.scope(), Entry(None, self.position(Place(cell_id)))
+        outside = self._plain.namespace.from_outside
+
+        def definers(names: Iterable[str], reader: Entry) -> Iterator[Entry]:
+            found = (scope.find(name, reader) for name in names if name not in outside)
+            return (f.entry for f in found if f and not is_import(f.definition.value))
+
+        def later_sources(entry: Entry) -> Iterator[Entry]:
+            refs = entry.run.refs.items() if entry.run else ()
+            sources = definers((name for name, ref in refs if not ref.is_optional), entry)
+            return (source for source in sources if source.position >= own.position)
+
+        later = [entry for entry in definers(refs, own) if entry.position > own.position]
+        needed = postorder(later, later_sources)
+        if needed and not any(e.position[0] == own.position[0] or e.is_visible for e in needed):
+            ids = list(self._plain.order.rows)
+            self._plain.order.move_above(cell_id, list({ids[e.position[0]] for e in needed}))
 
     def rows(self) -> dict[str, Row]:
         """By cell id."""

@@ -1,5 +1,6 @@
 """One run of a plain cell, by hand or in a refresh."""
 
+from tfnb._tf.object_kinds import name_counts
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.name_refs import names_in
 from tfnb.notebook.namespace import OpenRun, Rewind
@@ -33,6 +34,10 @@ class PlainRun:
         self._trained = core.variables.trained_values() if is_repeat else {}
         self._cells, self._value_changes = core.cells, core.value_changes
         self._history_steps = notebook.history_steps
+        # Layers from plain cells and from graph cells may meet in one model.
+        counts = name_counts()
+        counts.update({k: n for k, n in core.layer_numbers().items() if n > counts.get(k, 0)})
+        self._counts = dict(counts)
         self._open = OpenRun(plain.namespace, scope, entry, text, names_in(text), rewind)
         self._open.start()
 
@@ -43,6 +48,8 @@ class PlainRun:
         is_same = notebook is self._notebook
         is_own_work = self._notebook.history_steps == self._history_steps
         run = self._open.finish(has_failed=has_failed, observe=is_own_work)
+        counts = name_counts().items()
+        run.layer_numbers = [(k, i) for k, n in counts for i in range(self._counts.get(k, 0), n)]
         run.can_rerun = can_rerun and is_same and is_own_work
         run.has_trained = is_same and notebook.core.value_changes != self._value_changes
         run.blocks = (

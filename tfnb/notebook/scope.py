@@ -67,6 +67,7 @@ class CellRun:
     mutated_names: set[str] = field(default_factory=set)
     earlier_mutations: frozenset[Mutation] = frozenset()  # those of the cells above, at the time
     blocks: tuple[str, ...] = ()  # the cells that it made with `s.cell` or `s.load`
+    layer_numbers: list[tuple[str, int]] = field(default_factory=list)  # that Keras gave out
     has_failed: bool = False
     has_trained: bool = False  # it changed the values of the session's variables
     can_rerun: bool = True  # False if it resets, opens or refreshes the session

@@ -62,8 +62,14 @@ class Staleness:
             if entry.pending is not None and builders and entry.position < builders[-1].position:
                 changed |= names_in(entry.pending).stores
             found = (scope.find(name, entry) for name in changed)
-            if any(f and f.is_above and f.entry.builds and _is_object(f.definition) for f in found):
+            if any(
+                f and f.is_above and f.entry.builds and self._is_object(f.definition) for f in found
+            ):
                 yield entry
+
+    def _is_object(self, definition: Definition) -> bool:
+        """Whether it is more than plain data, as a layer is."""
+        return self._namespace.version_of(definition) is definition.identity
 
     def _refs(self, entry: Entry) -> set[str]:
         refs = set(entry.run.refs) if entry.run else set()
@@ -137,7 +143,7 @@ class Staleness:
             return False
         if found:
             return entry.is_visible and found.entry.is_visible and not entry.redefined_at
-        return name in self._namespace.once_defined
+        return name in self._namespace.once_defined and name not in self._namespace.from_outside
 
     def _has_changed(self, name: str, ref: NameRef, entry: Entry) -> bool:
         assert entry.run
@@ -153,8 +159,6 @@ class Staleness:
             return True
         if ref.identity not in (None, definition.identity):
             return True
-        if found and not found.is_above:
-            return False
         above = {m for m in definition.mutations if scope.is_above(scope.owners.get(m), entry)}
         missed = above - entry.run.earlier_mutations
         return bool(missed or self._foreign(ref.mutations - above, found))
@@ -190,7 +194,3 @@ class Staleness:
                 not scope.is_above(scope.owners.get(m), entry) for m in spoilers
             ):
                 yield found.entry
-
-
-def _is_object(definition: Definition) -> bool:
-    return definition.version is definition.identity

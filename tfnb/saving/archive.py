@@ -56,6 +56,7 @@ def dump(contents: Contents) -> tuple[dict[str, Any], Any, dict[str, Any]]:
                 "initializer": number.get(resource.initializer or record),
                 "fingerprint": resource.fingerprint,
                 "origin": resource.origin,
+                "drawn_by": resource.drawn_by,
             },
         }
         nodes.append(node | {key: value for key, value in optional.items() if value})
@@ -149,7 +150,7 @@ def _restore_records(library: Library, data: Mapping[str, Any], graph_def: Any) 
             handle = records[saved["handle"]]
             resource = Resource(resources.shared_name(handle), handle)
             resource.fingerprint = saved["fingerprint"]
-            resource.origin = saved["origin"]
+            resource.origin, resource.drawn_by = saved["origin"], saved["drawn_by"]
             initializer = saved["initializer"]
             if initializer is not None and not nodes[initializer].get("resource"):
                 resource.initializer = records[initializer]

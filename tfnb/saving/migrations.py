@@ -48,9 +48,9 @@ def _with_layers(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
     """Version 2 knew no layers, so its variables go by their names until their cells have run."""
 
     def with_origin(node: Mapping[str, Any]) -> Mapping[str, Any]:
-        return (
-            {**node, "resource": node["resource"] | {"origin": ""}} if "resource" in node else node
-        )
+        if "resource" not in node:
+            return node
+        return {**node, "resource": node["resource"] | {"origin": "", "drawn_by": ""}}
 
     unknown: dict[str, Any] = {"layers": [], "notebook_id": None, "wanted_names": []}
     cells = [{**cell, **unknown} for cell in data["cells"]]
