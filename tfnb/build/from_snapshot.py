@@ -43,7 +43,8 @@ def add_snapshot(
     kept = records | {new.name: old for new, old in pairs.items()}
     try:
         draft.materialize(record for record, _ in outside.values())
-        draft.import_records([record for record in kept.values() if record.physical is None])
+        # A kept node may have sources that the file lacks: an opened body, a gradient's stacks.
+        draft.materialize(kept.values())
     except (tf.errors.OpError, ValueError) as error:
         reason = cause_of(error)
         raise GraphError(f"TensorFlow refuses the graph: {reason}") from None
