@@ -25,6 +25,7 @@ sweep: setup
 		tests/build/test_histories.py tests/build/test_interrupts.py
 	TFNB_HISTORIES=2000 $(BIN)/pytest --numprocesses 2 tests/notebook/test_refresh_histories.py
 	TFNB_SEEDS=300 $(BIN)/pytest --numprocesses 2 tests/inside/test_nesting.py
+	$(BIN)/python -m tests.stop_training
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,3 +1,6 @@
+import collections
+import itertools
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -5,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfnb
+from tfnb.probes.batches import batches
 from tfnb.probes.charts import curves
 
 v1 = tf.compat.v1
@@ -33,10 +37,10 @@ def test_scalars_and_summaries(s, model):
 def test_feeds(s, model):
     by_function = s.train(model[0], 3, watch={"g": "goal:0"}, feed_dict=lambda i: {"goal:0": i})
     assert list(by_function["g"]) == [0, 1, 2]
-    batches = ({"goal:0": value} for value in (5, 6, 7))
-    assert list(s.train(model[0], 2, watch="goal", feed_dict=batches)["goal"]) == [5, 6]
+    feeds = ({"goal:0": value} for value in (5, 6, 7))
+    assert list(s.train(model[0], 2, watch="goal", feed_dict=feeds)["goal"]) == [5, 6]
     with pytest.warns(tfnb.Notice, match="ran out after 1 of 2"):
-        assert list(s.train(model[0], 2, watch="goal", feed_dict=batches)["goal"]) == [7]
+        assert list(s.train(model[0], 2, watch="goal", feed_dict=feeds)["goal"]) == [7]
 
 
 def test_a_pipeline_that_ends(s):
@@ -82,6 +86,48 @@ def test_a_dataset_of_feed_dicts(s, model):
         s.train(model[0], 9, feed_dict=made_eagerly)
     with pytest.raises(tfnb.Error, match="tuple, not a feed dict"):
         s.train(model[0], 1, feed_dict=tf.data.Dataset.from_tensors((1.0, 2.0)))
+
+
+def test_a_dataset_is_read_as_tensorflow_reads_it(s):
+    parts = collections.OrderedDict(z=["a", "b"], b=[[1.0], [2.0]], m=[3, 4])
+    data = tf.data.Dataset.from_tensor_slices(parts)
+    wanted = list(data.as_numpy_iterator())
+    np.testing.assert_equal(list(batches(s._core, data)), wanted)
+    with s.cell("inside"):
+        np.testing.assert_equal(list(batches(s._core, data)), wanted)
+    with tf.experimental.async_scope():
+        np.testing.assert_equal(list(batches(s._core, data)), wanted)
+        assert int(tf.constant(1) + 1) == 2
+
+
+def test_two_interrupts_anywhere_in_reading_a_dataset_are_raised_and_do_no_harm(s, model):
+    data = tf.data.Dataset.from_tensors(1.0).repeat().map(lambda one: {"goal": 5 * one})
+
+    def interrupted(point):
+        feeds, calls, outer = batches(s._core, data.batch(2)), itertools.count(), sys.gettrace()
+
+        def trace(frame, event, argument):
+            if next(calls) == point:
+                raise KeyboardInterrupt
+
+        try:
+            sys.settrace(trace)
+            next(feeds)
+        except KeyboardInterrupt as interrupt:
+            return interrupt
+        finally:
+            sys.settrace(outer)
+        assert next(calls) <= point, "The interrupt was dropped."
+        return None
+
+    for point in itertools.count():
+        kept = [interrupted(point), interrupted(point)]  # as a notebook keeps tracebacks
+        if not any(kept):
+            break
+        while kept:
+            del kept[0]
+        assert list(s.train(model[0], 2, watch="goal", feed_dict=data)["goal"]) == [5, 5]
+    assert point > 0
 
 
 def spoilt_at(bad_step):

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfnb._tf.datasets import reader
 from tfnb._tf.tf2.building import eagerly
 from tfnb.core.core import Core
 from tfnb.errors import FeedError
@@ -52,5 +53,6 @@ def _elements(core: Core, dataset: Any) -> Iterator[Mapping[Any, Any]]:
             pipeline = tf.raw_ops.DatasetFromGraph(graph_def=written)
             dataset = tf.data.experimental.from_variant(pipeline, spec)
     with eagerly():
-        elements = dataset.as_numpy_iterator()
-    return iter(eagerly()(lambda: next(elements, None)), None)
+        read = reader(dataset)
+    # No context for each step unless it is needed, since an interrupt can leave one open.
+    return iter(read if tf.executing_eagerly() else eagerly()(read), None)

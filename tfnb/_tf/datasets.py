@@ -1,0 +1,38 @@
+"""The elements of a `tf.data` pipeline, read in a way that an interrupt cannot harm."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def reader(dataset: Any) -> Callable[[], Any]:
+    """A function that gives the next element of dense tensors as arrays, or None at the end.
+
+    An interrupt inside an iterator's own `next` can kill the process in two ways. C++ calls the
+    methods of each `TensorShape`, and crashes or corrupts the heap if one raises. And `next` swaps
+    the thread's executor, so that two interrupts can leave it with one that has been deleted.
+    """
+    iterator = iter(dataset)
+    types = [dtype.as_datatype_enum for dtype in iterator._flat_output_types]
+    shapes = [None if s.rank is None else s.as_list() for s in iterator._flat_output_shapes]
+
+    def read() -> Any:
+        try:
+            tensors = tf.raw_ops.IteratorGetNext(
+                iterator=iterator._iterator_resource, output_types=types, output_shapes=shapes
+            )
+            arrays = [tensor._numpy() for tensor in tensors]
+        except tf.errors.OpError as error:
+            tf.experimental.async_clear_error()  # an asynchronous executor would fail later ops
+            if isinstance(error, tf.errors.OutOfRangeError):
+                return None
+            raise
+        for array in arrays:
+            if isinstance(array, np.ndarray):
+                array.setflags(write=False)  # it shares the tensor's memory
+        # Through the dataset, which must live on: it owns the pipeline's Python functions.
+        return tf.nest.pack_sequence_as(dataset.element_spec, arrays)
+
+    return read
