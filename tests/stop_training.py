@@ -126,7 +126,9 @@ def main(stops: int = 500, seed: int = 0) -> int:
                     feed = FEEDS[number % len(FEEDS)]
                     try:
                         kernel.run(f"data = dataset(*{feed})")
-                        ending = kernel.stop_training(draw.uniform(0, 0.2))
+                        ending = kernel.stop_training(
+                            draw.uniform(0, draw.choice((0.005, 0.2, 0.2)))
+                        )
                         # Old tracebacks are left to pile up, as in a notebook, and then freed.
                         kernel.run("gc.collect()" if draw.random() < 0.1 else "")
                         kernel.run("check(data)")

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfnb._tf.datasets import reader
 from tfnb._tf.tf2.building import eagerly
+from tfnb.base.guard import uninterrupted
 from tfnb.core.core import Core
 from tfnb.errors import FeedError
 
@@ -52,7 +53,7 @@ def _elements(core: Core, dataset: Any) -> Iterator[Mapping[Any, Any]]:
         with eagerly():
             pipeline = tf.raw_ops.DatasetFromGraph(graph_def=written)
             dataset = tf.data.experimental.from_variant(pipeline, spec)
-    with eagerly():
-        read = reader(dataset)
+    # Making an iterator passes shapes to C++ too: see `reader`.
+    read = uninterrupted(eagerly()(lambda: reader(dataset)))
     # No context for each step unless it is needed, since an interrupt can leave one open.
     return iter(read if tf.executing_eagerly() else eagerly()(read), None)
