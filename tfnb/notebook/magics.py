@@ -49,7 +49,7 @@ class GraphMagics(Magics):
         """%tfnb status | refresh | undo | redo | remove NAME | reset | auto [off]
 
         status   list the cells, and say which are stale
-        refresh  re-run the stale cells, in dependency order
+        refresh  run the cells that would come out otherwise in a Run All
         undo     take back the last change; redo applies it again
         remove   retire a cell's nodes
         reset    start again with an empty graph
