@@ -111,15 +111,12 @@ def test_a_move_a_deletion_and_a_split_are_marked(notebook):
     notebook.on_cell(3, "move-cell-up")
     expect_marks(notebook, "2 stale, 3 stale")
     notebook.on_cell(2, "move-cell-down")
-    notebook.delete(1)
-    expect_marks(notebook, "1 stale")
-    notebook.command("notebook:undo-cell-action")
     notebook.split(2, line=2)
     notebook.run(2)
-    expect(notebook.cell(3).locator(".tfnb-mark")).to_have_attribute("title", SPLIT)
-
-
-SPLIT = "Split from a graph cell: add %%graph as its first line, or its nodes stay out of the graph."
+    expect_marks(notebook, "3 headless")
+    assert "add %%graph" in notebook.cell(3).locator(".tfnb-mark").get_attribute("title")
+    notebook.delete(1)
+    expect_marks(notebook, "1 stale, 2 headless")
 
 
 def test_after_a_restart_and_an_open_the_button_finds_the_weights(lab):

@@ -228,6 +228,22 @@ def test_cells_that_ran_before_tfnb_was_loaded(run, log, extension):
     assert (value(run), log) == (10, ["data"] * 2)
 
 
+def test_without_the_extension_a_refresh_runs_the_text_that_failed(run):
+    page = Page(run, ["k = 0", "m = k", USE("m")], extension=False)
+    page.run_all(), page.edit(0, "0", "2"), page.run(0), page.edit(2, "(m", "(6 // m")
+    with pytest.raises(ZeroDivisionError):
+        page.run(2)
+    page.refresh()
+    assert value(run) == 3
+
+
+def test_an_object_that_raises_when_it_is_looked_at(run):
+    make = "class P:\n    def __getattribute__(self, name):\n        1 / 0\nc = [P(), 10**5000]"
+    page = Page(run, [make, USE("len(c)")])
+    assert "Error" not in "".join(page.run_all())
+    assert (page.marks(), value(run)) == ([], 2)
+
+
 def test_a_large_value_is_freed_with_its_name(run):
     page = Page(run, ["big = np.ones(10**6)", "big[0] = 2", "n = len(big)", USE("n")])
     page.run_all()

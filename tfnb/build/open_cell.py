@@ -27,6 +27,7 @@ from tfnb.build.names import LAYER, Claims, NodeNames
 from tfnb.build.openings import Opening, body_of, is_unopened
 from tfnb.build.origins import Origins
 from tfnb.build.presets import Presets
+from tfnb.build.seeds import Seeds
 from tfnb.build.updates import Updates
 from tfnb.graph import effects, kinds
 from tfnb.graph.derived import Derived
@@ -61,7 +62,7 @@ class OpenCell:
         self.claims = Claims(registry, self.replaces, claimed, draft.is_in_use)
         self.names = NodeNames(self.claims, registry, claimed)
         self.origins = Origins(self)
-        self.keras_seeds: list[tuple[str, int]] = []
+        self.seeds = Seeds(draft, self.claims, previous.keras_seeds if previous else ())
         self.ops: dict[str, Any] = {}  # by logical name
         self.differentiated: list[Any] = []
         self.lines: dict[Record, int | None] = {}  # the records so far
@@ -82,16 +83,15 @@ class OpenCell:
             self.updates,
             self.presets,
             claim_number=self._layer_number,
-            choose_seed=self._keras_seed,
-            note_seed=self._note_seed,
+            choose_seed=self.seeds.choose_for_keras,
+            note_seed=self.seeds.note_drawn,
             notices=self.notices,
             as_tf1=implicit,
         )
-        self.thread = ThreadState(self._building, self._op_seed)
+        self.thread = ThreadState(self._building, self.seeds.next_for_op)
         self._find_line = find_line
         self._unsettled: dict[str, int | None] = {}  # physical name to line
         self._is_settling = False
-        self._seeding = False
         self._unmatched = {record.name: record for record in previous.lines} if previous else {}
 
     def finish(self, source: str | None) -> None:
@@ -104,26 +104,6 @@ class OpenCell:
 
     def _layer_number(self, name: str) -> int:
         return int(self.claims.take(LAYER + name, "", int))
-
-    def _seed_setting(self) -> str:
-        return repr((self.draft.graph.seed, build_state.eager_seed()))
-
-    def _note_seed(self, drawn: int) -> None:
-        self.draft.generated_seeds.setdefault(drawn, self._seed_setting())
-
-    def _keras_seed(self, drawn: int) -> int:
-        setting = self._seed_setting()
-        earlier = self.previous.keras_seeds if self.previous else ()
-        index = len(self.keras_seeds)
-        if index < len(earlier) and earlier[index][0] == setting:
-            drawn = earlier[index][1]
-        self.keras_seeds.append((setting, drawn))
-        self.draft.generated_seeds[drawn] = setting
-        return drawn
-
-    def _op_seed(self, keep: bool) -> int:
-        self._seeding |= keep
-        return int(self.claims.take("op seed", "", int, keep))
 
     def claim_name(self, requested: str, keep: bool = True) -> str:
         frame, leaf = sys._getframe(2), requested.rpartition("/")[2]
@@ -142,9 +122,7 @@ class OpenCell:
         self._unsettled[physical] = self._find_line(sys._getframe(4))
         self.draft.flow_contexts.note(op)
         self.updates.created(op)
-        if self._seeding and op.type in kinds.RANDOM:
-            self.draft.generated_seeds[physical] = ""
-            self._seeding = False
+        self.seeds.created(op, physical)
 
     def settle(self, *also: Any) -> None:
         """Turn the ops built so far into records, which can run though they are not published."""

@@ -51,7 +51,7 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
     if adopted or late_inputs or len(lines) != len(built):
         used = used_by(lines, held)
     claims = list(open_cell.claims.taken)
-    keras_seeds = tuple(open_cell.keras_seeds)
+    keras_seeds = tuple(open_cell.seeds.of_keras)
     initializers = dict(open_cell.initializers)
     for record in adopted:
         if record.resource and record.resource.initializer:

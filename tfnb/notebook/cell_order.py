@@ -7,7 +7,7 @@ from typing import NamedTuple
 _NO_ID = "run "
 
 
-class Row(NamedTuple):
+class RowInfo(NamedTuple):
     """What the order needs to know of a cell."""
 
     builds: bool = False
@@ -71,7 +71,7 @@ class CellOrder:
     def end_run_all(self) -> None:
         self._run_all = []
 
-    def arrive(self, cell_id: str, describe: Callable[[str], Row]) -> bool:
+    def arrive(self, cell_id: str, describe: Callable[[str], RowInfo]) -> bool:
         """A cell that the extension has not placed is about to run. Gives whether its row is known.
 
         A new cell goes last. A Run All, which starts at the first cell, corrects that.
@@ -99,7 +99,7 @@ class CellOrder:
         self,
         early: list[str],
         skipped: list[str],
-        describe: Callable[[str], Row],
+        describe: Callable[[str], RowInfo],
         is_complete: bool,
     ) -> None:
         """The next cell in the order has come, after some that were thought to be further down."""

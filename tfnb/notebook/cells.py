@@ -10,15 +10,15 @@ from tfnb.build.ledger import UNDO_DEPTH
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
+from tfnb.notebook.cell_list import CellList, run_of
 from tfnb.notebook.front_end import VisibleCell
 from tfnb.notebook.name_refs import names_in
-from tfnb.notebook.namespace import OpenRun, Rewind
-from tfnb.notebook.outline import Outline, run_of
+from tfnb.notebook.open_run import OpenRun, Rewind
 from tfnb.notebook.outputs import Outputs
 from tfnb.notebook.places import Made, Place
 from tfnb.notebook.plain_cells import PlainCells
 from tfnb.notebook.saved_cells import NotebookCell, pair_with_saved
-from tfnb.notebook.scope import CellRun, Entry, Scope
+from tfnb.notebook.scope import CellEntry, CellRun, NameScope
 from tfnb.notebook.staleness import Staleness
 from tfnb.results.cell_report import STALE, CellReport
 
@@ -28,11 +28,11 @@ class Notebook:
 
     def __init__(self, core: Core, plain: PlainCells, outputs: Outputs) -> None:
         self.core = core
-        self.outline = Outline(core, plain)
-        self.places = self.outline.places
+        self.cell_list = CellList(core, plain)
+        self.places = self.cell_list.places
         self.announcements: list[str] = []  # for the next output
         self.history_steps = 0  # undos, redos and removals, which rebind names
-        self.staleness = Staleness(plain.namespace, Scope([]), ())
+        self.staleness = Staleness(plain.namespace, NameScope([]), ())
         self._plain = plain
         self._namespace = plain.namespace
         self._outputs = outputs
@@ -50,7 +50,7 @@ class Notebook:
             return self.core.unused_name()  # it has dropped its name, and is the same cell
         cells = {**self.core.cells, **{name: cell for name, (cell, _) in self._deleted.items()}}
         for name, cell in cells.items():
-            taken = self.places.of(name) if place else runs_once and name in self.outline.ran_at
+            taken = self.places.of(name) if place else runs_once and name in self.cell_list.ran_at
             if name.startswith("#") and cell.source == source and not taken:
                 return name
         return self.core.unused_name()
@@ -62,7 +62,7 @@ class Notebook:
         saved = None
         if place not in self.places.made and name not in self.core.cells:
             cell = NotebookCell(place and place.cell_id, name, source)
-            saved = pair_with_saved([cell], self._saved(), is_whole_notebook=False).get(cell)
+            saved = pair_with_saved([cell], self.saved_cells(), is_whole_notebook=False).get(cell)
         if saved and not name and saved.startswith("#"):
             return saved, None
         name = name or self._name_for(source, place, runs_once)
@@ -70,7 +70,7 @@ class Notebook:
             saved if name not in self.core.cells else None
         )
 
-    def _saved(self) -> dict[str, Cell]:
+    def saved_cells(self) -> dict[str, Cell]:
         """The cells of an opened session that no cell of the notebook has turned out to be."""
         return {
             name: cell
@@ -100,7 +100,7 @@ class Notebook:
         if replaces:
             self._deleted.pop(name, None)
         self._bring_back([name])
-        scope, entry = self.outline.scope_for(replaces or name, row)
+        scope, entry = self.cell_list.scope_for(replaces or name, row)
         core.reserve_layer_numbers(
             n for run in self._plain.runs.values() for n in run.layer_numbers
         )
@@ -112,6 +112,8 @@ class Notebook:
         def give_up() -> None:
             open_run.cancel(names_too=reset is None)  # the names go back with the graph
             self._namespace.redo(scope)
+            if place and text:
+                self.cell_list.failed[place] = text
 
         def finish() -> None:
             is_own_work = self.history_steps == history_steps
@@ -122,7 +124,7 @@ class Notebook:
             if run.mutation:
                 run.mutation.cell = name
             self._shown = core.cells
-            self.outline.note(name, replaces, row)
+            self.cell_list.note(name, replaces, row)
             if place:
                 self.places.note(place, Made(name, source, text))
             self.after_run(run, replay=replay)
@@ -142,7 +144,7 @@ class Notebook:
             ) as open_cell:
                 open_cell.last_run.append(open_run.run)
                 open_cell.notebook_id = place.cell_id if place and text else None
-                open_cell.origins.is_upper_half = self.outline.is_upper_half(
+                open_cell.origins.is_upper_half = self.cell_list.is_upper_half(
                     open_cell.previous, row
                 )
                 yield report
@@ -150,7 +152,7 @@ class Notebook:
         finally:
             finish() if outcomes else give_up()
 
-    def _remarks(self, name: str, open_run: OpenRun, entry: Entry) -> Iterator[str]:
+    def _remarks(self, name: str, open_run: OpenRun, entry: CellEntry) -> Iterator[str]:
         if len(self.places.of(name)) > 1:
             yield (
                 f"Another cell of this notebook is named {name!r} too. The graph holds "
@@ -166,7 +168,7 @@ class Notebook:
 
     def after_run(self, run: CellRun, *, replay: bool) -> None:
         """Give the cells below their turn again, and see what is stale."""
-        scope = self.outline.scope()
+        scope = self.cell_list.scope()
         self._namespace.redo(scope)
         if replay:
             self._namespace.point_at_last(run.defs, scope)
@@ -185,9 +187,9 @@ class Notebook:
 
     # Following what happens to the cells.
 
-    def check(self, scope: Scope | None = None) -> None:
+    def check(self, scope: NameScope | None = None) -> None:
         """Mark the cells that would come out otherwise in a Run All."""
-        scope = scope or self.outline.scope()
+        scope = scope or self.cell_list.scope()
         self.staleness = Staleness(self._namespace, scope, self.core.stale_in_graph())
         stale = self.staleness.stale
         self.core.mark_stale(name for e in stale for name in (e.name, *e.blocks) if name)
@@ -200,7 +202,7 @@ class Notebook:
             gone = [cell for name, cell in self._shown.items() if _differs(cells.get(name), cell)]
             back = [cell for name, cell in cells.items() if _differs(self._shown.get(name), cell)]
             runs = list(filter(None, map(run_of, (*gone, *back))))
-            names, scope = self._namespace.names, self.outline.scope()
+            names, scope = self._namespace.names, self.cell_list.scope()
             rebound = {
                 name
                 for run in runs
@@ -260,7 +262,7 @@ class Notebook:
 
     def _meet_saved(self, path: str, visible: list[VisibleCell]) -> None:
         """Find an opened session's cells in the notebook, which may have been edited since."""
-        if not (saved := self._saved()):
+        if not (saved := self.saved_cells()):
             return
         texts = {cell.id: cell.text for cell in visible}
         unknown = (cell for cell in visible if Place(cell.id) not in self.places.made)
@@ -282,7 +284,7 @@ class Notebook:
         readers, shows = self.staleness.readers(), self.places.shows_id
         needed = sorted((e for e in readers if shows(e.cell_id)), key=lambda e: e.position)
         ran = {
-            entry.cell_id: self.outline.text_that_ran(entry.row) if entry.row else entry.run.text
+            entry.cell_id: self.cell_list.text_that_ran(entry.row) if entry.row else entry.run.text
             for entry in needed
             if entry.run and entry.is_visible
         }

@@ -12,20 +12,19 @@ from typing import Any
 from IPython.terminal.interactiveshell import TerminalInteractiveShell
 
 from tfnb import session
-from tfnb.base.text import count, listing
 from tfnb.errors import Error, warn
 from tfnb.notebook import front_end
-from tfnb.notebook.cell_order import Row
+from tfnb.notebook.cell_order import RowInfo
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.front_end import Request, VisibleCell
 from tfnb.notebook.name_refs import names_in
-from tfnb.notebook.namespace import Rewind
+from tfnb.notebook.open_run import Rewind
 from tfnb.notebook.outputs import Outputs
 from tfnb.notebook.places import Place
 from tfnb.notebook.plain_cells import PlainCells
 from tfnb.notebook.plain_run import PlainRun
-from tfnb.notebook.refresh import Refresh
-from tfnb.notebook.scope import Entry
+from tfnb.notebook.refresh import Refresh, can_run, summary
+from tfnb.notebook.scope import CellEntry
 from tfnb.results.cell_report import CellReport
 
 _OWN_MAGIC = re.compile(r"^\s*(%%graph|%tfnb|%(re|un)?load_ext\s+tfnb)\b", re.M)
@@ -66,7 +65,7 @@ class Kernel:
         self._here = _Shell()
         self._has_adopted = False
         self._button: tuple[str, Refresh] | None = None  # one press of it, while that lasts
-        self._next: Entry | None = None  # the cell that the button was told to run
+        self._next: CellEntry | None = None  # the cell that the button was told to run
 
     @property
     def notebook(self) -> Notebook:
@@ -76,7 +75,7 @@ class Kernel:
         self._known = Notebook(core, self._plain, self._outputs)
         if earlier:
             self._known.places.take_view_of(earlier.places)
-            self._known.outline.reset_by = None if core.cells else self._here.execution.row
+            self._known.cell_list.reset_by = None if core.cells else self._here.execution.row
             self._plain.namespace.once_defined.clear()
             for run in self._plain.runs.values():
                 run.blocks = ()
@@ -166,33 +165,33 @@ class Kernel:
         notebook.check()
         refresh = Refresh(notebook.core)
         try:
-            while entry := refresh.next([e for e in notebook.staleness.due if _can_run(e, own)]):
+            while entry := refresh.next([e for e in notebook.staleness.due if can_run(e, own)]):
                 refresh.note(entry.key)
                 self._replay(entry)
                 notebook.check()
         finally:
             refresh.close()
-        print(_summary(notebook, len(set(refresh.ran))))
+        print(summary(notebook, len(set(refresh.ran))))
 
-    def _replay(self, entry: Entry) -> None:
+    def _replay(self, entry: CellEntry) -> None:
         __tracebackhide__ = True
         notebook = self.notebook
         row = entry.key if isinstance(entry.key, Place) else entry.row
         row = row or Place(self._plain.order.append(None))
-        shown = notebook.places.shown(row) if entry.is_visible else None
+        latest = notebook.cell_list.latest_text(entry, row)
         source = notebook.core.cells[entry.name].source if entry.name else None
-        if shown and shown.graph_code:
-            report = self._build(*shown.graph_code, row, shown.text, Rewind.ALL, replay=True)[0]
+        if latest and (code := front_end.parse(latest)):
+            report = self._build(*code, row, latest, Rewind.ALL, replay=True)[0]
         elif entry.run.is_auto if entry.run else self.auto and source is None:
-            text = shown.text if shown else source or ""
+            text = latest or source or ""
             with notebook.cell(entry.name, text, row, replay=True, reset=_refuse_reset) as report:
                 self._execute(text)
         elif source is not None:
-            text = notebook.outline.text_that_ran(row) or ""
+            text = notebook.cell_list.text_that_ran(row) or ""
             report = self._build(entry.name, source, row, text, Rewind.ALL, replay=True)[0]
         else:
             return self._replay_plain(
-                row, shown.text if shown else entry.run.text if entry.run else ""
+                row, entry.run.text if latest is None and entry.run else latest or ""
             )
         report._follow("", [])  # the refresh goes on to those
         print(report)
@@ -263,10 +262,10 @@ class Kernel:
         cell_id, order = execution.request.cell_id, self._plain.order
         if cell_id and not self.notebook.places.shows_id(cell_id):
             self._plain.recognize(cell_id, execution.request.text)
-            rows = self.notebook.outline.rows()
-            execution.is_placed = order.arrive(cell_id, lambda row: rows.get(row, Row()))
+            rows = self.notebook.cell_list.rows()
+            execution.is_placed = order.arrive(cell_id, lambda row: rows.get(row, RowInfo()))
             source = (front_end.parse(execution.request.text) or (None, execution.request.text))[1]
-            self.notebook.outline.infer_order(cell_id, names_in(source).refs)
+            self.notebook.cell_list.infer_order(cell_id, names_in(source).refs)
         execution.row = order.append(cell_id)
 
     def _catch_up(self, request: Request, is_auto: bool) -> None:
@@ -312,7 +311,7 @@ class Kernel:
             self._adopt([*self._shell.history_manager.input_hist_raw, result.info.raw_cell])
             if cell_id := front_end.request_of(result.info, self._shell).cell_id:
                 self._plain.recognize(cell_id, result.info.raw_cell, is_exact=True)
-                self._plain.order.arrive(cell_id, lambda row: Row())
+                self._plain.order.arrive(cell_id, lambda row: RowInfo())
         here.depth = max(0, here.depth - 1)
         execution = here.execution
         if here.depth or execution.row is None:
@@ -370,30 +369,3 @@ def _key(row: Place, report: CellReport) -> Hashable:
 
 def _refuse_reset() -> None:
     raise Error("This cell resets the graph, which a refresh does not do. Run it yourself.")
-
-
-def _can_run(entry: Entry, own: str | None) -> bool:
-    """Whether a refresh that the cell `own` asked for can run this one."""
-    if entry.cell_id and entry.cell_id == own:
-        return False
-    if entry.name:
-        return True
-    is_block = bool(entry.blocks) and not entry.cell_id
-    return not is_block and (entry.pending is not None or not entry.run or entry.run.can_rerun)
-
-
-def _summary(notebook: Notebook, refreshed: int) -> str:
-    """What a refresh did, and whatever keeps the graph from being that of a Run All."""
-    undefined = sorted({name for names in notebook.staleness.undefined.values() for name in names})
-    if stale := notebook.core.stale:
-        why = (
-            f"No cell above such a cell defines {listing(undefined)}."
-            if undefined
-            else "Such a cell uses what no cell makes now, or was made by s.cell or s.load and "
-            "must be run again by hand."
-        )
-        return f"Still stale: {listing(stale)}. {why}"
-    text = f"Refreshed {count(refreshed, 'cell')}. " * bool(refreshed) + "No cell is stale."
-    if waiting := notebook.outline.not_reached():
-        text += f" Not run yet: {count(waiting, 'graph cell')} further down."
-    return text

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tfnb._tf import object_kinds
-from tfnb.notebook.object_states import MISSING, Kind, Snapshot, State, is_same, same_items
+from tfnb.notebook.object_states import (
+    MISSING,
+    ObjectKind,
+    ObjectReader,
+    ObjectState,
+    is_same,
+    same_items,
+)
 
 
 @dataclass(eq=False)
@@ -14,28 +21,30 @@ class Mutation:
 
     cell: Hashable  # where in the notebook it ran
     touched: set[int] = field(default_factory=set)  # the ids of all that it may have changed
-    edits: dict[int, tuple[State, State]] = field(default_factory=dict)  # before and after
+    edits: dict[int, tuple[ObjectState, ObjectState]] = field(
+        default_factory=dict
+    )  # before and after
     lasting: set[int] = field(default_factory=set)  # the changes that cannot be undone
     undone: set[int] = field(default_factory=set)
     has_edited: bool = False  # whether `edits` ever had any
 
-    def observe(self, before: Snapshot) -> None:
+    def observe(self, before: ObjectReader) -> None:
         """Compare the objects with how they were."""
-        now = Snapshot()
+        now = ObjectReader()
         for key, old in before.states.items():
             if not (old.is_mutable and old.is_read and old.differs(new := now.read(old.thing))):
                 continue
             self.touched.add(key)
-            if old.kind in (Kind.CONTAINER, Kind.OBJECT) and new.kind is old.kind:
+            if old.kind in (ObjectKind.CONTAINER, ObjectKind.OBJECT) and new.kind is old.kind:
                 self.edits[key], self.has_edited = (old, new), True
-            elif old.kind is not Kind.KEPT:
+            elif old.kind is not ObjectKind.KEPT:
                 self.lasting.add(key)
 
-    def suspect(self, reached: Iterable[State]) -> None:
+    def suspect(self, reached: Iterable[ObjectState]) -> None:
         """Count as changed those objects in which a change would not show."""
         for state in (state for state in reached if not state.is_read):
             self.touched.add(id(state.thing))
-            if state.kind is Kind.OPAQUE:
+            if state.kind is ObjectKind.OPAQUE:
                 self.lasting.add(id(state.thing))
 
     def give_up_undo(self) -> None:
@@ -57,7 +66,7 @@ class Mutation:
 
     def redo(self) -> None:
         """Apply again what was undone, unless any of it has been changed otherwise since."""
-        now = Snapshot()
+        now = ObjectReader()
         edits = [self.edits[key] for key in self.undone]
         if all(_starts_from(now.read(before.thing), before, after) for before, after in edits):
             for before, after in edits:
@@ -69,7 +78,7 @@ def _changed_keys(a: dict[Any, Any], b: dict[Any, Any]) -> list[Any]:
     return [key for key in a | b if not is_same(a.get(key, MISSING), b.get(key, MISSING))]
 
 
-def _starts_from(now: State, before: State, after: State) -> bool:
+def _starts_from(now: ObjectState, before: ObjectState, after: ObjectState) -> bool:
     pairs = zip(*((state.items, state.attributes) for state in (now, before, after)), strict=True)
     for current, old, new in pairs:
         if type(old) is dict and current is not None:
@@ -81,7 +90,7 @@ def _starts_from(now: State, before: State, after: State) -> bool:
     return True
 
 
-def _move(start: State, end: State) -> None:
+def _move(start: ObjectState, end: ObjectState) -> None:
     """Make the object's state `end` wherever that differs from `start`. No code of its own runs."""
     thing = start.thing
     if isinstance(thing, dict):

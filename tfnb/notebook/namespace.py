@@ -1,81 +1,62 @@
-"""Puts the notebook's names and objects as the cells above one left them, and records its run."""
+"""The shell's names, and the changes in place that cells have made to their values."""
 
 import itertools
-import re
-import sys
 from collections.abc import Hashable, Iterable, Iterator
-from enum import Enum
 from typing import Any
 
 from tfnb._tf.object_kinds import KerasSettings
 from tfnb.notebook.mutations import Mutation
-from tfnb.notebook.name_refs import KERAS_SETTINGS, CellNames, globals_of
+from tfnb.notebook.name_refs import KERAS_SETTINGS
 from tfnb.notebook.object_states import (
     MISSING,
-    Kind,
-    Snapshot,
-    State,
-    content_digest,
-    is_users_function,
+    ObjectReader,
 )
-from tfnb.notebook.scope import CellRun, Definition, Entry, NameRef, Scope, is_import
-from tfnb.session import Session
+from tfnb.notebook.scope import CellRun, NameDef, NameScope
 
-_OF_THE_SHELL = re.compile(r"_+|_i+|_i?\d+|_[iod]h|In|Out|get_ipython|exit|quit|__\w+__")
 _SMALL_BYTES, _SMALL_OBJECTS = 2**20, 2000
 _ORPHANS_KEPT = 100
 
 
-class Rewind(Enum):
-    """How much is put back for a cell."""
-
-    NOTHING = 0
-    GRAPH_NAMES = 1  # the names that graph cells define
-    ALL = 2  # every name, and every change in place
-
-
 class Namespace:
-    """The shell's names, and the changes in place that cells have made to their values."""
-
     def __init__(self, names: dict[str, Any]) -> None:
         self.names = names
         self.mutations: list[Mutation] = []  # in the order in which they were applied
         self.once_defined: set[str] = set()  # by a cell that may since have been edited or deleted
         self.from_outside: set[str] = set()  # read before any cell had defined them
         self.clock = itertools.count()
-        self._outside = {KERAS_SETTINGS: Definition(KerasSettings())}
+        self._outside = {KERAS_SETTINGS: NameDef(KerasSettings())}
 
-    def outside(self, name: str) -> Definition | None:
+    def outside(self, name: str) -> NameDef | None:
         """The definition of a name that no cell defines."""
         if name != KERAS_SETTINGS:
             known, value = self._outside.pop(name, None), self.names.get(name, MISSING)
             if value is MISSING:
                 return None
-            self._outside[name] = known if known and known.value is value else Definition(value)
+            self._outside[name] = known if known and known.value is value else NameDef(value)
         return self._outside[name]
 
-    def definitions(self, scope: Scope) -> Iterator[Definition]:
+    def definitions(self, scope: NameScope) -> Iterator[NameDef]:
         yield from self._outside.values()
         yield from (d for entry in scope.entries if entry.run for d in entry.run.defs.values())
 
-    def version_of(self, definition: Definition) -> Hashable:
+    def version_of(self, definition: NameDef) -> Hashable:
         if definition.version is None and not definition.is_dropped:
-            definition.take_in(Snapshot().reach(definition.value), self.mutations)
+            definition.take_in(ObjectReader().reach(definition.value), self.mutations)
         return definition.version
 
-    def point_at_last(self, names: Iterable[str], scope: Scope) -> None:
+    def point_at_last(self, names: Iterable[str], scope: NameScope) -> None:
         """Give these names the values that a Run All ends with."""
         for name in names:
             if (last := scope.last(name)) and not last.is_dropped:
                 self.names[name] = last.value
 
-    def add(self, mutation: Mutation, scope: Scope) -> None:
+    def add(self, mutation: Mutation, scope: NameScope) -> None:
         self.mutations.append(mutation)
         for definition in self.definitions(scope):
             if not definition.parts.keys().isdisjoint(mutation.touched):
                 definition.mutations.add(mutation)
 
-    def take_back(self, runs: Iterable[CellRun], scope: Scope) -> None:
+    def take_back(self, runs: Iterable[CellRun], scope: NameScope) -> None:
         """Undo the mutations of runs that no longer count, and apply those that count again."""
         if gone := [run.mutation for run in runs if run.mutation]:
             objects = set[int]().union(*(mutation.edits for mutation in gone))
@@ -86,14 +67,14 @@ class Namespace:
             self.add(mutation, scope)
         self.redo(scope)
 
-    def redo(self, scope: Scope) -> None:
+    def redo(self, scope: NameScope) -> None:
         """Apply again the mutations of today's cells, where they still fit."""
         for mutation in [m for m in scope.owners if m.undone]:
             mutation.redo()
             if not mutation.undone:
                 self.mutations = [*(m for m in self.mutations if m is not mutation), mutation]
 
-    def tidy(self, scope: Scope) -> None:
+    def tidy(self, scope: NameScope) -> None:
         """Let go of large values that no name and no graph cell needs, and of old mutations."""
         needed = {
             found.definition
@@ -110,7 +91,7 @@ class Namespace:
         for name in [name for name, d in self._outside.items() if name != KERAS_SETTINGS]:
             if self.names.get(name, MISSING) is not self._outside[name].value:
                 del self._outside[name]
-        holders: dict[Mutation, list[Definition]] = {}
+        holders: dict[Mutation, list[NameDef]] = {}
         for definition in self.definitions(scope):
             definition.mutations -= {m for m in definition.mutations if self._is_void(m, scope)}
             for mutation in definition.mutations if definition.parts else ():
@@ -125,197 +106,16 @@ class Namespace:
             mutation.give_up_undo()
 
     @staticmethod
-    def _is_void(mutation: Mutation, scope: Scope) -> bool:
+    def _is_void(mutation: Mutation, scope: NameScope) -> bool:
         """Whether it is of a run that no longer counts, and has left no trace."""
         is_undone = len(mutation.undone) == len(mutation.edits)
         return mutation not in scope.owners and is_undone and not mutation.lasting
 
 
-def _drop_if_large(definition: Definition) -> None:
+def _drop_if_large(definition: NameDef) -> None:
     if definition.is_small or definition.is_dropped:
         return
-    reached = Snapshot(_SMALL_BYTES, _SMALL_OBJECTS).reach(definition.value)
+    reached = ObjectReader(_SMALL_BYTES, _SMALL_OBJECTS).reach(definition.value)
     definition.is_small = all(state.is_read for state in reached.values())
     if not definition.is_small:
         definition.value, definition.parts, definition.is_dropped = None, {}, True
-
-
-class OpenRun:
-    """A cell while it runs. Making one rewinds the namespace, and `finish` or `cancel` ends it."""
-
-    def __init__(
-        self,
-        namespace: Namespace,
-        scope: Scope,
-        entry: Entry,
-        text: str,
-        names: CellNames,
-        rewind: Rewind,
-    ) -> None:
-        self.run = CellRun(text, next(namespace.clock), has_failed=True)  # until it has ended
-        self.overruled: set[str] = set()  # the names put back that a plain cell had bound since
-        self.replaced: dict[str, Any] = {}  # the names that were put back, as they were
-        self._namespace, self._scope, self._entry, self._names = namespace, scope, entry, names
-        self._rewind = rewind
-        self._above = scope.mutations_above(entry)
-        self._snapshot = Snapshot()
-        self._found: dict[str, Definition] = {}
-        self._reached: dict[str, dict[int, State]] = {}
-        self._before = namespace.names
-
-    def start(self) -> None:
-        names, namespace = self._names, self._namespace
-        wanted = {KERAS_SETTINGS, *names.refs, *names.optional, *names.defs - names.certain}
-        wanted.update(self._scope.definers if names.is_dynamic else ())
-        while self._look_up(sorted(wanted)):
-            self._snapshot = Snapshot()
-        self.run.earlier_mutations = frozenset(m for m in self._above if not m.undone)
-        for name, definition in self._found.items():
-            self.run.refs[name] = self._ref(name, definition)
-        self._before = dict(namespace.names)
-
-    def _look_up(self, waiting: list[str]) -> bool:
-        """Read each name's value. Gives whether objects were put back, and must be read again."""
-        namespace = self._namespace
-        self._found, self._reached = {}, {}
-        for name in waiting:
-            if name in self._found or _OF_THE_SHELL.fullmatch(name):
-                continue
-            if (definition := self._put_back(name)) is None:
-                continue
-            self._found[name] = definition
-            value = namespace.names.get(name, definition.value if name == KERAS_SETTINGS else None)
-            self._reached[name] = self._snapshot.reach(value)
-            for state in self._reached[name].values():
-                if is_users_function(state.thing) and state.thing.__globals__ is namespace.names:
-                    waiting += globals_of(state.thing.__code__)
-        if self._rewind is not Rewind.ALL:
-            return False
-        later = [m for m in reversed(namespace.mutations) if m not in self._above]
-        return sum(mutation.undo(self._snapshot.states) for mutation in later) > 0
-
-    def _put_back(self, name: str) -> Definition | None:
-        names = self._namespace.names
-        found = self._scope.find(name, self._entry)
-        if found is None:
-            if name in names and name not in self._namespace.once_defined:
-                self._namespace.from_outside.add(name)
-            return self._namespace.outside(name)
-        definition, current = found.definition, names.get(name, MISSING)
-        is_wanted = self._rewind is Rewind.ALL or (
-            self._rewind is Rewind.GRAPH_NAMES and found.entry.builds and current is not MISSING
-        )
-        is_other = current is not definition.value and not definition.is_dropped
-        if found.is_above and is_wanted and is_other:
-            self.replaced.setdefault(name, current)
-            names[name] = definition.value
-            plain = (e.run for e in self._scope.definers[name] if e.run and not e.builds)
-            if not found.entry.builds and any(run.defs[name].value is current for run in plain):
-                self.overruled.add(name)
-        return definition
-
-    def _ref(self, name: str, definition: Definition) -> NameRef:
-        namespace, reached = self._namespace, self._reached[name]
-        value = namespace.names.get(name, MISSING if name != KERAS_SETTINGS else definition.value)
-        is_optional = name not in self._names.refs or is_import(value)
-        if value is not definition.value or definition.is_dropped:
-            version = None if value is MISSING else content_digest(value, reached)
-            return NameRef(version or object(), frozenset(), None, is_optional)
-        definition.take_in(reached, namespace.mutations)
-        in_effect = frozenset(
-            m
-            for m in definition.mutations
-            if m.is_in_effect(reached) or (m in self._above and not m.undone)
-        )
-        return NameRef(definition.version, in_effect, None, is_optional)
-
-    def finish(self, *, has_failed: bool = False, observe: bool = True) -> CellRun:
-        """Record what the cell did, and put back the names that it did not bind."""
-        run, names, now = self.run, self._names, self._namespace.names
-        run.has_failed = has_failed
-        bound = set() if has_failed else names.certain
-        changed = {k for k, v in list(now.items()) if self._before.get(k, MISSING) is not v}
-        earlier = self._entry.run.defs if self._entry.run else {}
-        passed_on = set() if has_failed else names.defs & self._before.keys()
-        for name in (*bound, *(changed | passed_on if observe else ())):
-            if name in now and not _OF_THE_SHELL.fullmatch(name):
-                is_same = name in earlier and earlier[name].value is now[name]
-                run.defs[name] = earlier[name] if is_same else Definition(now[name])
-        if has_failed:  # the names that it did not get to are as its last run left them
-            run.defs = earlier | run.defs
-        if observe:
-            self._note_mutation()
-            self._note_held()
-        for name in (names.defs & changed) - names.refs - names.optional:
-            run.refs.pop(name, None)  # it was looked up in case the cell passed it on
-        if self._entry.cell_id:
-            self._namespace.once_defined.update(run.defs)
-        self._restore(name for name in self.replaced if name not in changed | bound)
-        return run
-
-    def cancel(self, *, names_too: bool) -> None:
-        """Take back what a failed graph cell did to objects, and perhaps to names."""
-        mutation = Mutation(self._entry.key)
-        mutation.observe(self._snapshot)
-        mutation.undo()
-        if mutation.lasting:
-            self._namespace.add(mutation, self._scope)
-        now = self._namespace.names
-        if names_too:
-            built = (name for name in self._scope.definers if name in self._before)
-            now.update({k: self._before[k] for k in built if self._is_of_a_graph_cell(k)})
-        self._restore(self.replaced)
-
-    def _is_of_a_graph_cell(self, name: str) -> bool:
-        runs = (entry.run for entry in self._scope.definers[name] if entry.builds and entry.run)
-        return any(run.defs[name].value is self._before[name] for run in runs)
-
-    def _restore(self, names: Iterable[str]) -> None:
-        for name in names:
-            if self.replaced[name] is MISSING:
-                self._namespace.names.pop(name, None)
-            else:
-                self._namespace.names[name] = self.replaced[name]
-
-    def _note_mutation(self) -> None:
-        mutation, names = Mutation(self._entry.key), self._names
-        mutation.observe(self._snapshot)
-        calls = names.arguments.items()
-        given = {name for f, some in calls if not is_tfnb(self._before.get(f)) for name in some}
-        for name, reached in self._reached.items():
-            own = next(iter(reached.values()), None)
-            if own is None or is_import(own.thing):
-                continue
-            is_suspect = name in names.stores or name in names.receivers or name in given
-            if is_suspect:
-                mutation.suspect(reached.values())
-            else:  # reading an iterator uses it up
-                mutation.suspect(s for s in reached.values() if hasattr(type(s.thing), "__next__"))
-            # An assignment of the value that was there already still overrides a later edit above.
-            if name in names.stores or (name in names.receivers and own.kind is Kind.CONTAINER):
-                mutation.touched.add(id(own.thing))
-            if not reached.keys().isdisjoint(mutation.touched):
-                self.run.mutated_names.add(name)
-        if mutation.touched:
-            self.run.mutation = mutation
-            self._namespace.add(mutation, self._scope)
-
-    def _note_held(self) -> None:
-        """A cell that changed or kept part of a value needs that very object, not an equal one."""
-        run, kept = self.run, None
-        for name, reached in self._reached.items():
-            definition = self._found[name]
-            if definition.version is definition.identity:
-                continue
-            mutable = {key for key, state in reached.items() if state.is_mutable}
-            if mutable and kept is None:
-                kept = Snapshot(0).reach([made.value for made in run.defs.values()])
-            if name in run.mutated_names or not mutable.isdisjoint(kept or ()):
-                is_it = self._before.get(name) is definition.value
-                identity = definition.identity if is_it else object()
-                run.refs[name] = run.refs[name]._replace(identity=identity)
-
-
-def is_tfnb(value: Any) -> bool:
-    """Whether it is tfnb or a session, whose calls change none of their arguments."""
-    return type(value) is Session or value is sys.modules["tfnb"]

@@ -39,7 +39,7 @@ _INERT = (
 )
 
 
-class Kind(Enum):
+class ObjectKind(Enum):
     CONSTANT = 1  # equal to any other with the same `content` and children
     CONTAINER = 2  # so too, and its items can be changed and put back
     OBJECT = 3  # equal only to itself; its attributes can be changed and put back
@@ -49,11 +49,11 @@ class Kind(Enum):
 
 
 @dataclass(eq=False, slots=True)
-class State:
+class ObjectState:
     """One object at one moment."""
 
     thing: Any
-    kind: Kind
+    kind: ObjectKind
     content: bytes = b""
     items: Any = None  # a copy of a list's, a set's or a dict's
     attributes: dict[str, Any] | None = None
@@ -62,19 +62,23 @@ class State:
     @property
     def is_read(self) -> bool:
         """Whether a change to it would show."""
-        is_unread_weights = self.kind is Kind.KEPT and not self.content and self.attributes is None
-        return self.kind is not Kind.OPAQUE and not is_unread_weights
+        is_unread_weights = (
+            self.kind is ObjectKind.KEPT and not self.content and self.attributes is None
+        )
+        return self.kind is not ObjectKind.OPAQUE and not is_unread_weights
 
     @property
     def is_mutable(self) -> bool:
-        return self.kind is not Kind.CONSTANT and not isinstance(self.thing, tuple | frozenset)
+        return self.kind is not ObjectKind.CONSTANT and not isinstance(
+            self.thing, tuple | frozenset
+        )
 
     def parts(self) -> Iterator[Any]:
         for held in (self.items, self.attributes):
             yield from itertools.chain(*held.items()) if type(held) is dict else held or ()
         yield from self.children
 
-    def differs(self, other: "State") -> bool:
+    def differs(self, other: "ObjectState") -> bool:
         if not (self.is_read and other.is_read):
             return self.is_read != other.is_read
         alike = same_items(self.items, other.items) and self.content == other.content
@@ -99,18 +103,18 @@ def same_items(a: Any, b: Any) -> bool:
     return bool(a == b) if type(a) is set else all(map(is_same, a, b))
 
 
-class Snapshot:
+class ObjectReader:
     """The states of objects, each read once, when it is first reached."""
 
     def __init__(self, most_bytes: int = MOST_BYTES, most_objects: int = MOST_OBJECTS) -> None:
-        self.states: dict[int, State] = {}
+        self.states: dict[int, ObjectState] = {}
         self.bytes_left = most_bytes
         self._most_objects = most_objects
         self._children: dict[int, list[Any]] = {}
 
-    def reach(self, value: Any) -> dict[int, State]:
+    def reach(self, value: Any) -> dict[int, ObjectState]:
         """The value and all that it holds, by id, in an order that depends on the value alone."""
-        found: dict[int, State] = {}
+        found: dict[int, ObjectState] = {}
         waiting = [] if type(value) in _SCALARS else [value]
         while waiting:
             if (key := id(thing := waiting.pop())) in found:
@@ -118,49 +122,61 @@ class Snapshot:
             if key not in self.states:
                 is_over = len(self.states) > self._most_objects
                 state = self.states[key] = (
-                    State(thing, Kind.OPAQUE) if is_over else self.read(thing)
+                    ObjectState(thing, ObjectKind.OPAQUE) if is_over else self.read(thing)
                 )
                 self._children[key] = [p for p in state.parts() if type(p) not in _SCALARS]
             found[key] = self.states[key]
             waiting += self._children[key]
         return found
 
-    def read(self, thing: Any) -> State:
+    def read(self, thing: Any) -> ObjectState:
         """One object's state now."""
+        try:
+            return self._read(thing)
+        except Exception:  # a proxy or a lazy object, which raises when it is looked at
+            return ObjectState(thing, ObjectKind.OPAQUE)
+
+    def _read(self, thing: Any) -> ObjectState:
         kind = type(thing)
         if issubclass(kind, tuple | frozenset | list | set | dict):
             return _container(thing)
         if object_kinds.is_note(thing) or issubclass(kind, _INERT):
-            return State(thing, Kind.CONSTANT)
+            return ObjectState(thing, ObjectKind.CONSTANT)
         if kind is object_kinds.KerasSettings:
-            return State(thing, Kind.OBJECT, attributes=thing.read())
+            return ObjectState(thing, ObjectKind.OBJECT, attributes=thing.read())
         if issubclass(kind, type | types.ModuleType | types.FunctionType | types.CodeType):
             return _code(thing)
         if issubclass(kind, _WRAPPERS):
-            return State(thing, Kind.CONSTANT, children=gc.get_referents(thing))
+            return ObjectState(thing, ObjectKind.CONSTANT, children=gc.get_referents(thing))
         if node := object_kinds.node_of(thing):
-            return State(thing, Kind.CONSTANT, _serial(node[0]) + node[1].encode())
+            return ObjectState(thing, ObjectKind.CONSTANT, _serial(node[0]) + node[1].encode())
         how = object_kinds.kind_of(thing)
         if how == "identity" or kind.__module__.startswith("tfnb."):
             decorated = getattr(thing, "__dict__", {}).get("__wrapped__")
-            return State(thing, Kind.CONSTANT, _serial(thing), children=[decorated])
+            return ObjectState(thing, ObjectKind.CONSTANT, _serial(thing), children=[decorated])
         if how == "proxy":
-            return State(thing, Kind.CONSTANT, children=[thing.__wrapped__])
+            return ObjectState(thing, ObjectKind.CONSTANT, children=[thing.__wrapped__])
         if how == "opaque":
-            return State(thing, Kind.OPAQUE)
+            return ObjectState(thing, ObjectKind.OPAQUE)
         if how in ("array", "weights"):
             state = self._pickled(thing, (thing.shape.num_elements() or 0) * thing.dtype.size, how)
-            is_read = state.kind is Kind.PICKLED
-            state.kind = Kind.KEPT if how == "weights" else Kind.CONSTANT if is_read else state.kind
+            is_read = state.kind is ObjectKind.PICKLED
+            state.kind = (
+                ObjectKind.KEPT
+                if how == "weights"
+                else ObjectKind.CONSTANT
+                if is_read
+                else state.kind
+            )
             return state
         if how == "attributes" or _has_plain_attributes(thing):
-            plain = Kind.CONTAINER if kind in _NAMESPACES else Kind.OBJECT
-            return State(thing, plain, attributes=_attributes(thing), children=[kind])
+            plain = ObjectKind.CONTAINER if kind in _NAMESPACES else ObjectKind.OBJECT
+            return ObjectState(thing, plain, attributes=_attributes(thing), children=[kind])
         return self._pickled(thing, 0, how)
 
-    def _pickled(self, thing: Any, size: int, how: str) -> State:
+    def _pickled(self, thing: Any, size: int, how: str) -> ObjectState:
         if size > self.bytes_left:
-            return State(thing, Kind.OPAQUE)
+            return ObjectState(thing, ObjectKind.OPAQUE)
         pickler = _Hasher(thing, self.bytes_left)
         base = thing.base if isinstance(thing, np.ndarray) else None  # which a view can change
         bases = [base] if isinstance(base, np.ndarray) else []
@@ -170,20 +186,26 @@ class Snapshot:
                     object_kinds.eager_value(thing) if how in ("array", "weights") else thing
                 )
         except Exception:  # whatever its class raises, or it is too large
-            return State(thing, Kind.OPAQUE, children=bases)
+            return ObjectState(thing, ObjectKind.OPAQUE, children=bases)
         self.bytes_left = pickler.sink.bytes_left
         children = [*pickler.held, *bases]
-        return State(thing, Kind.PICKLED, pickler.sink.hasher.digest(), children=children)
+        return ObjectState(
+            thing, ObjectKind.PICKLED, pickler.sink.hasher.digest(), children=children
+        )
 
 
-def content_digest(value: Any, reached: dict[int, State]) -> bytes | None:
+def content_digest(value: Any, reached: dict[int, ObjectState]) -> bytes | None:
     """A digest that only equal values share. None unless the value is plain data throughout."""
-    if any(s.kind in (Kind.OBJECT, Kind.KEPT, Kind.OPAQUE) for s in reached.values()):
+    if any(
+        s.kind in (ObjectKind.OBJECT, ObjectKind.KEPT, ObjectKind.OPAQUE) for s in reached.values()
+    ):
         return None
     numbers = {key: number for number, key in enumerate(reached)}
 
     def text(part: Any) -> str:
-        return repr(part) if type(part) in _SCALARS else f"#{numbers[id(part)]}"
+        if type(part) not in _SCALARS:
+            return f"#{numbers[id(part)]}"
+        return hex(part) if type(part) is int else repr(part)  # repr refuses a long integer
 
     lines = [text(value)]
     for state in reached.values():
@@ -192,17 +214,17 @@ def content_digest(value: Any, reached: dict[int, State]) -> bytes | None:
     return digest(line.encode(errors="backslashreplace") for line in lines)
 
 
-def _container(thing: Any) -> State:
+def _container(thing: Any) -> ObjectState:
     """Through the base class, since a subclass's own methods may run code."""
     base: Any = next(
         kind for kind in (list, dict, tuple, set, frozenset) if isinstance(thing, kind)
     )
     if base.__len__(thing) > MOST_ITEMS:
-        return State(thing, Kind.OPAQUE)
+        return ObjectState(thing, ObjectKind.OPAQUE)
     as_dict: Any = OrderedDict if isinstance(thing, OrderedDict) else dict
     items = dict(as_dict.items(thing)) if base is dict else base(base.__iter__(thing))
     is_builtin = type(thing) is base
-    state = State(thing, Kind.CONTAINER, base.__name__.encode(), items)
+    state = ObjectState(thing, ObjectKind.CONTAINER, base.__name__.encode(), items)
     if not is_builtin:
         state.children = [
             type(thing),
@@ -212,30 +234,34 @@ def _container(thing: Any) -> State:
     return state
 
 
-def _code(thing: Any) -> State:
+def _code(thing: Any) -> ObjectState:
     """A class, a module, a function or its code. The user's may be changed, or defined again."""
     if isinstance(thing, types.CodeType):
         content = repr((thing.co_code, thing.co_names, thing.co_varnames, thing.co_flags))
         counts = repr((thing.co_argcount, thing.co_kwonlyargcount, thing.co_exceptiontable))
-        return State(thing, Kind.CONSTANT, (content + counts).encode(), children=thing.co_consts)
+        return ObjectState(
+            thing, ObjectKind.CONSTANT, (content + counts).encode(), children=thing.co_consts
+        )
     if isinstance(thing, types.FunctionType):
         closure = [gc.get_referents(cell) for cell in thing.__closure__ or ()]
         held = [*itertools.chain(*closure)]
         if not is_users_function(thing):
-            return State(
-                thing, Kind.CONSTANT, _serial(thing), children=held if _wraps(thing) else ()
+            return ObjectState(
+                thing, ObjectKind.CONSTANT, _serial(thing), children=held if _wraps(thing) else ()
             )
         held += (thing.__code__, thing.__defaults__, thing.__kwdefaults__, vars(thing))
-        return State(thing, Kind.CONSTANT, thing.__qualname__.encode(), children=held)
+        return ObjectState(thing, ObjectKind.CONSTANT, thing.__qualname__.encode(), children=held)
     if isinstance(thing, type) and _is_users_class(thing):
         members = vars(thing).items()
         public = {k: v for k, v in members if not k.startswith(("__", "_abc_"))}
         methods = [v for k, v in members if k.startswith("__") and callable(v)]
-        return State(thing, Kind.OBJECT, attributes=public, children=[*methods, *thing.__bases__])
+        return ObjectState(
+            thing, ObjectKind.OBJECT, attributes=public, children=[*methods, *thing.__bases__]
+        )
     if isinstance(thing, types.ModuleType) and _is_users_module(thing):
         public = {k: v for k, v in vars(thing).items() if not k.startswith("__")}
-        return State(thing, Kind.KEPT, attributes=public)
-    return State(thing, Kind.CONSTANT, _serial(thing))
+        return ObjectState(thing, ObjectKind.KEPT, attributes=public)
+    return ObjectState(thing, ObjectKind.CONSTANT, _serial(thing))
 
 
 def _wraps(function: Any) -> bool:
@@ -329,7 +355,7 @@ class _Sink:
 
 
 class _Hasher(pickle.Pickler):
-    """Pickles into a digest, and leaves out the parts that `Snapshot` reads one by one."""
+    """Pickles into a digest, and leaves out the parts that `ObjectReader` reads one by one."""
 
     def __init__(self, thing: Any, bytes_left: int) -> None:
         self.sink = _Sink(bytes_left)

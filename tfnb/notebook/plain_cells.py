@@ -10,7 +10,7 @@ from tfnb.notebook.mutations import Mutation
 from tfnb.notebook.name_refs import names_in
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.places import Place
-from tfnb.notebook.scope import CellRun, Definition, Entry, NameRef, Scope
+from tfnb.notebook.scope import CellEntry, CellRun, NameDef, NameRef, NameScope
 
 _SIMILAR = 0.6
 
@@ -77,18 +77,16 @@ class PlainCells:
             for name in names_in(text).defs & last.keys():
                 is_last = last[name] is text
                 run.defs[name] = (
-                    Definition(names[name])
-                    if is_last
-                    else Definition(None, object(), is_dropped=True)
+                    NameDef(names[name]) if is_last else NameDef(None, object(), is_dropped=True)
                 )
             self._before_loading.append(row := self.order.append(None))
             self.runs[Place(row)] = run
-            entries.append(Entry(Place(row), (index, 0), run))
-        scope = Scope(entries)
+            entries.append(CellEntry(Place(row), (index, 0), run))
+        scope = NameScope(entries)
         for entry in entries:
             self._adopt_refs(entry, scope)
 
-    def _adopt_refs(self, entry: Entry, scope: Scope) -> None:
+    def _adopt_refs(self, entry: CellEntry, scope: NameScope) -> None:
         assert entry.run
         run, names = entry.run, names_in(entry.run.text)
         mutation = Mutation(entry.key)
@@ -109,7 +107,7 @@ class PlainCells:
             run.mutation = mutation
             self.namespace.add(mutation, scope)
 
-    def drop_overridden(self, scope: Scope, needed: set[Entry]) -> None:
+    def drop_overridden(self, scope: NameScope, needed: set[CellEntry]) -> None:
         """Forget runs without an id that nothing can find any more, so that they do not pile up."""
         builders = [e.redefined_at or e.position for e in scope.entries if e.builds]
         end = max(builders, default=(-1, 0))

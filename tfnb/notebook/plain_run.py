@@ -3,7 +3,7 @@
 from tfnb._tf.object_kinds import name_counts
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.name_refs import names_in
-from tfnb.notebook.namespace import OpenRun, Rewind
+from tfnb.notebook.open_run import OpenRun, Rewind
 from tfnb.notebook.places import Place
 from tfnb.notebook.plain_cells import PlainCells
 
@@ -20,7 +20,7 @@ class PlainRun:
     ) -> None:
         self._plain, self._notebook, self._row, self._replay = plain, notebook, row, replay
         core = notebook.core
-        scope, entry = notebook.outline.scope_for(None, row)
+        scope, entry = notebook.cell_list.scope_for(None, row)
         last = entry.run
         has_trained = bool(last and last.has_trained)
         if replay or (row in notebook.staleness.needed_keys and not has_trained):

@@ -3,8 +3,10 @@
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 
+from tfnb.base.text import count, listing
 from tfnb.core.core import Core
-from tfnb.notebook.scope import Entry
+from tfnb.notebook.cells import Notebook
+from tfnb.notebook.scope import CellEntry
 
 _MOST_PASSES = 3
 
@@ -22,7 +24,7 @@ class Refresh:
         self._joint = ExitStack()
         self._joint.enter_context(core.as_one_change("the refresh"))
 
-    def next(self, due: Sequence[Entry]) -> Entry | None:
+    def next(self, due: Sequence[CellEntry]) -> CellEntry | None:
         keys = {entry.key for entry in due}
         if not self._due_at_start or keys <= self._in_this_pass:
             if keys in self._due_at_start or len(self._due_at_start) == _MOST_PASSES:
@@ -38,3 +40,32 @@ class Refresh:
 
     def close(self) -> None:
         self._joint.close()
+
+
+def can_run(entry: CellEntry, own: str | None) -> bool:
+    """Whether a refresh that the cell `own` asked for can run this one."""
+    if entry.cell_id and entry.cell_id == own:
+        return False
+    if entry.name:
+        return True
+    is_block = bool(entry.blocks) and not entry.cell_id
+    return not is_block and (entry.pending is not None or not entry.run or entry.run.can_rerun)
+
+
+def summary(notebook: Notebook, refreshed: int) -> str:
+    """What a refresh did, and whatever keeps the graph from being that of a Run All."""
+    undefined = sorted({name for names in notebook.staleness.undefined.values() for name in names})
+    if stale := notebook.core.stale:
+        why = (
+            f"No cell above such a cell defines {listing(undefined)}."
+            if undefined
+            else "Such a cell uses what no cell makes now, or was made by s.cell or s.load and "
+            "must be run again by hand."
+        )
+        return f"Still stale: {listing(stale)}. {why}"
+    text = f"Refreshed {count(refreshed, 'cell')}. " * bool(refreshed) + "No cell is stale."
+    if waiting := notebook.cell_list.not_reached():
+        text += f" Not run yet: {count(waiting, 'graph cell')} further down."
+    if saved := list(notebook.saved_cells()):
+        text += f" Opened from a file, and not run here yet: {listing(saved)}."
+    return text

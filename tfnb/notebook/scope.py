@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from tfnb.notebook.mutations import Mutation
-from tfnb.notebook.object_states import State, content_digest, is_library_code, is_scalar
+from tfnb.notebook.object_states import ObjectState, content_digest, is_library_code, is_scalar
 from tfnb.notebook.places import Place
 from tfnb.session import Session
 
@@ -20,7 +20,7 @@ def is_import(value: Any) -> bool:
 
 
 @dataclass(eq=False)
-class Definition:
+class NameDef:
     """The value that one run of a cell gave to one name."""
 
     value: Any
@@ -38,7 +38,7 @@ class Definition:
         is_fixed = is_scalar(value) or isinstance(value, FunctionType) or is_import(value)
         return self.is_dropped or not is_fixed
 
-    def take_in(self, reached: dict[int, State], mutations: Iterable[Mutation]) -> None:
+    def take_in(self, reached: dict[int, ObjectState], mutations: Iterable[Mutation]) -> None:
         """Note the objects that the value holds now, and the mutations of them."""
         if self.version is None:
             self.version = content_digest(self.value, reached) or self.identity
@@ -61,7 +61,7 @@ class CellRun:
 
     text: str
     time: int
-    defs: dict[str, Definition] = field(default_factory=dict)
+    defs: dict[str, NameDef] = field(default_factory=dict)
     refs: dict[str, NameRef] = field(default_factory=dict)
     mutation: Mutation | None = None
     mutated_names: set[str] = field(default_factory=set)
@@ -75,7 +75,7 @@ class CellRun:
 
 
 @dataclass(eq=False)
-class Entry:
+class CellEntry:
     """One cell in the notebook's order."""
 
     key: Hashable
@@ -92,20 +92,20 @@ class Entry:
     redefined_at: Position | None = None
 
 
-class Found(NamedTuple):
-    entry: Entry
-    definition: Definition
+class FoundDef(NamedTuple):
+    entry: CellEntry
+    definition: NameDef
     is_above: bool
 
 
-class Scope:
+class NameScope:
     """The names of a notebook, as each of its cells would find them in a Run All."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[CellEntry]) -> None:
         self.entries = sorted(entries, key=lambda entry: entry.position)
         self.by_key = {entry.key: entry for entry in self.entries}
-        self.owners: dict[Mutation, Entry] = {}
-        self.definers: dict[str, list[Entry]] = {}
+        self.owners: dict[Mutation, CellEntry] = {}
+        self.definers: dict[str, list[CellEntry]] = {}
         for entry in self.entries:
             if entry.run:
                 for name in entry.run.defs:
@@ -114,16 +114,16 @@ class Scope:
                     self.owners[entry.run.mutation] = entry
         self._redefined = [entry for entry in self.entries if entry.redefined_at and entry.run]
 
-    def is_above(self, other: Entry | None, entry: Entry) -> bool:
+    def is_above(self, other: CellEntry | None, entry: CellEntry) -> bool:
         if other is None or other.key == entry.key:
             return False
         limit = entry.position if other.name else entry.redefined_at or entry.position
         return other.position < limit
 
-    def mutations_above(self, entry: Entry) -> frozenset[Mutation]:
+    def mutations_above(self, entry: CellEntry) -> frozenset[Mutation]:
         return frozenset(m for m, owner in self.owners.items() if self.is_above(owner, entry))
 
-    def find(self, name: str, entry: Entry) -> Found | None:
+    def find(self, name: str, entry: CellEntry) -> FoundDef | None:
         """The nearest definition above the cell, or else the last one of any other cell."""
         definers = self.definers.get(name, [])
         above = self._nearest(definers, entry, entry.position)
@@ -136,14 +136,14 @@ class Scope:
             if is_between and name in other.run.defs and other.run.time > above.run.time:
                 above = other
         found = above or next((e for e in reversed(definers) if e.key != entry.key), None)
-        return Found(found, found.run.defs[name], bool(above)) if found and found.run else None
+        return FoundDef(found, found.run.defs[name], bool(above)) if found and found.run else None
 
     @staticmethod
-    def _nearest(definers: list[Entry], entry: Entry, limit: Position) -> Entry | None:
+    def _nearest(definers: list[CellEntry], entry: CellEntry, limit: Position) -> CellEntry | None:
         end = bisect.bisect_left(definers, limit, key=lambda other: other.position)
         return next((e for e in definers[max(0, end - 2) : end][::-1] if e.key != entry.key), None)
 
-    def last(self, name: str) -> Definition | None:
+    def last(self, name: str) -> NameDef | None:
         """The definition that a Run All ends with."""
-        found = self.find(name, Entry(None, (2**62, 0)))
+        found = self.find(name, CellEntry(None, (2**62, 0)))
         return found.definition if found else None

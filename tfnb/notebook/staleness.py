@@ -3,24 +3,28 @@
 from collections.abc import Container, Hashable, Iterable, Iterator
 
 from tfnb.graph.order import postorder
+from tfnb.notebook.mutations import Mutation
 from tfnb.notebook.name_refs import KERAS_SETTINGS, CellNames, names_in
-from tfnb.notebook.namespace import Namespace, is_tfnb
-from tfnb.notebook.scope import Definition, Entry, Found, NameRef, Scope
+from tfnb.notebook.namespace import Namespace
+from tfnb.notebook.open_run import is_tfnb
+from tfnb.notebook.scope import CellEntry, FoundDef, NameDef, NameRef, NameScope
 
 
 class Staleness:
     """How a notebook's cells stand. `stale_in_graph` names the cells built on retired nodes."""
 
-    def __init__(self, namespace: Namespace, scope: Scope, stale_in_graph: Container[str]) -> None:
+    def __init__(
+        self, namespace: Namespace, scope: NameScope, stale_in_graph: Container[str]
+    ) -> None:
         self.undefined: dict[Hashable, list[str]] = {}  # names that a Run All would not find
-        self.stale: set[Entry] = set()
+        self.stale: set[CellEntry] = set()
         self._namespace, self._scope = namespace, scope
         self._pending = [entry for entry in scope.entries if entry.pending is not None]
-        self._mutators: dict[str, list[Entry]] = {}
+        self._mutators: dict[str, list[CellEntry]] = {}
         for entry in scope.entries:
             for name in entry.run.mutated_names if entry.run else ():
                 self._mutators.setdefault(name, []).append(entry)
-        self._sources: dict[Entry, set[Entry]] = {}
+        self._sources: dict[CellEntry, set[CellEntry]] = {}
         self.needed = set(postorder(self._roots(), self._sources_of))  # by the graph
         self.needed_keys = {entry.key for entry in self.needed}
         needed = [entry for entry in scope.entries if entry in self.needed]
@@ -32,14 +36,14 @@ class Staleness:
             pass
 
     @property
-    def due(self) -> list[Entry]:
+    def due(self) -> list[CellEntry]:
         """The cells that a refresh runs, from top to bottom."""
         needed = (entry for entry in self._scope.entries if entry in self.needed)
         return [entry for entry in needed if entry in self.stale or entry.pending is not None]
 
-    def readers(self) -> dict[Entry, list[Entry]]:
+    def readers(self) -> dict[CellEntry, list[CellEntry]]:
         """For each cell that the graph depends on, those that read what it defines or changes."""
-        found: dict[Entry, list[Entry]] = {entry: [] for entry in self.needed}
+        found: dict[CellEntry, list[CellEntry]] = {entry: [] for entry in self.needed}
         for entry in self.needed:
             for source in self._sources_of(entry):
                 found[source].append(entry)
@@ -47,7 +51,7 @@ class Staleness:
 
     # What the graph depends on.
 
-    def _roots(self) -> Iterator[Entry]:
+    def _roots(self) -> Iterator[CellEntry]:
         """The cells that build, and those that change in place what such cells made."""
         scope = self._scope
         builders = [entry for entry in scope.entries if entry.builds]
@@ -67,22 +71,22 @@ class Staleness:
             ):
                 yield entry
 
-    def _is_object(self, definition: Definition) -> bool:
+    def _is_object(self, definition: NameDef) -> bool:
         """Whether it is more than plain data, as a layer is."""
         return self._namespace.version_of(definition) is definition.identity
 
-    def _refs(self, entry: Entry) -> set[str]:
+    def _refs(self, entry: CellEntry) -> set[str]:
         refs = set(entry.run.refs) if entry.run else set()
         if entry.pending is not None:
             names = names_in(entry.pending)
             refs |= {KERAS_SETTINGS, *names.refs, *names.optional}
         return refs
 
-    def _sources_of(self, entry: Entry) -> set[Entry]:
+    def _sources_of(self, entry: CellEntry) -> set[CellEntry]:
         """The cells above that define or change what this one reads."""
         if entry in self._sources:
             return self._sources[entry]
-        scope, found, waiting = self._scope, set[Entry | None](), list(self._refs(entry))
+        scope, found, waiting = self._scope, set[CellEntry | None](), list(self._refs(entry))
         seen = set(waiting)
         for name in waiting:
             maker, definition = self._find(name, entry)
@@ -110,11 +114,11 @@ class Staleness:
         self._sources[entry] = {other for other in found if other and other is not entry}
         return self._sources[entry]
 
-    def _find(self, name: str, entry: Entry) -> tuple[Found | None, Definition | None]:
+    def _find(self, name: str, entry: CellEntry) -> tuple[FoundDef | None, NameDef | None]:
         found = self._scope.find(name, entry)
         return found, found.definition if found else self._namespace.outside(name)
 
-    def _may_change(self, entry: Entry, name: str, definition: Definition | None) -> bool:
+    def _may_change(self, entry: CellEntry, name: str, definition: NameDef | None) -> bool:
         """Whether a text that has not run yet may bind the name, or change its value."""
         names: CellNames = names_in(entry.pending or "")
         if name in names.defs or name in names.stores:
@@ -127,7 +131,7 @@ class Staleness:
 
     # What is stale.
 
-    def _is_outdated(self, entry: Entry) -> bool:
+    def _is_outdated(self, entry: CellEntry) -> bool:
         run = entry.run
         if run is None or not run.can_rerun:
             return False
@@ -137,7 +141,7 @@ class Staleness:
             return True
         return any(self._has_changed(name, ref, entry) for name, ref in run.refs.items())
 
-    def _is_lost(self, name: str, ref: NameRef, entry: Entry) -> bool:
+    def _is_lost(self, name: str, ref: NameRef, entry: CellEntry) -> bool:
         found = self._scope.find(name, entry)
         if ref.is_optional or (found and found.is_above):
             return False
@@ -145,7 +149,7 @@ class Staleness:
             return entry.is_visible and found.entry.is_visible and not entry.redefined_at
         return name in self._namespace.once_defined and name not in self._namespace.from_outside
 
-    def _has_changed(self, name: str, ref: NameRef, entry: Entry) -> bool:
+    def _has_changed(self, name: str, ref: NameRef, entry: CellEntry) -> bool:
         assert entry.run
         scope = self._scope
         found, definition = self._find(name, entry)
@@ -161,14 +165,14 @@ class Staleness:
             return True
         above = {m for m in definition.mutations if scope.is_above(scope.owners.get(m), entry)}
         missed = above - entry.run.earlier_mutations
-        return bool(missed or self._foreign(ref.mutations - above, found))
+        return bool(missed or self._any_matters(ref.mutations - above, found))
 
-    def _foreign(self, mutations: Iterable[object], found: Found | None) -> bool:
+    def _any_matters(self, mutations: Iterable[Mutation], found: FoundDef | None) -> bool:
         """Whether these changes matter: a Run All would have made the value anew without them."""
         is_remade = found is not None and found.entry.run is not None and found.entry.run.can_rerun
-        return any(is_remade or not getattr(m, "lasting", None) for m in mutations)
+        return any(is_remade or not m.lasting for m in mutations)
 
-    def _spread(self, needed: list[Entry]) -> bool:
+    def _spread(self, needed: list[CellEntry]) -> bool:
         """Add the cells below stale ones, and those that must make a value again. Gives if any."""
         before = len(self.stale)
         for entry in needed:
@@ -179,7 +183,7 @@ class Staleness:
                 self.stale.update(self._makers_to_rerun(entry))
         return len(self.stale) > before
 
-    def _makers_to_rerun(self, entry: Entry) -> Iterator[Entry]:
+    def _makers_to_rerun(self, entry: CellEntry) -> Iterator[CellEntry]:
         """The cells whose values cannot be put back as this one should find them."""
         scope = self._scope
         for name in self._refs(entry):

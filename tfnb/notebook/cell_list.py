@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from tfnb.build.cell import Cell
 from tfnb.core.core import Core
 from tfnb.graph.order import postorder
-from tfnb.notebook.cell_order import Row
-from tfnb.notebook.front_end import MAGIC, VisibleCell
+from tfnb.notebook.cell_order import RowInfo
+from tfnb.notebook.front_end import MAGIC, VisibleCell, parse
 from tfnb.notebook.places import Place, Places
 from tfnb.notebook.plain_cells import PlainCells
-from tfnb.notebook.scope import CellRun, Entry, Position, Scope, is_import
+from tfnb.notebook.scope import CellEntry, CellRun, NameScope, Position, is_import
 
 
 def run_of(cell: Cell) -> CellRun | None:
@@ -17,10 +17,11 @@ def run_of(cell: Cell) -> CellRun | None:
     return cell.last_run[0] if cell.last_run else None
 
 
-class Outline:
+class CellList:
     def __init__(self, core: Core, plain: PlainCells) -> None:
         self.places = Places()
         self.ran_at: dict[str, Place] = {}  # each graph cell's latest run
+        self.failed: dict[Place, str] = {}  # the text of a graph cell whose latest run raised
         self.reset_by: str | None = None  # the cell that reset the session, if one did
         self._first_at: dict[str, Place] = {}  # of the graph cells that have run without an id
         self._core = core
@@ -33,21 +34,24 @@ class Outline:
         if not row.has_id:
             self._first_at.setdefault(name, row)
         self.ran_at[name] = row
+        self.failed.pop(row, None)
 
     def position(self, place: Place) -> Position:
         part = place.part if isinstance(place.part, int) else 0
         return self._plain.order.rows.get(place.cell_id, -1), part
 
-    def scope(self) -> Scope:
-        return Scope(self._entries())
+    def scope(self) -> NameScope:
+        return NameScope(self._entries())
 
-    def scope_for(self, name: str | None, row: Place) -> tuple[Scope, Entry]:
+    def scope_for(self, name: str | None, row: Place) -> tuple[NameScope, CellEntry]:
         """With the entry of a cell that is about to run. A plain one has no name."""
         key = name or row
         entries = list(self._entries())
         entry = next((entry for entry in entries if entry.key == key), None)
         if entry is None:
-            entries.append(entry := Entry(key, self.position(row), name=name, builds=bool(name)))
+            entries.append(
+                entry := CellEntry(key, self.position(row), name=name, builds=bool(name))
+            )
         elif name:
             known = name in self.ran_at or self.places.of(name)
             entry.position = (
@@ -58,18 +62,18 @@ class Outline:
             row.cell_id if row.has_id else None,
             self.places.shows(row),
         )
-        return Scope(entries), entry
+        return NameScope(entries), entry
 
     def infer_order(self, cell_id: str, refs: Iterable[str]) -> None:
         """A cell that reads what only a later one defines must stand below that one."""
-        scope, own = self.scope(), Entry(None, self.position(Place(cell_id)))
+        scope, own = self.scope(), CellEntry(None, self.position(Place(cell_id)))
         outside = self._plain.namespace.from_outside
 
-        def definers(names: Iterable[str], reader: Entry) -> Iterator[Entry]:
+        def definers(names: Iterable[str], reader: CellEntry) -> Iterator[CellEntry]:
             found = (scope.find(name, reader) for name in names if name not in outside)
             return (f.entry for f in found if f and not is_import(f.definition.value))
 
-        def later_sources(entry: Entry) -> Iterator[Entry]:
+        def later_sources(entry: CellEntry) -> Iterator[CellEntry]:
             refs = entry.run.refs.items() if entry.run else ()
             sources = definers((name for name, ref in refs if not ref.is_optional), entry)
             return (source for source in sources if source.position >= own.position)
@@ -80,10 +84,10 @@ class Outline:
             ids = list(self._plain.order.rows)
             self._plain.order.move_above(cell_id, list({ids[e.position[0]] for e in needed}))
 
-    def rows(self) -> dict[str, Row]:
+    def rows(self) -> dict[str, RowInfo]:
         """By cell id."""
         return {
-            entry.cell_id: Row(
+            entry.cell_id: RowInfo(
                 entry.builds,
                 frozenset(entry.run.defs),
                 frozenset(name for name, ref in entry.run.refs.items() if not ref.is_optional),
@@ -92,7 +96,7 @@ class Outline:
             if entry.cell_id and entry.run
         }
 
-    def _entries(self) -> Iterator[Entry]:
+    def _entries(self) -> Iterator[CellEntry]:
         cells, places = self._core.cells, self.places
         shown = {cell.id: cell for cell in places.visible}
         unrun = {cell.id: cell for cell in self.unrun()}
@@ -105,7 +109,7 @@ class Outline:
             visible = shown.get(place.cell_id) if not place.part else None
             blocks = tuple(name for name in run.blocks if name in cells)
             taken.add(place.cell_id)
-            yield Entry(
+            yield CellEntry(
                 place,
                 self.position(place),
                 run,
@@ -118,7 +122,7 @@ class Outline:
         for visible in (c for c in places.visible if c.id in unrun or c.id not in taken):
             code, place = visible.graph_code, Place(visible.id)
             if visible.id in unrun or (visible.is_plain and self._counts(visible)):
-                yield Entry(
+                yield CellEntry(
                     place,
                     self.position(place),
                     cell_id=visible.id,
@@ -127,13 +131,13 @@ class Outline:
                     is_visible=True,
                 )
 
-    def _graph_entry(self, name: str, cell: Cell, shown: dict[str, VisibleCell]) -> Entry:
+    def _graph_entry(self, name: str, cell: Cell, shown: dict[str, VisibleCell]) -> CellEntry:
         run, places = run_of(cell), self.places.of(name)
         last = self.ran_at.get(name)
         if places and (last is None or last.has_id):
             last = places[-1]
         rows = [*places, *filter(None, [self._first_at.get(name), last])]
-        entry = Entry(name, min(map(self.position, rows), default=(-1, 0)), run, name)
+        entry = CellEntry(name, min(map(self.position, rows), default=(-1, 0)), run, name)
         entry.builds = bool(cell.lines) or not (run and run.is_auto)
         if last is None:
             return entry
@@ -144,12 +148,18 @@ class Outline:
             entry.is_visible = True
             if run is None or self.text_that_ran(last) not in (None, visible.text):
                 entry.pending = (visible.graph_code or (None, visible.text))[1]
+        elif code := parse(self.failed.get(last, "")):
+            entry.pending = code[1]
         return entry
 
     def _counts(self, cell: VisibleCell) -> bool:
         """Whether a Run All would leave the cell's work in this session."""
         rows = self._plain.order.rows
         return rows.get(cell.id, -1) > rows.get(self.reset_by or "", -1)
+
+    def latest_text(self, entry: CellEntry, row: Place) -> str | None:
+        """What the notebook's cell says now, if that is known apart from its last good run."""
+        return self.places.shown(row).text if entry.is_visible else self.failed.get(row)
 
     def text_that_ran(self, place: Place) -> str | None:
         """Of the version that is in the graph, if this is the place that it belongs to."""
