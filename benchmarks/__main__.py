@@ -7,6 +7,7 @@ import sys
 NAMES = (
     "models",
     "session",
+    "notebook",
     "files",
     "explorer",
     "growth",

@@ -333,7 +333,7 @@ class Kernel:
             new = [name for name in notebook.core.stale if name not in execution.stale]
             if new and is_whole:
                 self._outputs.announce_stale(execution.request.cell_id, new)
-        else:
+        elif not (result and result.success):
             notebook.check()
         notebook.update_outputs()
 

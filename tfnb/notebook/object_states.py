@@ -69,8 +69,8 @@ class ObjectState:
 
     @property
     def is_mutable(self) -> bool:
-        return self.kind is not ObjectKind.CONSTANT and not isinstance(
-            self.thing, tuple | frozenset
+        return self.kind is not ObjectKind.CONSTANT and not issubclass(
+            type(self.thing), tuple | frozenset
         )
 
     def parts(self) -> Iterator[Any]:
@@ -285,10 +285,10 @@ def is_users_function(thing: Any) -> bool:
 
 def is_library_code(thing: Any) -> bool:
     """Whether it is a module, a class or a function that an import gives."""
-    if isinstance(thing, type):
+    if issubclass(kind := type(thing), type):  # isinstance would run a proxy's own code
         return not _is_users_class(thing)
-    is_function = isinstance(thing, types.FunctionType | types.BuiltinFunctionType | np.ufunc)
-    return isinstance(thing, types.ModuleType) or (is_function and not is_users_function(thing))
+    is_function = kind in (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
+    return issubclass(kind, types.ModuleType) or (is_function and not is_users_function(thing))
 
 
 def is_scalar(thing: Any) -> bool:

@@ -35,7 +35,7 @@ class NameDef:
     def can_change(self) -> bool:
         """Whether a call could change the value in place."""
         value = self.value
-        is_fixed = is_scalar(value) or isinstance(value, FunctionType) or is_import(value)
+        is_fixed = is_scalar(value) or type(value) is FunctionType or is_import(value)
         return self.is_dropped or not is_fixed
 
     def take_in(self, reached: dict[int, ObjectState], mutations: Iterable[Mutation]) -> None:
