@@ -10,10 +10,10 @@ SETUP = """import keras, numpy as np, tensorflow as tf
 k, data, big = 1, np.ones(4_000_000), np.ones(40_000_000)
 model = keras.applications.ResNet50(weights=None)"""
 CELLS = {
-    "a number": "k + 1;",
-    "an array of 32 MB": "data.shape;",
-    "an array of 320 MB": "big.shape;",
-    "an eager ResNet50": "model.name;",
+    "a number": "assert k + 1",
+    "an array of 32 MB": "assert data.shape",
+    "an array of 320 MB": "assert big.shape",
+    "an eager ResNet50": "assert model.name",
 }
 
 

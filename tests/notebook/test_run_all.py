@@ -154,6 +154,22 @@ def test_a_layer_that_is_frozen_under_another_name(run, refresh):
     assert (page.marks(), value(run)) == ([], 4)
 
 
+def test_a_collection_is_as_the_cells_above_left_it(run, refresh):
+    variable = "%%graph\ntf.Variable(1.0, name='{}')".format
+    names = "%%graph\nnames = [v.name for v in v1.trainable_variables()]"
+    page = Page(run, [variable("a"), names, variable("c"), CHAIN[0]])
+    page.run_all(), page.insert(0, variable("b")), page.run(0)
+    assert page.marks() == [2]
+    refresh(page)
+    assert run.names["names"] == ["b:0", "a:0"]
+    page.insert(1, names), page.run(1)
+    assert run.names["names"] == ["b:0"]
+    page.cells.append(page.cells.pop(3)), refresh(page)
+    assert (len(run.names["names"]), page.marks()) == (5, [])
+    page.insert(5, "first.trainable = False"), refresh(page)
+    assert (run.names["names"], page.marks()) == (["b:0", "a:0", "c:0"], [])
+
+
 def test_looking_at_a_model_is_no_change(run, refresh, log, tmp_path):
     look = f"model.summary()\nmodel(np.ones((1, 2)))\nmodel.save('{tmp_path}/m.keras')\nnote(1)"
     page = Page(run, [*CHAIN[:2], look + "\nmodel.get_config()\nmodel.get_weights()", CHAIN[2]])

@@ -134,3 +134,8 @@ def is_note(value: Any) -> bool:
 def as_attribute(value: Any) -> Any:
     """The reverse of `without_notes`, for one value."""
     return [] if value is _NO_CALLS else value.nodes if type(value) is _Calls else value
+
+
+def changes_trainable(before: dict[str, Any] | None, after: dict[str, Any] | None) -> bool:
+    """Whether these states of an object differ in Keras's `trainable` flag."""
+    return (before or {}).get("_trainable") is not (after or {}).get("_trainable")

@@ -49,6 +49,7 @@ class Cell:
     presets: Mapping[Resource, tuple[str, ...]] = field(default_factory=dict)  # fingerprints
     refined: Mapping[Port, Any] = field(default_factory=dict)  # other cells' tensors, by set_shape
     folded: frozenset[Port] = frozenset()  # whose constant values it built in, so none may be fed
+    collections_read: Mapping[str, list[Any]] = field(default_factory=dict)  # as others left them
     residue: Residue = Residue()
     outdated: bool = False  # what its gradients were built for, or what it set, has been changed
     last_run: list[Any] = field(default_factory=list)  # what a notebook has recorded of it

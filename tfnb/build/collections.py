@@ -5,6 +5,7 @@ runs again sees the cells before it, and any later one whose tensors it uses.
 """
 
 import operator
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,6 +26,7 @@ class VisibleCollections:
         self._draft = draft
         self.hidden = set(hidden)
         self.missed: dict[str, set[str]] = {}  # collections read, and the cells left out of them
+        self.read: dict[str, list[Any]] = {}  # each collection, as other cells had filled it
         self._checked = 0
         cells = draft.ledger.cells
         if own in cells or self.hidden:
@@ -52,6 +54,9 @@ class VisibleCollections:
                 self._reveal(cells[name])
         if left_out := {name for name in self.hidden if cells[name].residue.added.get(key)}:
             self.missed[key] = left_out
+
+    def note_read(self, key: str) -> None:
+        self.read[key] = list(self._collections.get(key, ()))
 
     def _reveal(self, cell: Cell) -> None:
         self.hidden.remove(cell.name)
@@ -100,3 +105,22 @@ class VisibleCollections:
                     keys = self._draft.variables.setdefault(physical, (item, []))[1]
                     if key not in keys:
                         keys.append(key)
+
+
+def misread_collections(cells: Iterable[Cell]) -> set[str]:
+    """The cells that would find other entries in a collection if they ran again, in this order."""
+    found, entries = set(), dict[Any, list[Any]]()
+    for cell in cells:
+        for key, items in cell.collections_read.items():
+            if _names(items) != _names(entries.get(key, ())):
+                found.add(cell.name)
+        for key, items in cell.residue.removed.items():
+            entries[key] = without(entries.get(key, []), items)
+        for key, items in cell.residue.added.items():
+            entries.setdefault(key, []).extend(items)
+    return found
+
+
+def _names(items: Iterable[Any]) -> Counter[str]:
+    """What becomes of a node with the same name is followed through the graph."""
+    return Counter(str(getattr(item, "name", type(item))) for item in items)

@@ -98,9 +98,11 @@ class Draft:
             return functools.partial(cell.gradients.call, function)
         return function
 
-    def reading_collection(self, name: Any) -> None:
+    def reading_collection(self, name: Any, *, to_change: bool = False) -> None:
         if (cell := self.open_cell) and isinstance(name, str):
             cell.collections.before_read(name, cell.ops.values())
+            if isinstance(name, str) and not to_change:
+                cell.collections.note_read(name)
 
     def _of_another_cell(self, op: Any) -> Record | None:
         cell, record = self.open_cell, self.record_of.get(private.physical_of(op))

@@ -1,6 +1,6 @@
 """Today's cells and their history. An edit, a deletion, an undo and a redo are each a `Change`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -122,6 +122,16 @@ class Ledger:
     def mark_stale(self, names: Iterable[str]) -> None:
         if (marked := frozenset(names)) != self._marked:
             self._marked = marked
+            self._changed()
+
+    def reorder(self, names: Sequence[str]) -> None:
+        """Put these cells in this order, as far as each can stay after those that it uses."""
+        ours, wanted = set(names), iter(names)
+        order = [next(wanted) if name in ours else name for name in self.cells]
+        if order != list(self.cells):
+            order = postorder(order, self.upstream)
+        if order != list(self.cells):
+            self.cells = {name: self.cells[name] for name in order}
             self._changed()
 
     def can_return(self, cell: Cell) -> bool:

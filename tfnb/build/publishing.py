@@ -79,6 +79,7 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
         keras_seeds=keras_seeds,
         presets=presets,
         refined=open_cell.refined,
+        collections_read=open_cell.collections.read,
         folded=frozenset(
             (holder, tensor.value_index)
             for tensor in open_cell.folded

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -74,11 +74,13 @@ class CellRuns:
         find_line: LineFinder = innermost_user_line,
         as_plain: bool = False,
         reset: Callable[[], None] | None = None,
+        below: Sequence[str] = (),
     ) -> Iterator[OpenCell]:
         """Build a cell. If it is published, what it did is appended to `outcomes`.
 
         With `as_plain` it behaves as it would without tfnb: out of turn it sees later cells'
-        collections, and what it builds before an error stays.
+        collections, and what it builds before an error stays. A new cell does not see the
+        collections of those `below`.
         """
         opened: list[OpenCell] = []
 
@@ -89,7 +91,7 @@ class CellRuns:
 
         with self.changing("start a cell"):
             try:
-                self._open(opened, name, replaces, find_line, as_plain)
+                self._open(opened, name, replaces, find_line, as_plain, below)
                 opened[0].thread.enter(_EvalSession(self._core), reset)
                 yield opened[0]
                 opened[0].finish(source)
@@ -123,10 +125,11 @@ class CellRuns:
         replaces: str | None,
         find_line: LineFinder,
         as_plain: bool,
+        below: Sequence[str],
     ) -> None:
         name, cells = name or self.unused_name(), self._ledger.cells
         previous = cells.get(name) or cells.get(replaces or "")
-        hidden = self._later_cells(previous, as_plain)
+        hidden = self._later_cells(previous, as_plain) if previous else below
         cell = OpenCell(self._draft, name, previous, hidden, find_line, implicit=as_plain)
         cell.is_scratch = name is _SCRATCH
         if not cell.is_scratch:
@@ -134,9 +137,7 @@ class CellRuns:
         self._draft.open_cell = cell
         opened.append(cell)
 
-    def _later_cells(self, previous: Cell | None, as_plain: bool) -> list[str]:
-        if previous is None:
-            return []
+    def _later_cells(self, previous: Cell, as_plain: bool) -> list[str]:
         names = list(self._ledger.cells)
         index = names.index(previous.name)
         later = names[index + 1 :]

@@ -13,7 +13,7 @@ from tfnb.base.guard import Guard
 from tfnb.base.text import listing
 from tfnb.build import buffer, rewiring, shapes, to_snapshot
 from tfnb.build.cell import Cell
-from tfnb.build.collections import VisibleCollections
+from tfnb.build.collections import VisibleCollections, misread_collections
 from tfnb.build.draft import Draft
 from tfnb.build.ledger import UNDO_DEPTH, Change, Ledger
 from tfnb.build.names import LAYER
@@ -159,6 +159,24 @@ class Core:
     def reserve_layer_numbers(self, numbers: Iterable[tuple[str, int]]) -> None:
         """Keep cells from taking these, which Keras has given to layers outside them."""
         self.ledger.registry.reserved = {(LAYER + name, number) for name, number in numbers}
+
+    def reorder(self, names: Sequence[str]) -> None:
+        """Have these cells count in this order, for collections and for the order within a run."""
+
+        def reorder() -> None:
+            version = self.version
+            self.ledger.reorder([name for name in names if name in self.ledger.cells])
+            if self.version != version and not self.is_building:
+                VisibleCollections(self.draft)
+
+        ours = set(names)
+        if [name for name in self.ledger.cells if name in ours] != list(names):
+            self.guard.atomically(reorder)
+
+    def with_other_collections(self) -> set[str]:
+        """The cells that read a collection which the cells before them now fill otherwise."""
+        with self.lock:
+            return misread_collections(self.ledger.cells.values())
 
     def stale_in_graph(self) -> set[str]:
         """The stale cells, but for those that `mark_stale` alone makes so."""

@@ -22,6 +22,8 @@ from tfnb.notebook.scope import CellEntry, CellRun, NameScope
 from tfnb.notebook.staleness import Staleness
 from tfnb.results.cell_report import STALE, CellReport
 
+_TRAINABLE = "trainable_variables"  # the collection
+
 
 class Notebook:
     """Runs graph cells in one session, and follows their moves, renames and deletions."""
@@ -120,6 +122,7 @@ class Notebook:
             run = open_run.finish(has_failed=has_failed, observe=is_own_work)
             run.has_failed = False  # what a cell of %tfnb auto built before an error counts
             run.is_auto, run.can_rerun = reset is not None, is_own_work
+            run.reads_trainable = _TRAINABLE in outcomes[0].cell.collections_read
             run.has_trained = core.value_changes != steps
             if run.mutation:
                 run.mutation.cell = name
@@ -141,6 +144,7 @@ class Notebook:
                 find_line=line_in_notebook_cell(self._namespace.names),
                 as_plain=reset is not None,
                 reset=reset,
+                below=[] if reset else scope.graph_cells(below=entry),
             ) as open_cell:
                 open_cell.last_run.append(open_run.run)
                 open_cell.notebook_id = place.cell_id if place and text else None
@@ -190,7 +194,10 @@ class Notebook:
     def check(self, scope: NameScope | None = None) -> None:
         """Mark the cells that would come out otherwise in a Run All."""
         scope = scope or self.cell_list.scope()
-        self.staleness = Staleness(self._namespace, scope, self.core.stale_in_graph())
+        core = self.core
+        core.reorder(scope.graph_cells())
+        outdated = core.stale_in_graph() | core.with_other_collections()
+        self.staleness = Staleness(self._namespace, scope, outdated)
         stale = self.staleness.stale
         self.core.mark_stale(name for e in stale for name in (e.name, *e.blocks) if name)
 

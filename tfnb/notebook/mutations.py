@@ -27,6 +27,7 @@ class Mutation:
     lasting: set[int] = field(default_factory=set)  # the changes that cannot be undone
     undone: set[int] = field(default_factory=set)
     has_edited: bool = False  # whether `edits` ever had any
+    sets_trainable: bool = False  # of a Keras variable
 
     def observe(self, before: ObjectReader) -> None:
         """Compare the objects with how they were."""
@@ -37,6 +38,9 @@ class Mutation:
             self.touched.add(key)
             if old.kind in (ObjectKind.CONTAINER, ObjectKind.OBJECT) and new.kind is old.kind:
                 self.edits[key], self.has_edited = (old, new), True
+                self.sets_trainable |= object_kinds.changes_trainable(
+                    old.attributes, new.attributes
+                )
             elif old.kind is not ObjectKind.KEPT:
                 self.lasting.add(key)
 

@@ -70,6 +70,7 @@ class CellRun:
     layer_numbers: list[tuple[str, int]] = field(default_factory=list)  # that Keras gave out
     has_failed: bool = False
     has_trained: bool = False  # it changed the values of the session's variables
+    reads_trainable: bool = False  # TensorFlow's list of them, which freezing any layer changes
     can_rerun: bool = True  # False if it resets, opens or refreshes the session
     is_auto: bool = False  # under %tfnb auto
 
@@ -113,6 +114,12 @@ class NameScope:
                 if entry.run.mutation:
                     self.owners[entry.run.mutation] = entry
         self._redefined = [entry for entry in self.entries if entry.redefined_at and entry.run]
+
+    def graph_cells(self, below: CellEntry | None = None) -> list[str]:
+        """The session's names for the cells that have ids, in order."""
+        entries = (e for e in self.entries if e.cell_id and not (e.run and e.run.is_auto))
+        later = (e for e in entries if below is None or e.position > below.position)
+        return list(dict.fromkeys(n for e in later for n in (e.name, *e.blocks) if n))
 
     def is_above(self, other: CellEntry | None, entry: CellEntry) -> bool:
         if other is None or other.key == entry.key:

@@ -139,6 +139,10 @@ class Staleness:
             self.undefined[entry.key] = sorted(undefined)
         if undefined or run.has_failed or (run.mutation and run.mutation.undone):
             return True
+        if run.reads_trainable:
+            now, then = self._scope.mutations_above(entry), run.earlier_mutations
+            if any(mutation.sets_trainable for mutation in now ^ then):
+                return True
         return any(self._has_changed(name, ref, entry) for name, ref in run.refs.items())
 
     def _is_lost(self, name: str, ref: NameRef, entry: CellEntry) -> bool:
