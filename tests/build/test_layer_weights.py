@@ -124,6 +124,15 @@ step = optimizer.apply(tape.gradient(loss, weights), weights)"""
     np.testing.assert_equal(got, want)
 
 
+def test_an_optimizers_state_comes_back_with_a_weight_that_was_frozen(cell):
+    step = """optimizer = keras.optimizers.SGD(0.1, momentum=0.5)
+weights = m.weights[{}:]
+step = optimizer.apply([tf.ones_like(w) for w in weights], weights)""".format
+    cell("model", chain("", "")), cell("step", step(0)), cell.run("step")
+    cell("step", step(2)), cell("step", step(0))
+    assert [round(float(v.numpy().max()), 3) for v in cell["optimizer"].momentums] == [-0.1] * 4
+
+
 def test_a_named_layer_that_moves_to_an_earlier_cell(cell):
     layer = "d = L.Dense(4, name='d')\nd(tf.ones((1, 4)))"
     cell("upper", "pass"), cell("lower", layer)
@@ -134,8 +143,9 @@ def test_a_named_layer_that_moves_to_an_earlier_cell(cell):
     assert biases(cell, "d") == [1] and cell["d"].bias.value.name == "d/bias:0"
 
 
-def test_an_eager_layer_that_is_made_again_keeps_what_its_copy_learned(cell):
-    make, use = "d = L.Dense(4)\nd.build((None, 4))", "y = d(tf.ones((1, 4)))"
+@pytest.mark.parametrize("name", [None, "named"])
+def test_an_eager_layer_that_is_made_again_keeps_what_its_copy_learned(cell, name):
+    make, use = f"d = L.Dense(4, name={name!r})\nd.build((None, 4))", "y = d(tf.ones((1, 4)))"
     exec(make, cell.names), cell("use", use)
     cell.s.assign(cell["d"].kernel, np.ones((4, 4)))
     exec(make, cell.names), cell("use", use)

@@ -54,6 +54,9 @@ def log(run):
         ("c = keras.layers.Dropout(0.1)", "c.rate *= 2", "round(c.rate * 10)"),
         ("k = 1", "%%time\nc = k * 2", "c"),
         ("k = 1", "c = k * 2", "eval('c')"),
+        ("import functools\nf = functools.cache(lambda: k)", "k = 2", "f()"),
+        ("f = lambda name: globals()[name]", "k = 2", "f('k')"),
+        ("c = np.ones((4, 10**7))", "for row in c[:1]:\n    row *= 2", "c[0, 0]"),
         ("k = 1", "if k:\n    c = k * 2", "c"),
     ],
 )
@@ -110,6 +113,79 @@ def test_a_cell_that_trained_runs_again_for_its_names_alone(run, refresh):
     page = Page(run, ["import tfnb\nn = 1", model, train, USE("k")])
     page.run_all(), page.edit(0, "1", "2"), refresh(page)
     assert (value(run), value(run, "w")) == (4, 3)
+
+
+COUNTER = "%%graph model\nw = tf.Variable(0.0)\nstep = w.assign_add(1.0)"
+
+
+def test_a_refresh_leaves_out_the_training_beside_a_setting(run, refresh, log):
+    train = "size = 2\nfor _ in range(3):\n    s.run(step)\nnote(w)"
+    page = Page(run, ["import tfnb\ns = tfnb.current()", COUNTER, train, USE("size")])
+    page.run_all(), log.clear(), page.edit(1, "1.0", "10.0"), page.run(1), page.edit(2, "3", "4")
+    assert page.marks() in ([], [2]) and "left out" not in refresh(page)
+    page.edit(2, "2", "5")
+    assert "left out what starts on lines 2, 4" in refresh(page)
+    assert (value(run), value(run, "w"), log, page.marks()) == (5, 3, [], [])
+
+
+def test_a_refresh_does_not_open_a_session_again(run, refresh, tmp_path):
+    tfnb.current().save(tmp_path / "empty")
+    page = Page(
+        run, [f"import tfnb\ns = tfnb.Session.open('{tmp_path}/empty')\nk = 1", COUNTER, USE("k")]
+    )
+    page.run_all(), value(run, "step"), page.edit(0, "k = 1", "k = 2"), refresh(page)
+    assert (value(run), value(run, "w"), page.marks()) == (2, 1, [])
+
+
+def test_a_plain_cell_that_sets_values(run, refresh):
+    model = "%%graph model\nw = keras.Variable(0.0, name='w')\nextra = 1"
+    page = Page(run, ["k = 2.0", model, "w.assign(k)"])
+    page.run_all(), page.edit(0, "2", "3")
+    assert "Stale now: the plain cell `w.assign(k)`" in page.run(0)
+    refresh(page)
+    assert value(run, "w") == 3
+    tfnb.current().assign("w", 7), page.edit(1, "extra = 1", ""), refresh(page)
+    assert value(run, "w") == 7  # as if trained since
+    page.edit(1, "0.0", "1.0"), refresh(page)
+    assert (value(run, "w"), page.marks()) == (3, [])
+
+
+def test_a_value_that_a_graph_cell_no_longer_sets(run):
+    page = Page(run, ["%%graph\nw = keras.Variable(1.0)", "%%graph\nw.assign(5.0)"])
+    page.run_all(), page.edit(1, "w.assign(5.0)", "pass"), page.run(1)
+    assert value(run, "w") == 1
+    page.execute("%tfnb undo")
+    assert value(run, "w") == 5
+
+
+def test_a_model_that_a_plain_cell_assembles(run, refresh, log):
+    layers = "%%graph\ninputs = keras.Input((2,))\nx = keras.layers.Dense(2, 'relu')(inputs)"
+    page = Page(run, [layers, "model = keras.Model(inputs, x)\nnote('saved')"])
+    page.run_all(), page.edit(0, "relu", "tanh"), refresh(page)
+    assert run.names["model"].layers[1].activation.__name__ == "tanh" and len(log) == 1
+
+
+def test_a_call_that_changed_nothing_last_time(run, refresh):
+    helper = "d = keras.layers.Dropout(0.5)\ndef tune(layer):\n    if FLAG:\n        layer.rate = 0"
+    page = Page(run, ["FLAG = False", helper, "tune(d)", USE("d.rate")])
+    page.run_all(), page.edit(0, "False", "True"), page.run(0)
+    assert page.marks() == [2, 3]
+    refresh(page)
+    assert value(run) == 0
+
+
+def test_a_later_plain_cell_keeps_a_name_that_it_took(run, log):
+    page = Page(run, [USE(1), "y = 'mine'", "note(y)"])
+    page.run_all(), page.run(0), page.run(2)
+    assert log == ["mine", "mine"]
+
+
+def test_numpys_global_seed(run, refresh):
+    page = Page(run, ["np.random.seed(1)", USE("np.random.rand() * 1")])
+    page.run_all(), page.edit(1, "* 1", "* 2"), page.run(1), refresh(page)
+    assert value(run) == pytest.approx(np.random.RandomState(1).rand() * 2)
+    page.edit(0, "1", "2"), refresh(page)
+    assert value(run) == pytest.approx(np.random.RandomState(2).rand() * 2)
 
 
 def test_a_name_that_no_cell_above_defines_stays_marked(run, refresh):
@@ -219,8 +295,12 @@ def test_without_the_extension_a_run_all_shows_the_order(run):
     del page.cells[1]  # some front ends do not report it
     page.run_all()
     assert (value(run, "h"), tfnb.current().stale) == (172, [])
-    page.cells.append(page.cells.pop(2)), page.run_all(), page.refresh()
+    page.cells.append(page.cells.pop(2)), page.run_all()
     assert (value(run, "h"), tfnb.current().stale) == (721, [])
+    page.insert(2, STEP(5))
+    assert "counts as the last" not in page.run(2)  # nothing has built on the last `h`
+    page.run_all()
+    assert (value(run, "h"), tfnb.current().stale) == (5721, [])
 
 
 def test_without_the_extension_a_cell_stands_below_what_it_reads(run):

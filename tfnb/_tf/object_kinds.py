@@ -68,6 +68,14 @@ def node_of(thing: Any) -> tuple[Any, str] | None:
     return None
 
 
+def is_built_in_a_graph(thing: Any) -> bool:
+    """Whether it is a layer or a model whose weights belong to a graph."""
+    if not issubclass(type(thing), keras.Layer):
+        return False
+    variables = (twins.tf_variable(variable) for variable in thing.variables)
+    return any(v is not None and not twins.is_eager_variable(v) for v in variables)
+
+
 def eager_value(thing: Any) -> Any:
     """The array in an eager variable or tensor."""
     with eagerly():

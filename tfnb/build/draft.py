@@ -101,7 +101,7 @@ class Draft:
     def reading_collection(self, name: Any, *, to_change: bool = False) -> None:
         if (cell := self.open_cell) and isinstance(name, str):
             cell.collections.before_read(name, cell.ops.values())
-            if isinstance(name, str) and not to_change:
+            if not to_change:
                 cell.collections.note_read(name)
 
     def _of_another_cell(self, op: Any) -> Record | None:

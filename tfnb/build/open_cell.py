@@ -101,6 +101,7 @@ class OpenCell:
             self.settle()
             self.guard.atomically(lambda: self.origins.follow_layers(owners, source))
         self.presets.apply(final=True)
+        self.presets.withdraw()
 
     def _layer_number(self, name: str) -> int:
         return int(self.claims.take(LAYER + name, "", int))

@@ -117,6 +117,8 @@ class Origins:
                         role = f"{role} of {origins.get(reference, reference.origin)}"
                     origin = pairs[index].origins.get(role) if index in pairs else None
                     roles[index][role] = origins[resource] = origin or self._fresh(resource)
+        for index, earlier in pairs.items():  # the slots of a weight that is frozen for now, say
+            roles[index] = {**earlier.origins, **roles[index]} if roles[index] else {}
         self.layers = tuple(x._replace(origins=o) for x, o in zip(new, roles, strict=True))
         changed = [resource for resource, origin in origins.items() if origin != before[resource]]
         self.moved = [r for r in changed if previous and r.handle in previous.lines]
@@ -129,10 +131,11 @@ class Origins:
         cell.continued.update(cell.draft.values.claim({*changed, *drawn}))
         if ambiguous and previous and cell.draft.values.are_trained(_origins(previous.layers)):
             names = [described[index][1][0].resource.handle.name for index in sorted(ambiguous)]
+            scopes = list(dict.fromkeys(name.rpartition("/")[0] or name for name in names))
             cell.notices.append(
-                "Starts afresh, as it could be any of several earlier layers: "
-                f"{listing([name.rpartition('/')[0] or name for name in names])}. To keep the "
-                "trained weights, undo, name the layers and run the cell, then edit it again."
+                f"Starts afresh, as it could be any of several earlier layers: {listing(scopes)}. "
+                "To keep the trained weights, undo, name the layers and run the cell, then edit "
+                "it again."
             )
 
     def _fresh(self, resource: Resource) -> str:

@@ -29,6 +29,7 @@ class Values(Protocol):
 
     def claim(self, resources: Iterable[Resource], aliases: Any = None) -> list[Resource]: ...
     def are_trained(self, origins: Iterable[str]) -> bool: ...
+    def digest(self, resource: Resource) -> str | None: ...
     def has_value(self, resource: Resource) -> bool: ...
     def swap(self, values: Mapping[Resource, Any]) -> dict[Resource, Any]: ...
     def evaluate(self, tensor: Any) -> Any: ...
@@ -102,6 +103,25 @@ class Presets:
                     arrays, value = {}, self.evaluate(value)
                 arrays[resource] = value
         self._set(arrays)
+
+    def withdraw(self) -> None:
+        """Let a variable start from its initializer if it still has a value that is set no more."""
+        cell, given = self._cell, {resource.identity for resource, _ in self._resources()}
+        ledger, values = cell.draft.ledger, cell.draft.values
+        gone = {key: prints[-1] for key, prints in self._earlier.items() if key not in given}
+        if not gone:
+            return
+        cell.settle()
+        others = [other for name, other in ledger.cells.items() if name != cell.replaces]
+        set_elsewhere = {resource.identity for other in others for resource in other.presets}
+        own = (record.resource for record in cell.lines if record.resource)
+        unset = [
+            resource
+            for resource in dict.fromkeys([*own, *(r for other in others for r in other.origins)])
+            if resource.identity in gone.keys() - set_elsewhere
+            and values.digest(resource) == gone[resource.identity]
+        ]
+        self._set(dict.fromkeys(unset))
 
     def before_run(self, query: Query) -> None:
         """A cell that sets variables and then trains starts from those values each time."""

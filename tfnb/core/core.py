@@ -102,11 +102,6 @@ class Core:
         return self.runtime.steps
 
     @property
-    def value_changes(self) -> int:
-        """How often a run or an assignment has changed state."""
-        return self.steps + self.variables.writes
-
-    @property
     def is_building(self) -> bool:
         """Whether this thread is inside a cell."""
         return self.draft.open_cell is not None

@@ -1,6 +1,6 @@
 """Reading and setting the session's variables from Python, without adding a node."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from tfnb.build.cell import Cell
 from tfnb.core.requests import locate_node
 from tfnb.errors import FeedError, GraphError
 from tfnb.graph import kinds
+from tfnb.graph.digests import array_digest
 from tfnb.graph.protos import variable_type
 from tfnb.graph.record import Resource
 from tfnb.runtime.feeds import Feed
@@ -22,6 +23,7 @@ class Variables:
     def __init__(self, core: "Core") -> None:
         self._core = core
         self.writes = 0  # how often one has been set from Python
+        self._log: dict[Any, bytes] | None = None
 
     def _resource(self, variable: Any) -> Resource:
         record = locate_node(self._core.draft, variable)[0]
@@ -44,6 +46,12 @@ class Variables:
         """Whether any variable of these origins has a value that its initializer did not give."""
         return self._core.runtime.lineage.are_trained(origins)
 
+    def digest(self, resource: Resource) -> str | None:
+        """Of the variable's value, if it has one."""
+        with self._core.lock:
+            value = self._core.runtime.store.value(resource)
+        return None if value is None else array_digest(np.asarray(value)).hex()
+
     def has_value(self, resource: Resource) -> bool:
         return resource in self._core.runtime.initializers.done
 
@@ -65,12 +73,26 @@ class Variables:
         with self._core.lock:
             return store.values(resource for resource in store.trained if resource.handle.active)
 
-    def restore(self, values: Mapping[Resource, Any]) -> None:
-        """Give the variables what `trained_values` found."""
+    def restore(self, values: Mapping[Resource, Any], but: Container[Any]) -> None:
+        """Give the variables what `trained_values` found, but for those with these identities."""
+        kept = {r: value for r, value in values.items() if r.identity not in but}
         with self._core.lock:
             self.writes += 1
-            plain = {r: value for r, value in values.items() if r.handle.op in kinds.VARIABLES}
+            plain = {r: value for r, value in kept.items() if r.handle.op in kinds.VARIABLES}
             self._core.runtime.store.set_values({self._holder(r): v for r, v in plain.items()})
+
+    def identities(self) -> set[Any]:
+        """Those of today's variables."""
+        cells = self._core.cells.values()
+        return {resource.identity for cell in cells for resource in cell.origins}
+
+    def log_writes(self) -> dict[Any, bytes]:
+        """From now on, note a digest of each value that Python sets, by its variable's identity."""
+        self._log = {}
+        return self._log
+
+    def end_log(self) -> None:
+        self._log = None
 
     def evaluate(self, tensor: Any) -> Any:
         return self._core.run(tensor)
@@ -107,6 +129,8 @@ class Variables:
         with core.lock:
             resource = self._holder(resource)
             self.writes += 1
+            if self._log is not None:
+                self._log[resource.identity] = array_digest(array)
             core.runtime.store.trained.add(resource)
             core.runtime.store.set_values({resource: array})
             if not resource.handle.active:

@@ -62,6 +62,7 @@ class CellList:
             row.cell_id if row.has_id else None,
             self.places.shows(row),
         )
+        entry.just_run = self._plain.order.just_run(row.cell_id)
         return NameScope(entries), entry
 
     def infer_order(self, cell_id: str, refs: Iterable[str]) -> None:

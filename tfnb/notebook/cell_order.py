@@ -71,8 +71,13 @@ class CellOrder:
     def end_run_all(self) -> None:
         self._run_all = []
 
-    def arrive(self, cell_id: str, describe: Callable[[str], RowInfo]) -> bool:
-        """A cell that the extension has not placed is about to run. Gives whether its row is known.
+    def just_run(self, cell_id: str) -> frozenset[str]:
+        """The cells before this one in a Run All that has left the known order, if there is one."""
+        is_astray = self._run_all[-1:] == [cell_id] != [self._anchor]
+        return frozenset(self._run_all[:-1] if is_astray else ())
+
+    def arrive(self, cell_id: str, describe: Callable[[str], RowInfo]) -> None:
+        """A cell that the extension has not placed is about to run.
 
         A new cell goes last. A Run All, which starts at the first cell, corrects that.
         """
@@ -81,19 +86,17 @@ class CellOrder:
         ids = list(filter(has_id, self.rows))
         if cell_id == ids[0]:
             self._run_all, self._anchor = [cell_id], cell_id
-            return True
+            return
         if not self._run_all or cell_id in self._run_all:
             self.end_run_all()
-            return True
+            return
         early = self._run_all[self._run_all.index(self._anchor) + 1 :]
         self._run_all.append(cell_id)
         between = ids[ids.index(self._anchor) + 1 : ids.index(cell_id)]
         skipped = [other for other in between if other not in self._run_all]
         is_complete = not any(describe(other).builds for other in ids if other not in self._run_all)
-        if any(describe(other).builds for other in skipped) or (is_new and skipped):
-            return not is_new
-        self._learn(early, skipped, describe, is_complete=is_complete)
-        return True
+        if not (any(describe(other).builds for other in skipped) or (is_new and skipped)):
+            self._learn(early, skipped, describe, is_complete=is_complete)
 
     def _learn(
         self,

@@ -11,7 +11,7 @@ from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
 from tfnb.notebook.cell_list import CellList, run_of
-from tfnb.notebook.front_end import VisibleCell
+from tfnb.notebook.front_end import VisibleCell, first_line
 from tfnb.notebook.name_refs import names_in
 from tfnb.notebook.open_run import OpenRun, Rewind
 from tfnb.notebook.outputs import Outputs
@@ -106,7 +106,7 @@ class Notebook:
         core.reserve_layer_numbers(
             n for run in self._plain.runs.values() for n in run.layer_numbers
         )
-        report, was_stale, steps = CellReport(name), core.stale, core.value_changes
+        report, was_stale, steps = CellReport(name), core.stale, core.steps
         open_run = OpenRun(self._namespace, scope, entry, source, names_in(source), rewind)
         outcomes: list[Outcome] = []
         has_failed, history_steps = True, self.history_steps
@@ -123,7 +123,7 @@ class Notebook:
             run.has_failed = False  # what a cell of %tfnb auto built before an error counts
             run.is_auto, run.can_rerun = reset is not None, is_own_work
             run.reads_trainable = _TRAINABLE in outcomes[0].cell.collections_read
-            run.has_trained = core.value_changes != steps
+            run.has_trained = core.steps != steps
             if run.mutation:
                 run.mutation.cell = name
             self._shown = core.cells
@@ -132,6 +132,7 @@ class Notebook:
                 self.places.note(place, Made(name, source, text))
             self.after_run(run, replay=replay)
             report._fill(core, outcomes[0], was_stale)
+            report._made_stale = [*report._made_stale, *self.stale_labels()[len(core.stale) :]]
             report._notes += self._remarks(name, open_run, entry)
 
         try:
@@ -164,6 +165,15 @@ class Notebook:
             )
         if undefined := self.staleness.undefined.get(name):
             yield f"No cell above defines {listing(undefined)}, so Run All would stop here."
+        if (
+            entry.cell_id
+            and not (entry.is_visible or entry.run or entry.just_run)
+            and open_run.forks
+        ):
+            yield (
+                "This front end does not say where a cell is, so this one counts as the last. "
+                "If it stands further up, Run All."
+            )
         if entry.cell_id and not entry.is_visible and open_run.overruled:
             yield (
                 f"This cell took {listing(sorted(open_run.overruled))} from the cells above it, "
@@ -178,7 +188,7 @@ class Notebook:
             self._namespace.point_at_last(run.defs, scope)
         self.check(scope)
         self._namespace.tidy(scope)
-        self._plain.drop_overridden(scope, self.staleness.needed)
+        self._plain.drop_overridden(scope, self.staleness.needed_keys)
 
     def _renamed_from(self, place: Place | None, name: str) -> str | None:
         made = self.places.made.get(place) if place else None
@@ -196,7 +206,10 @@ class Notebook:
         scope = scope or self.cell_list.scope()
         core = self.core
         core.reorder(scope.graph_cells())
-        outdated = core.stale_in_graph() | core.with_other_collections()
+        outdated: set[Hashable] = {*core.stale_in_graph(), *core.with_other_collections()}
+        if setters := [(e.key, e.run.writes) for e in scope.entries if e.sets_values and e.run]:
+            present = core.variables.identities()
+            outdated.update(key for key, writes in setters if not writes.keys() <= present)
         self.staleness = Staleness(self._namespace, scope, outdated)
         stale = self.staleness.stale
         self.core.mark_stale(name for e in stale for name in (e.name, *e.blocks) if name)
@@ -286,6 +299,15 @@ class Notebook:
                         Place(cell_id), Made(name, saved[name].source, "deleted"), path
                     )
 
+    def stale_labels(self) -> list[str]:
+        """The stale graph cells' names, and the plain cells that no stale graph cell stands for."""
+        readers = self.staleness.readers()
+        alone = (e for e in self.staleness.due if not (e.builds or e.name or readers[e]))
+        plain = (
+            f"the plain cell `{first_line(e.text)}`" for e in alone if e in self.staleness.stale
+        )
+        return [*self.core.stale, *plain]
+
     def marks(self) -> dict[str, Any]:
         """How the visible cells stand, by id, for the extension."""
         readers, shows = self.staleness.readers(), self.places.shows_id
@@ -295,16 +317,24 @@ class Notebook:
             for entry in needed
             if entry.run and entry.is_visible
         }
+        ran |= {
+            e.cell_id: e.pending for e in needed if e.pending and e not in self.staleness.edited
+        }
         return {
             "stale": [entry.cell_id for entry in needed if entry in self.staleness.stale],
-            "unrun": [e.cell_id for e in needed if e.pending is not None and not e.run],
+            "unrun": [
+                e.cell_id
+                for e in needed
+                if e in self.staleness.edited and not (e.run and e.pending)
+            ],
             "headless": sorted(self.places.headless),
             "ran": {cell_id: text for cell_id, text in ran.items() if text is not None},
+            "names": sorted(filter(str.isidentifier, self.staleness.names_read())),
             "readers": [[e.cell_id, [r.cell_id for r in readers[e]]] for e in needed],
         }
 
     def update_outputs(self) -> None:
-        cells, stale = self.core.cells, self.core.stale
+        cells, stale = self.core.cells, self.stale_labels()
 
         def standing(key: Hashable, report: CellReport) -> str:
             name, made = report.name or "", report._made

@@ -37,7 +37,6 @@ class _Execution:
 
     request: Request = field(default_factory=Request)
     row: str | None = None  # its id in the order; None if it is not followed
-    is_placed: bool = True  # whether it is known which cells are above it
     is_replay: bool = False  # the toolbar button is running it
     plain: PlainRun | None = None
     session_names: list[str] = field(default_factory=list)  # that held the notebook's session
@@ -76,9 +75,7 @@ class Kernel:
         if earlier:
             self._known.places.take_view_of(earlier.places)
             self._known.cell_list.reset_by = None if core.cells else self._here.execution.row
-            self._plain.namespace.once_defined.clear()
-            for run in self._plain.runs.values():
-                run.blocks = ()
+            self._plain.leave_session()
         session.current()._subscribe(self._known.follow_history)
         return self._known
 
@@ -116,9 +113,8 @@ class Kernel:
         if plain:  # a plain cell that runs graph cells is followed in parts
             plain.finish(self.notebook, can_rerun=False)
         try:
-            rewind = Rewind.ALL if execution.is_placed else Rewind.NOTHING
             text = request.text if is_the_cell else ""
-            report, value = self._build(name, source, row, text, rewind, execution.is_replay)
+            report, value = self._build(name, source, row, text, replay=execution.is_replay)
         finally:
             if plain:
                 after = Place(cell_id, 2 * execution.graph_cells)
@@ -127,14 +123,14 @@ class Kernel:
         return value
 
     def _build(
-        self, name: str | None, source: str, row: Place, text: str, rewind: Rewind, replay: bool
+        self, name: str | None, source: str, row: Place, text: str, *, replay: bool
     ) -> tuple[CellReport, Any]:
         __tracebackhide__ = True
         # The newline stands for the magic's own line, so that line numbers match the editor's.
         codes = self._compile("\n" + _SECOND_HEADER.sub("", source))
         runs_once, value = self._here.execution.request.runs_once, None
         with self.notebook.cell(
-            name, source, row, text=text, rewind=rewind, runs_once=runs_once, replay=replay
+            name, source, row, text=text, runs_once=runs_once, replay=replay
         ) as report:
             for part in codes:
                 value = eval(part, self._shell.user_ns)
@@ -181,14 +177,14 @@ class Kernel:
         latest = notebook.cell_list.latest_text(entry, row)
         source = notebook.core.cells[entry.name].source if entry.name else None
         if latest and (code := front_end.parse(latest)):
-            report = self._build(*code, row, latest, Rewind.ALL, replay=True)[0]
+            report = self._build(*code, row, latest, replay=True)[0]
         elif entry.run.is_auto if entry.run else self.auto and source is None:
             text = latest or source or ""
             with notebook.cell(entry.name, text, row, replay=True, reset=_refuse_reset) as report:
                 self._execute(text)
         elif source is not None:
             text = notebook.cell_list.text_that_ran(row) or ""
-            report = self._build(entry.name, source, row, text, Rewind.ALL, replay=True)[0]
+            report = self._build(entry.name, source, row, text, replay=True)[0]
         else:
             return self._replay_plain(
                 row, entry.run.text if latest is None and entry.run else latest or ""
@@ -203,6 +199,7 @@ class Kernel:
         plain, has_failed = PlainRun(self._plain, self.notebook, row, text, replay=True), True
         self.notebook.places.headless.discard(row.cell_id)
         try:
+            plain.leave_out_statements(self._shell)
             self._execute(text)
             has_failed = False
         finally:
@@ -235,13 +232,14 @@ class Kernel:
         self._follow_button(execution)
         self._place(execution)
         self._catch_up(request, is_auto)
-        execution.stale = self.notebook.core.stale
+        execution.stale = self.notebook.stale_labels()
         assert execution.row is not None
         if is_auto or front_end.parse(request.text):
             self._plain.forget([execution.row])
         else:
             row, replay = Place(execution.row), execution.is_replay
             execution.plain = PlainRun(self._plain, self.notebook, row, request.text, replay=replay)
+            execution.plain.leave_out_statements(self._shell)
         if is_auto:
             self._open_auto_cell(execution)
 
@@ -263,7 +261,7 @@ class Kernel:
         if cell_id and not self.notebook.places.shows_id(cell_id):
             self._plain.recognize(cell_id, execution.request.text)
             rows = self.notebook.cell_list.rows()
-            execution.is_placed = order.arrive(cell_id, lambda row: rows.get(row, RowInfo()))
+            order.arrive(cell_id, lambda row: rows.get(row, RowInfo()))
             source = (front_end.parse(execution.request.text) or (None, execution.request.text))[1]
             self.notebook.cell_list.infer_order(cell_id, names_in(source).refs)
         execution.row = order.append(cell_id)
@@ -293,7 +291,7 @@ class Kernel:
             self._open_auto_cell(execution)
 
         request, replay = execution.request, execution.is_replay
-        rewind = Rewind.GRAPH_NAMES if execution.is_placed and request.cell_id else Rewind.NOTHING
+        rewind = Rewind.GRAPH_NAMES if request.cell_id else Rewind.NOTHING
         cell = self.notebook.cell(
             None,
             request.text,
@@ -330,7 +328,7 @@ class Kernel:
         if execution.plain:
             has_failed, is_whole = not (result and result.success), not execution.graph_cells
             execution.plain.finish(notebook, has_failed=has_failed, can_rerun=is_whole)
-            new = [name for name in notebook.core.stale if name not in execution.stale]
+            new = [name for name in notebook.stale_labels() if name not in execution.stale]
             if new and is_whole:
                 self._outputs.announce_stale(execution.request.cell_id, new)
         elif not (result and result.success):

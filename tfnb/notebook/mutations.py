@@ -25,13 +25,14 @@ class Mutation:
         default_factory=dict
     )  # before and after
     lasting: set[int] = field(default_factory=set)  # the changes that cannot be undone
+    weights: set[int] = field(default_factory=set)  # the eager variables that it changed
     undone: set[int] = field(default_factory=set)
     has_edited: bool = False  # whether `edits` ever had any
     sets_trainable: bool = False  # of a Keras variable
 
     def observe(self, before: ObjectReader) -> None:
         """Compare the objects with how they were."""
-        now = ObjectReader()
+        now = ObjectReader(before.most_bytes)
         for key, old in before.states.items():
             if not (old.is_mutable and old.is_read and old.differs(new := now.read(old.thing))):
                 continue
@@ -43,6 +44,8 @@ class Mutation:
                 )
             elif old.kind is not ObjectKind.KEPT:
                 self.lasting.add(key)
+            elif old.attributes is None:
+                self.weights.add(key)
 
     def suspect(self, reached: Iterable[ObjectState]) -> None:
         """Count as changed those objects in which a change would not show."""

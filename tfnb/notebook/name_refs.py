@@ -8,12 +8,16 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import NamedTuple
 
 from IPython.core.inputtransformer2 import TransformerManager
 
 KERAS_SETTINGS = "<Keras's settings>"  # stands for its global dtype policy and the like
 _SETTERS = ("set_global_policy", "set_dtype_policy", "set_floatx", "set_image_data_format")
-_DYNAMIC = frozenset({"eval", "exec", "globals", "locals", "vars"})
+NUMPY_RANDOM = "_numpy_random_state"  # a name that seeding NumPy's global generator defines
+DYNAMIC = frozenset({"eval", "exec", "globals"})  # code that calls these may read any name
+_SEEDS = re.compile(r"(np|numpy)\.random\.seed|(\w+\.)*utils\.set_random_seed")
+_DRAWS = re.compile(r"(np|numpy)\.random\.(?!seed|default_rng)[a-z_]+")
 _ONLY_LOOK = re.compile(r"print|display|summary|head|tail|describe|info|(save|export|plot|to_).*")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -30,22 +34,51 @@ class CellNames:
     receivers: set[str] = field(default_factory=set)  # whose methods it calls as statements
     arguments: dict[str, set[str]] = field(default_factory=dict)  # of such calls, by function
     bodies: dict[str, set[str]] = field(default_factory=dict)  # what each function or class reads
-    is_dynamic: bool = False  # it may read any name, as with `eval`
+    loop_targets: set[str] = field(default_factory=set)
+
+
+class Statement(NamedTuple):
+    """One top-level statement of a cell."""
+
+    source: str  # without its comments and layout
+    names: CellNames
+    is_import: bool
+    is_call: bool
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(text: str) -> CellNames:
     """Of a cell's source, with or without magics. One that does not parse has none."""
+    return _names(_parse(text))
+
+
+@functools.lru_cache(maxsize=512)
+def statements_in(text: str) -> list[Statement]:
+    return [
+        Statement(
+            ast.unparse(node),
+            _names([node]),
+            isinstance(node, ast.Import | ast.ImportFrom),
+            isinstance(node, ast.Expr),
+        )
+        for node in _parse(text)
+    ]
+
+
+def _parse(text: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings(action="ignore"):  # the cell's own run gives them
-            tree = ast.parse(TransformerManager().transform_cell(text))
+            return ast.parse(TransformerManager().transform_cell(text)).body
     except (SyntaxError, ValueError):
-        return CellNames()
+        return []
+
+
+def _names(statements: list[ast.stmt]) -> CellNames:
     visitor = _Visitor()
-    visitor.visit(tree)
+    for statement in statements:
+        visitor.visit(statement)
     names = visitor.names
     names.certain = visitor.bound
-    names.is_dynamic = not _DYNAMIC.isdisjoint(names.refs)
     if names.stores & visitor.aliases:  # as in ``for layer in base.layers: layer.trainable = ...``
         names.stores |= visitor.sources
     return names
@@ -53,6 +86,8 @@ def names_in(text: str) -> CellNames:
 
 def globals_of(code: CodeType) -> Iterator[str]:
     """The global names that a function's code reads."""
+    if "random" in code.co_names and not {"np", "numpy"}.isdisjoint(code.co_names):
+        yield NUMPY_RANDOM
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             yield instruction.argval
@@ -126,6 +161,7 @@ class _Visitor(ast.NodeVisitor):
         if isinstance(node.target, ast.Name):
             self.visit(ast.Name(node.target.id, ast.Load()))
             self.names.receivers.add(node.target.id)
+            self.names.stores.update({node.target.id} & self.names.loop_targets)
         self._all([node.value, node.target])
 
     def visit_Expr(self, node: ast.Expr) -> None:
@@ -153,8 +189,16 @@ class _Visitor(ast.NodeVisitor):
                 self._may_read(inner.refs | inner.optional)
             elif magic in ("time", "fetch"):
                 self._may_read(re.findall(r"(?<![\w.])[^\W\d]\w*", " ".join(texts)))
+        elif getattr(node.func, "id", "") in ("eval", "exec") and (code := _literal(node.args)):
+            inner = names_in(code)
+            self._may_read(inner.refs | inner.optional)
         else:
             self.generic_visit(node)
+            called = ast.unparse(node.func) if isinstance(node.func, ast.Attribute) else ""
+            if _SEEDS.fullmatch(called):
+                self._bind(NUMPY_RANDOM)
+            elif _DRAWS.fullmatch(called):
+                self._may_read([NUMPY_RANDOM])
 
     def visit_alias(self, node: ast.alias) -> None:
         self._bind(node.asname or node.name.partition(".")[0])
@@ -168,6 +212,7 @@ class _Visitor(ast.NodeVisitor):
     def visit_For(self, node: ast.For | ast.AsyncFor) -> None:
         self._all([node.iter, node.target])
         self._alias(node.target, node.iter)
+        self.names.loop_targets |= _loaded(node.target, ast.Store)
         self._branch([*node.body, *node.orelse])
 
     visit_AsyncFor = visit_For
@@ -221,6 +266,11 @@ class _Visitor(ast.NodeVisitor):
         defs = set(self.names.defs)
         self._branch(nodes)
         self.names.defs = defs
+
+
+def _literal(arguments: list[ast.expr]) -> str:
+    value = arguments[0].value if arguments and isinstance(arguments[0], ast.Constant) else None
+    return value if isinstance(value, str) else ""
 
 
 def _clauses(generators: list[ast.comprehension]) -> list[ast.expr]:

@@ -5,8 +5,10 @@ and can be put back. Any other object is read as its pickle, and cannot.
 """
 
 import argparse
+import functools
 import gc
 import hashlib
+import io
 import itertools
 import pickle
 import sys
@@ -24,14 +26,15 @@ import numpy as np
 
 from tfnb._tf import object_kinds
 from tfnb.base import callers
-from tfnb.graph.digests import digest
+from tfnb.graph.digests import array_digest, digest
 
 # Past these, an object counts as one that cannot be read.
-MOST_OBJECTS, MOST_ITEMS, MOST_BYTES = 300_000, 20_000, 64 * 2**20
+MOST_OBJECTS, MOST_ITEMS, MOST_BYTES, MOST_SUSPECT_BYTES = 100_000, 2_000, 64 * 2**20, 2**30
 
 MISSING: Any = object()
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_CACHED = type(functools.cache(id))
 _WRAPPERS = (property, staticmethod, classmethod, types.MethodType)
 _INERT = (
     *(type(threading.Lock()), type(threading.RLock()), weakref.ref, weakref.WeakKeyDictionary),
@@ -103,12 +106,16 @@ def same_items(a: Any, b: Any) -> bool:
     return bool(a == b) if type(a) is set else all(map(is_same, a, b))
 
 
+class NumpyRandomState:
+    """Stands for NumPy's global generator, from one seeding to the next."""
+
+
 class ObjectReader:
     """The states of objects, each read once, when it is first reached."""
 
     def __init__(self, most_bytes: int = MOST_BYTES, most_objects: int = MOST_OBJECTS) -> None:
         self.states: dict[int, ObjectState] = {}
-        self.bytes_left = most_bytes
+        self.most_bytes = self.bytes_left = most_bytes
         self._most_objects = most_objects
         self._children: dict[int, list[Any]] = {}
 
@@ -142,6 +149,19 @@ class ObjectReader:
             return _container(thing)
         if object_kinds.is_note(thing) or issubclass(kind, _INERT):
             return ObjectState(thing, ObjectKind.CONSTANT)
+        if kind is NumpyRandomState:
+            return ObjectState(
+                thing, ObjectKind.PICKLED, digest([pickle.dumps(np.random.get_state())])
+            )
+        if kind is np.ndarray and thing.dtype.kind in "biufc":
+            return self._array(thing)
+        if issubclass(kind, io.IOBase) and (thing.closed or thing.writable()):
+            return ObjectState(
+                thing, ObjectKind.CONSTANT, _serial(thing)
+            )  # nothing is built from a log
+        if kind is _CACHED:  # its results may come from other globals than today's
+            size = b"%d" % thing.cache_info().currsize
+            return ObjectState(thing, ObjectKind.PICKLED, size, children=[thing.__wrapped__])
         if kind is object_kinds.KerasSettings:
             return ObjectState(thing, ObjectKind.OBJECT, attributes=thing.read())
         if issubclass(kind, type | types.ModuleType | types.FunctionType | types.CodeType):
@@ -174,23 +194,28 @@ class ObjectReader:
             return ObjectState(thing, plain, attributes=_attributes(thing), children=[kind])
         return self._pickled(thing, 0, how)
 
+    def _array(self, array: Any) -> ObjectState:
+        bases = [array.base] if isinstance(array.base, np.ndarray) else []  # a view can change it
+        if array.nbytes > self.bytes_left:
+            return ObjectState(array, ObjectKind.OPAQUE, children=bases)
+        self.bytes_left -= array.nbytes
+        content = array_digest(array) + repr((array.dtype.str, array.shape)).encode()
+        return ObjectState(array, ObjectKind.PICKLED, content, children=bases)
+
     def _pickled(self, thing: Any, size: int, how: str) -> ObjectState:
         if size > self.bytes_left:
             return ObjectState(thing, ObjectKind.OPAQUE)
         pickler = _Hasher(thing, self.bytes_left)
-        base = thing.base if isinstance(thing, np.ndarray) else None  # which a view can change
-        bases = [base] if isinstance(base, np.ndarray) else []
         try:
             with warnings.catch_warnings(action="ignore"):
                 pickler.dump(
                     object_kinds.eager_value(thing) if how in ("array", "weights") else thing
                 )
         except Exception:  # whatever its class raises, or it is too large
-            return ObjectState(thing, ObjectKind.OPAQUE, children=bases)
+            return ObjectState(thing, ObjectKind.OPAQUE)
         self.bytes_left = pickler.sink.bytes_left
-        children = [*pickler.held, *bases]
         return ObjectState(
-            thing, ObjectKind.PICKLED, pickler.sink.hasher.digest(), children=children
+            thing, ObjectKind.PICKLED, pickler.sink.hasher.digest(), children=pickler.held
         )
 
 

@@ -6,11 +6,15 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
+from tfnb.graph.order import postorder
 from tfnb.notebook.mutations import Mutation
-from tfnb.notebook.name_refs import KERAS_SETTINGS, CellNames, globals_of
+from tfnb.notebook.name_refs import DYNAMIC, KERAS_SETTINGS, NUMPY_RANDOM, CellNames, globals_of
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.object_states import (
     MISSING,
+    MOST_BYTES,
+    MOST_SUSPECT_BYTES,
+    NumpyRandomState,
     ObjectKind,
     ObjectReader,
     ObjectState,
@@ -49,17 +53,40 @@ class OpenRun:
         self._namespace, self._scope, self._entry, self._names = namespace, scope, entry, names
         self._rewind = rewind
         self._above = scope.mutations_above(entry)
-        self._objects = ObjectReader()
+        self._objects = self._reader()
         self._found: dict[str, NameDef] = {}
         self._reached: dict[str, dict[int, ObjectState]] = {}
         self._before = namespace.names
+        self._is_dynamic = False
+
+    def _reader(self) -> ObjectReader:
+        """A large array is worth reading where the cell would otherwise count as changing it."""
+        names, values = self._names, self._namespace.names
+        given = (some for f, some in names.arguments.items() if not is_tfnb(values.get(f)))
+        self._suspects = names.stores.union(names.receivers, *given)
+        is_suspect = any(hasattr(type(values.get(k)), "__array__") for k in self._suspects)
+        return ObjectReader(MOST_SUSPECT_BYTES if is_suspect else MOST_BYTES)
+
+    @property
+    def forks(self) -> bool:
+        """Whether it rebinds a graph cell's name on which a later cell has built already."""
+        scope, entry = self._scope, self._entry
+        for name in self._names.refs & self._names.certain:
+            if (found := scope.find(name, entry)) and found.entry.builds:
+                between = (
+                    e for e in scope.entries if found.entry.position < e.position < entry.position
+                )
+                if any(e.builds and e.run and name in e.run.refs for e in between):
+                    return True
+        return False
 
     def start(self) -> None:
         names, namespace = self._names, self._namespace
         wanted = {KERAS_SETTINGS, *names.refs, *names.optional, *names.defs - names.certain}
-        wanted.update(self._scope.definers if names.is_dynamic else ())
         while self._look_up(sorted(wanted)):
-            self._objects = ObjectReader()
+            self._objects = self._reader()
+        for name, read in self.run.reaches.items():
+            self.run.reaches[name] = set(postorder(read, lambda k: self.run.reaches.get(k, ())))
         self.run.earlier_mutations = frozenset(m for m in self._above if not m.undone)
         for name, definition in self._found.items():
             self.run.refs[name] = self._ref(name, definition)
@@ -68,8 +95,12 @@ class OpenRun:
     def _look_up(self, waiting: list[str]) -> bool:
         """Read each name's value. Gives whether objects were put back, and must be read again."""
         namespace = self._namespace
-        self._found, self._reached = {}, {}
+        self._found, self._reached, self._is_dynamic = {}, {}, False
         for name in waiting:
+            if name in DYNAMIC and not self._is_dynamic:
+                self._is_dynamic = True
+                found = ((k, self._scope.find(k, self._entry)) for k in self._scope.definers)
+                waiting += (k for k, one in found if one and one.is_above)
             if name in self._found or _OF_THE_SHELL.fullmatch(name):
                 continue
             if (definition := self._put_back(name)) is None:
@@ -79,7 +110,9 @@ class OpenRun:
             self._reached[name] = self._objects.reach(value)
             for state in self._reached[name].values():
                 if is_users_function(state.thing) and state.thing.__globals__ is namespace.names:
-                    waiting += globals_of(state.thing.__code__)
+                    read = set(globals_of(state.thing.__code__))
+                    self.run.reaches.setdefault(name, set()).update(read)
+                    waiting += read
         if self._rewind is not Rewind.ALL:
             return False
         later = [m for m in reversed(namespace.mutations) if m not in self._above]
@@ -94,7 +127,9 @@ class OpenRun:
             return self._namespace.outside(name)
         definition, current = found.definition, names.get(name, MISSING)
         is_wanted = self._rewind is Rewind.ALL or (
-            self._rewind is Rewind.GRAPH_NAMES and found.entry.builds and current is not MISSING
+            self._rewind is Rewind.GRAPH_NAMES
+            and current is not MISSING
+            and (found.entry.builds or self._is_of_a_graph_cell(name))
         )
         is_other = current is not definition.value and not definition.is_dropped
         if found.is_above and is_wanted and is_other:
@@ -125,6 +160,8 @@ class OpenRun:
         run, names, now = self.run, self._names, self._namespace.names
         run.has_failed = has_failed
         bound = set() if has_failed else names.certain
+        if NUMPY_RANDOM in names.defs:
+            now[NUMPY_RANDOM] = NumpyRandomState()
         changed = {k for k, v in list(now.items()) if self._before.get(k, MISSING) is not v}
         earlier = self._entry.run.defs if self._entry.run else {}
         passed_on = set() if has_failed else names.defs & self._before.keys()
@@ -159,7 +196,7 @@ class OpenRun:
 
     def _is_of_a_graph_cell(self, name: str) -> bool:
         runs = (entry.run for entry in self._scope.definers[name] if entry.builds and entry.run)
-        return any(run.defs[name].value is self._before[name] for run in runs)
+        return any(run.defs[name].value is self._before.get(name, MISSING) for run in runs)
 
     def _restore(self, names: Iterable[str]) -> None:
         for name in names:
@@ -171,14 +208,11 @@ class OpenRun:
     def _note_mutation(self) -> None:
         mutation, names = Mutation(self._entry.key), self._names
         mutation.observe(self._objects)
-        calls = names.arguments.items()
-        given = {name for f, some in calls if not is_tfnb(self._before.get(f)) for name in some}
         for name, reached in self._reached.items():
             own = next(iter(reached.values()), None)
             if own is None or is_import(own.thing):
                 continue
-            is_suspect = name in names.stores or name in names.receivers or name in given
-            if is_suspect:
+            if name in self._suspects:
                 mutation.suspect(reached.values())
             else:  # reading an iterator uses it up
                 mutation.suspect(s for s in reached.values() if hasattr(type(s.thing), "__next__"))

@@ -1,7 +1,7 @@
 """The runs of a kernel's plain cells, which outlast any one session."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import Any
 
 from tfnb.notebook.cell_order import CellOrder, has_id
@@ -27,6 +27,12 @@ class PlainCells:
         """These cells are deleted, or are no plain cells any more."""
         gone = set(cell_ids)
         self.runs = {place: run for place, run in self.runs.items() if place.cell_id not in gone}
+
+    def leave_session(self) -> None:
+        """The notebook has another session now, so forget what these cells did in the last."""
+        self.namespace.once_defined = {name for run in self.runs.values() for name in run.defs}
+        for run in self.runs.values():
+            run.blocks, run.writes, run.models = (), {}, set()
 
     def rename(self, old: str, new: str) -> None:
         """The cell has another id, as after a paste."""
@@ -107,7 +113,7 @@ class PlainCells:
             run.mutation = mutation
             self.namespace.add(mutation, scope)
 
-    def drop_overridden(self, scope: NameScope, needed: set[CellEntry]) -> None:
+    def drop_overridden(self, scope: NameScope, needed: Container[Hashable]) -> None:
         """Forget runs without an id that nothing can find any more, so that they do not pile up."""
         builders = [e.redefined_at or e.position for e in scope.entries if e.builds]
         end = max(builders, default=(-1, 0))
@@ -118,7 +124,7 @@ class PlainCells:
                 isinstance(place, Place)
                 and run
                 and not has_id(place.cell_id)
-                and entry not in needed
+                and place not in needed
             ):
                 is_found = any(scope.definers[n][-1] is entry or n in read for n in run.defs)
                 if not (is_found or run.mutation):

@@ -1,7 +1,7 @@
 """What each cell's last run defined, read and changed, and which of those a cell should find."""
 
 import bisect
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -68,8 +68,12 @@ class CellRun:
     earlier_mutations: frozenset[Mutation] = frozenset()  # those of the cells above, at the time
     blocks: tuple[str, ...] = ()  # the cells that it made with `s.cell` or `s.load`
     layer_numbers: list[tuple[str, int]] = field(default_factory=list)  # that Keras gave out
+    reaches: dict[str, set[str]] = field(default_factory=dict)  # what each ref's functions read
+    writes: dict[Any, bytes] = field(default_factory=dict)  # digests, by each variable's identity
+    models: set[str] = field(default_factory=set)  # its defs that hold a graph cell's layers
+    omitted: frozenset[int] = frozenset()  # the statements that a refresh left out
     has_failed: bool = False
-    has_trained: bool = False  # it changed the values of the session's variables
+    has_trained: bool = False  # it made a run that changed state
     reads_trainable: bool = False  # TensorFlow's list of them, which freezing any layer changes
     can_rerun: bool = True  # False if it resets, opens or refreshes the session
     is_auto: bool = False  # under %tfnb auto
@@ -91,6 +95,18 @@ class CellEntry:
     is_visible: bool = False  # the extension has said where it is
     # A graph cell that is defined again further down keeps its position, and runs from here.
     redefined_at: Position | None = None
+    # The cells that a Run All has just run, where the order is not known. They count as above.
+    just_run: Container[str | None] = ()
+
+    @property
+    def text(self) -> str:
+        return self.pending if self.pending is not None else self.run.text if self.run else ""
+
+    @property
+    def sets_values(self) -> bool:
+        """Whether it is a plain cell that sets the session's variables, as `assign` does."""
+        run = self.run
+        return bool(run and self.cell_id and run.writes and not (run.has_trained or run.has_failed))
 
 
 class FoundDef(NamedTuple):
@@ -124,6 +140,8 @@ class NameScope:
     def is_above(self, other: CellEntry | None, entry: CellEntry) -> bool:
         if other is None or other.key == entry.key:
             return False
+        if other.cell_id in entry.just_run:
+            return True
         limit = entry.position if other.name else entry.redefined_at or entry.position
         return other.position < limit
 
@@ -142,6 +160,10 @@ class NameScope:
             is_between = above.position < other.redefined_at < entry.position
             if is_between and name in other.run.defs and other.run.time > above.run.time:
                 above = other
+        # In a person's own order, a loop's `x` must not take the place of a graph cell's.
+        fresh = [e for e in definers if e.cell_id in entry.just_run and e.key != entry.key]
+        fresh = [e for e in fresh if e.builds or not (above and above.builds)]
+        above = max(fresh, key=lambda e: e.run.time if e.run else 0, default=above)
         found = above or next((e for e in reversed(definers) if e.key != entry.key), None)
         return FoundDef(found, found.run.defs[name], bool(above)) if found and found.run else None
 

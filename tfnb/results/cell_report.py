@@ -58,7 +58,7 @@ class CellReport:
             names = [record.name for record in outcome.overwritten]
             self.restarted += names
             self._notes.append(
-                f"Replaced by the values that this cell sets: {listing(names)}. "
+                f"Replaced, as this cell now sets other values or none: {listing(names)}. "
                 "Undo brings the old values back."
             )
         if back:

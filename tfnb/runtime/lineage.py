@@ -37,7 +37,8 @@ class Lineage:
 
     def _join(self, resource: Resource, aliases: Iterable[Any]) -> Any:
         same = [resource.identity, *aliases]
-        same += [(*resource.identity[:-1], resource.drawn_by)] * bool(resource.drawn_by)
+        if resource.drawn_by:
+            same.insert(0, (*resource.identity[:-1], resource.drawn_by))
         identity = next((self._first[i] for i in same if i in self._first), same[0])
         self._first.update(dict.fromkeys(same, identity))
         self._by_origin.setdefault(resource.origin, set()).add(identity)

@@ -1,7 +1,7 @@
 // Tells a kernel which cells its notebook has, and keeps the answer.
 
 const MODULES = "__import__('sys').modules";
-const NOTHING = { stale: [], unrun: [], headless: [], ran: {}, readers: [], next: null, outputs: {} };
+const NOTHING = { stale: [], unrun: [], headless: [], ran: {}, names: [], readers: [], next: null, outputs: {} };
 const GONE = ["restarting", "autorestarting", "dead"];
 
 const textOf = (cell) => cell.sharedModel.getSource();
@@ -58,13 +58,15 @@ export class Link {
 
   /** The ids of the cells that need a run, in notebook order, each with the reason. */
   due() {
-    const { stale, unrun, headless, ran, readers } = this.#answer;
+    const { stale, unrun, headless, ran, names, readers } = this.#answer;
+    const assigns = new RegExp(`^\\s*(${names.join("|")})(\\[.*\\]|\\.\\w+)*\\s*[-+*/]?=(?!=)`, "m");
     const code = this.#cells.filter((cell) => cell.type === "code");
     const disturbed = this.#disturbed(code);
     const reason = (cell) => {
       const isGraphCell = /^\s*%%graph\b/.test(textOf(cell));
+      const isNew = readers.length && !this.#known.has(cell.id);
       if (headless.includes(cell.id) && !isGraphCell) return "headless";
-      if (unrun.includes(cell.id) || (isGraphCell && readers.length && !this.#known.has(cell.id))) return "unrun";
+      if (unrun.includes(cell.id) || (isNew && (isGraphCell || (names.length && assigns.test(textOf(cell)))))) return "unrun";
       if (Object.hasOwn(ran, cell.id) && ran[cell.id] !== textOf(cell)) return "edited";
       return (stale.includes(cell.id) || disturbed.has(cell.id)) && "stale";
     };

@@ -1,0 +1,208 @@
+"""Which cells the graph depends on, and which of their statements."""
+
+from collections.abc import Iterator
+
+from tfnb.notebook.name_refs import KERAS_SETTINGS, Statement, names_in, statements_in
+from tfnb.notebook.namespace import Namespace
+from tfnb.notebook.object_states import MISSING
+from tfnb.notebook.open_run import is_tfnb
+from tfnb.notebook.scope import CellEntry, NameDef, NameScope, is_import
+
+
+class Dependencies:
+    """The cells that build, those that define or change what they read, and so on upwards.
+
+    Of a plain cell that uses the graph, as by training it, only the statements count that lead to
+    what is read. So ``batch_size = 8`` above a training loop does not make the loop count.
+    """
+
+    def __init__(self, namespace: Namespace, scope: NameScope) -> None:
+        self.sources: dict[CellEntry, set[CellEntry]] = {}  # of every cell that counts
+        self.refs: dict[CellEntry, set[str]] = {}  # those of its statements that count
+        self.omitted: dict[CellEntry, frozenset[int]] = {}  # the indices of the others
+        self._namespace, self._scope = namespace, scope
+        self._unrun = [e for e in scope.entries if _unrun_text(e) or self._may_differ(e)]
+        self._mutators: dict[str, list[CellEntry]] = {}
+        for entry in scope.entries:
+            for name in entry.run.mutated_names if entry.run else ():
+                self._mutators.setdefault(name, []).append(entry)
+        self._wanted = dict(self._roots())
+        waiting = set(self._wanted)
+        while waiting:
+            for entry in reversed(scope.entries):
+                if entry in waiting:
+                    waiting.remove(entry)
+                    waiting.update(self._visit(entry))
+
+    def is_edited(self, entry: CellEntry) -> bool:
+        """Whether any statement that counts has not run as the notebook now shows it."""
+        text, run = _unrun_text(entry), entry.run
+        if entry.pending is None and not text:
+            return False
+        if run is None or entry not in self.omitted:
+            return True
+        return _kept(text, self.omitted[entry]) != _kept(
+            run.text, self._slice(entry, run.text)[0] | run.omitted
+        )
+
+    def _may_differ(self, entry: CellEntry) -> bool:
+        """Whether plain data that it read has changed, so that a call may now change an object."""
+        if entry.builds or not (entry.run and names_in(entry.text).arguments):
+            return False
+        data = ((k, ref) for k, ref in entry.run.refs.items() if isinstance(ref.version, bytes))
+        for name, ref in data:
+            found = self._scope.find(name, entry)
+            if (
+                found
+                and not found.entry.builds
+                and self._namespace.version_of(found.definition) != ref.version
+            ):
+                return True
+        return False
+
+    def _roots(self) -> Iterator[tuple[CellEntry, set[str]]]:
+        """The cells that build, and those that change, set or assemble what such cells made."""
+        scope = self._scope
+        last = max((entry.position for entry in scope.entries if entry.builds), default=(-1, 0))
+        for entry in scope.entries:
+            run, changed = entry.run, set[str]()
+            if run and run.mutation and run.mutation.has_edited:
+                changed |= run.mutated_names
+            if entry.pending is not None and entry.position < last:
+                changed |= names_in(entry.pending).stores
+            wanted = {name for name in changed if self._is_a_graphs_object(name, entry)}
+            if run and entry.cell_id and not run.has_failed:
+                wanted |= run.models
+            if entry.builds or wanted or entry.sets_values:
+                yield entry, wanted
+
+    def _is_a_graphs_object(self, name: str, entry: CellEntry) -> bool:
+        """Whether a graph cell above made it, and it is more than plain data, as a layer is."""
+        found = self._scope.find(name, entry)
+        if not (found and found.is_above and found.entry.builds):
+            return False
+        return self._namespace.version_of(found.definition) is found.definition.identity
+
+    def _visit(self, entry: CellEntry) -> Iterator[CellEntry]:
+        """Work out the cell's sources. Gives those of which more is wanted than was known."""
+        refs = self.refs[entry] = self._refs_that_count(entry)
+        sources = self.sources[entry] = set()
+        waiting = list(refs)
+        for name in waiting:
+            for source, names in self._sources_of(name, entry):
+                if source is entry:
+                    continue
+                sources.add(source)
+                if source not in self._wanted or not names <= self._wanted[source]:
+                    self._wanted.setdefault(source, set()).update(names)
+                    yield source
+                # What a function reads shows once it has run. Until then, its cell's text tells.
+                if _unrun_text(source) or not (entry.run and name in entry.run.refs):
+                    new = names_in(source.text).bodies.get(name, set()) - refs
+                    refs |= new
+                    waiting += new
+
+    def _refs_that_count(self, entry: CellEntry) -> set[str]:
+        refs = {KERAS_SETTINGS, *(entry.run.refs if entry.run else ())}
+        if text := _unrun_text(entry):
+            refs |= names_in(text).refs | names_in(text).optional
+        self.omitted.pop(entry, None)
+        if entry.builds or entry.name:
+            return refs
+        if entry.sets_values:  # values outlast the objects that they were set through
+            is_all = not self._wanted[entry]
+            return {name for name in refs if not (is_all and self._is_of_the_graph(name, entry))}
+        if not self._uses_the_graph(entry, refs):
+            return refs
+        self.omitted[entry], read = self._slice(entry, entry.text)
+        return refs & {KERAS_SETTINGS, *read}
+
+    def _is_of_the_graph(self, name: str, entry: CellEntry) -> bool:
+        found = self._scope.find(name, entry)
+        if is_tfnb(self._namespace.names.get(name)) or (found and found.entry.builds):
+            return True
+        return any(e.builds and name in names_in(e.text).defs for e in self._unrun)
+
+    def _uses_the_graph(self, entry: CellEntry, refs: set[str]) -> bool:
+        if entry.run and (entry.run.has_trained or not entry.run.can_rerun):
+            return True
+        texts = (other.text for other in self._scope.entries if _unrun_text(entry))
+        called = {
+            n
+            for text in texts
+            for f, read in names_in(text).bodies.items()
+            if f in refs
+            for n in read
+        }
+        return any(self._is_of_the_graph(name, entry) for name in refs | called)
+
+    def _slice(self, entry: CellEntry, text: str) -> tuple[frozenset[int], set[str]]:
+        """The statements that lead to nothing wanted, and the names that the others read."""
+        wanted, omitted, values = set(self._wanted[entry]), set(), self._namespace.names
+        reaches = entry.run.reaches if entry.run else {}
+        mutated = entry.run.mutated_names if entry.run else set()
+        for index, statement in reversed(list(enumerate(statements_in(text)))):
+            names = statement.names
+            read = names.refs | names.optional | set[str]().union(*names.bodies.values())
+            read = read.union(*(reaches.get(name, ()) for name in read))
+            touched = names.defs.union(names.stores, names.receivers, *names.arguments.values())
+            matters = {name for name in wanted if not is_import(values.get(name, MISSING))}
+            if matters & touched or (matters & mutated & read and not names.bodies):
+                wanted = wanted - names.certain | read
+            elif not self._is_setup(statement, entry):
+                omitted.add(index)
+        return frozenset(omitted), wanted
+
+    def _is_setup(self, statement: Statement, entry: CellEntry) -> bool:
+        """Whether it is an import, or calls libraries alone, as ``sys.path.append("..")`` does."""
+        if statement.is_import or not statement.is_call:
+            return statement.is_import
+        values, names = self._namespace.names, statement.names
+        is_library = all(is_import(values[name]) for name in names.refs if name in values)
+        is_ours = any(self._is_of_the_graph(name, entry) for name in names.refs)
+        return bool(names.receivers) and names.refs <= values.keys() and is_library and not is_ours
+
+    def _sources_of(self, name: str, entry: CellEntry) -> Iterator[tuple[CellEntry, set[str]]]:
+        """The cells that define or change what this one reads, each with its own names for that."""
+        scope = self._scope
+        maker = scope.find(name, entry)
+        definition = maker.definition if maker else self._namespace.outside(name)
+        unrun = [e for e in self._unrun if self._may_change(e, name, definition)]
+        binders = (
+            e for e in unrun if name in names_in(e.text).certain and scope.is_above(e, entry)
+        )
+        start = maker.entry.position if maker and maker.is_above else (-1, 0)
+        start = max([start, *(binder.position for binder in binders)])
+        if maker and (maker.entry.position >= start or not maker.is_above):
+            yield maker.entry, {name}
+        for other in (*self._mutators.get(name, ()), *unrun):
+            if other.position >= start and scope.is_above(other, entry):
+                yield other, {name}
+        ref = entry.run.refs.get(name) if entry.run else None
+        for mutation in (
+            *(definition.mutations if definition else ()),
+            *(ref.mutations if ref else ()),
+        ):
+            mutator = scope.by_key.get(mutation.cell)
+            if mutator and mutator.run and scope.is_above(mutator, entry):
+                yield mutator, mutator.run.mutated_names
+
+    def _may_change(self, entry: CellEntry, name: str, definition: NameDef | None) -> bool:
+        """Whether a text that has not run yet may bind the name, or change its value."""
+        names = names_in(entry.text)
+        if name in names.defs or name in names.stores:
+            return True
+        if definition is None or not definition.can_change:
+            return False
+        callees = (callee for callee, given in names.arguments.items() if name in given)
+        known = self._namespace.names
+        return name in names.receivers or any(not is_tfnb(known.get(c)) for c in callees)
+
+
+def _unrun_text(entry: CellEntry) -> str:
+    """The cell's text, unless all of it has run."""
+    return entry.text if entry.pending is not None or (entry.run and entry.run.omitted) else ""
+
+
+def _kept(text: str, omitted: frozenset[int]) -> list[str]:
+    return [s.source for index, s in enumerate(statements_in(text)) if index not in omitted]
