@@ -1,3 +1,5 @@
+import atexit
+
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
@@ -29,4 +31,6 @@ def run():
     yield shell
     shell("%unload_ext tfnb")
     tfnb.current().close()
+    atexit.unregister(shell.ipython.atexit_operations)  # which would keep all of its objects
+    shell.ipython.reset(new_session=False)
     InteractiveShell.clear_instance()

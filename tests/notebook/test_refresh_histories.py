@@ -26,6 +26,7 @@ class History:
         texts = [styles.SETUP, *self.style.cells(), styles.TRAINING, styles.LOOP]
         self.page = Page(run, texts, self.has_extension)
         self.story, self.said, self.edited = [], "", set()
+        run.ipython.display_formatter.formatters["text/html"].enabled = False  # drawing is slow
         self.page.run_all()
 
     @property
@@ -159,7 +160,7 @@ def structure(session):
                 "_gradient_op_type",
                 *["value"] * (name in initial),
             )
-            attrs = [(k, str(v)) for k, v in sorted(node.attr.items()) if k not in skipped]
+            attrs = [(k, v.SerializeToString()) for k, v in sorted(node.attr.items()) if k not in skipped]
             sources = [(shape_of(re.sub(r"^\^|:\d+$", "", i)), i[0] == "^") for i in node.input]
             ordered = [x for x in sources if not x[1]] + sorted(x for x in sources if x[1])
             known[name] = hash(repr((node.op, attrs, ordered)))
