@@ -90,6 +90,26 @@ def test_a_layer_is_followed_by_its_place(cell, before, after, want):
     assert biases(cell, *(f"m.layers[{i}]" for i in range(len(before)))) == [1, 2, 3][: len(before)]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda keys: f"d = {{k: stack(L.Dense(4)).layers[0] for k in {keys}}}",
+        lambda keys: (
+            f"d = {{}}\nfor i, k in enumerate({keys}):\n    d[k] = make(inner=None).layers[1]"
+        ),
+        lambda keys: "d = {}" + "".join(f"\nd[{k!r}] = make(inner=None).layers[1]" for k in keys),
+    ],
+)
+def test_layers_that_a_key_tells_apart(cell, source):
+    cell("heads", source(["a", "b"]))
+    train(cell, "d['a']", "d['b']")
+    for keys in (["b", "a"], ["c", "a", "b"], ["c", "e", "b"]):
+        cell("heads", source(keys))
+        assert biases(cell, *(f"d[{k!r}]" for k in keys)) == [
+            " ab".find(k) * (k < "c") for k in keys
+        ]
+
+
 def test_an_ambiguous_layer_starts_afresh_and_says_so(cell):
     cell("model", chain("", ""))
     train(cell, "m.layers[0]", "m.layers[1]")

@@ -30,7 +30,8 @@ def run():
     shell("%load_ext tfnb\nimport numpy as np, tensorflow as tf, keras; v1 = tf.compat.v1")
     yield shell
     shell("%unload_ext tfnb")
-    tfnb.current().close()
+    for _ in range(2):  # closing an opened session brings back the one that it replaced
+        tfnb.current().close()
     atexit.unregister(shell.ipython.atexit_operations)  # which would keep all of its objects
     shell.ipython.reset(new_session=False)
     InteractiveShell.clear_instance()

@@ -160,7 +160,9 @@ def structure(session):
                 "_gradient_op_type",
                 *["value"] * (name in initial),
             )
-            attrs = [(k, v.SerializeToString()) for k, v in sorted(node.attr.items()) if k not in skipped]
+            attrs = [
+                (k, v.SerializeToString()) for k, v in sorted(node.attr.items()) if k not in skipped
+            ]
             sources = [(shape_of(re.sub(r"^\^|:\d+$", "", i)), i[0] == "^") for i in node.input]
             ordered = [x for x in sources if not x[1]] + sorted(x for x in sources if x[1])
             known[name] = hash(repr((node.op, attrs, ordered)))

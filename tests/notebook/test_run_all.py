@@ -1,6 +1,7 @@
 """A cell finds what the cells above left, and a refresh runs what a Run All would change."""
 
 import gc
+import random
 import weakref
 
 import keras
@@ -150,6 +151,55 @@ def test_a_plain_cell_that_sets_values(run, refresh):
     assert (value(run, "w"), page.marks()) == (3, [])
 
 
+DENSE = "%%graph model\nd = keras.layers.Dense(1, kernel_initializer='ones')\nd.build((1, 1))"
+STEPS = "%%graph\nstep = d.kernel.value.assign_add([[1.0]])"
+HALVE = "w = d.get_weights()\nw[0] = w[0] * 0.5\nd.set_weights(w)"
+KEEP_BEST = "best = None\nfor _ in range(2):\n    s.run(step)\n    best = d.get_weights()\nnote(1)"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [HALVE],
+        ["%%graph\n" + HALVE],
+        ["layer = d\n" + HALVE.replace("d.", "layer.")],
+        [KEEP_BEST, "d.set_weights(best)"],
+        ["best = d.get_weights()", "s.run(step)", "d.set_weights(best)"],
+        ["seen = []", "for _ in range(2):\n    seen.append(s.run(step))\n    d.note = 1\nnote(1)"],
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The notebook now uses")
+@pytest.mark.parametrize("reopen", [False, True])
+def test_a_refresh_repeats_nothing_that_came_from_trained_values(
+    run, refresh, log, tmp_path, cells, reopen
+):
+    start = "import tfnb\ns = tfnb.current()"
+    page = Page(run, [start, DENSE, STEPS, *cells, "%%graph\ny = d(tf.ones((1, 1)))"])
+    page.run_all(), value(run, "step"), log.clear()
+    trained = value(run)
+    if reopen:
+        page.execute(f"s.save('{tmp_path}/saved'); s = tfnb.Session.open('{tmp_path}/saved')")
+    for _ in range(2):
+        page.edit(1, "1))", "1)) "), refresh(page)
+        assert (value(run), page.marks(), log) == (trained, [], [])
+
+
+def test_what_a_training_loop_collects_stays(run, refresh):
+    train = "for _ in range(2):\n    c['seen'].append(int(s.run(step)))"
+    start = "import tfnb\ns = tfnb.current()\nc = {'k': 1, 'seen': []}"
+    page = Page(run, [start, COUNTER, train, USE("c['k']")])
+    page.run_all(), page.run(2)
+    assert 2 not in page.marks()
+    refresh(page)
+    assert (run.names["c"]["seen"], page.marks()) == ([1, 2, 3, 4], [])
+
+
+def test_after_a_refresh_a_name_is_the_last_cells(run):
+    page = Page(run, [USE(1), USE(2).replace("use", "other")], extension=False)
+    page.run_all(), page.run(0), page.refresh()
+    assert value(run) == 2
+
+
 def test_a_value_that_a_graph_cell_no_longer_sets(run):
     page = Page(run, ["%%graph\nw = keras.Variable(1.0)", "%%graph\nw.assign(5.0)"])
     page.run_all(), page.edit(1, "w.assign(5.0)", "pass"), page.run(1)
@@ -180,12 +230,15 @@ def test_a_later_plain_cell_keeps_a_name_that_it_took(run, log):
     assert log == ["mine", "mine"]
 
 
-def test_numpys_global_seed(run, refresh):
-    page = Page(run, ["np.random.seed(1)", USE("np.random.rand() * 1")])
+@pytest.mark.parametrize(
+    ("module", "oracle"), [("np.random", np.random.RandomState), ("random", random.Random)]
+)
+def test_a_global_seed(run, refresh, module, oracle):
+    page = Page(run, [f"import random\n{module}.seed(1)", USE(f"{module}.random() * 1")])
     page.run_all(), page.edit(1, "* 1", "* 2"), page.run(1), refresh(page)
-    assert value(run) == pytest.approx(np.random.RandomState(1).rand() * 2)
+    assert value(run) == pytest.approx(oracle(1).random() * 2)
     page.edit(0, "1", "2"), refresh(page)
-    assert value(run) == pytest.approx(np.random.RandomState(2).rand() * 2)
+    assert value(run) == pytest.approx(oracle(2).random() * 2)
 
 
 def test_a_name_that_no_cell_above_defines_stays_marked(run, refresh):
@@ -228,6 +281,13 @@ def test_a_layer_that_is_frozen_under_another_name(run, refresh):
     assert value(run) == 2
     page.delete(1), refresh(page)
     assert (page.marks(), value(run)) == ([], 4)
+
+
+def test_a_cell_does_not_join_two_versions_of_a_model(run):
+    page = Page(run, [CHAIN[0], "%%graph middle\nx = keras.layers.ReLU()(x)", *CHAIN[1:]])
+    page.run_all(), page.run(0)
+    assert "run first" in page.run(2)
+    assert (len(run.names["model"].layers), page.marks()) == (4, [3])
 
 
 def test_a_collection_is_as_the_cells_above_left_it(run, refresh):

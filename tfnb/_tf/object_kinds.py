@@ -68,6 +68,11 @@ def node_of(thing: Any) -> tuple[Any, str] | None:
     return None
 
 
+def is_part_of_a_model(thing: Any) -> bool:
+    kinds = (keras.Layer, keras.KerasTensor, keras.Variable, tf.Variable, tf.Operation)
+    return issubclass(type(thing), (*kinds, ops.SymbolicTensor))
+
+
 def is_built_in_a_graph(thing: Any) -> bool:
     """Whether it is a layer or a model whose weights belong to a graph."""
     if not issubclass(type(thing), keras.Layer):

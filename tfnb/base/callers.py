@@ -3,6 +3,7 @@
 import bisect
 import dis
 import functools
+import itertools
 import os
 import sys
 import sysconfig
@@ -64,13 +65,19 @@ def drops_result(frame: FrameType) -> bool:
 
 
 def assignment_targets(frame: FrameType | None) -> list[str]:
-    """The name that each running statement of the user's will assign to, outermost first."""
+    """What each running statement of the user's will assign to, outermost first.
+
+    The keys that tell one pass of a loop from another follow in brackets, as in ``head['age']``.
+    """
     targets = []
     while frame is not None:
         code = frame.f_code
         if is_users(code.co_filename):
             offsets, names = _stores(code)
-            targets.append(names[bisect.bisect_right(offsets, frame.f_lasti)])
+            loops = (name for start, end, name in _loops(code) if start < frame.f_lasti < end)
+            values = (frame.f_locals.get(name) for name in loops)
+            keys = "".join(f"[{value!r}]" for value in values if type(value) in (str, float))
+            targets.append(names[bisect.bisect_right(offsets, frame.f_lasti)] + keys)
             if code.co_name == "<module>":
                 break
         frame = frame.f_back
@@ -80,9 +87,29 @@ def assignment_targets(frame: FrameType | None) -> list[str]:
 @functools.lru_cache(maxsize=512)
 def _stores(code: CodeType) -> tuple[list[int], list[str]]:
     """Where statements end, each with the name that it assigns to, if any."""
-    ends = [i for i in dis.get_instructions(code) if i.opname.startswith(_STATEMENT_ENDS)]
-    names = [i.argval if isinstance(i.argval, str) and "STORE" in i.opname else "" for i in ends]
-    return [instruction.offset for instruction in ends], [*names, ""]
+    offsets, names = [], []
+    for before, i in itertools.pairwise(dis.get_instructions(code)):
+        if i.opname.startswith(_STATEMENT_ENDS):
+            is_keyed = i.opname == "STORE_SUBSCR" and before.opname == "LOAD_CONST"
+            is_named = isinstance(i.argval, str) and "STORE" in i.opname
+            offsets.append(i.offset)
+            names.append(f"[{before.argval!r}]" if is_keyed else i.argval if is_named else "")
+    return offsets, [*names, ""]
+
+
+@functools.lru_cache(maxsize=512)
+def _loops(code: CodeType) -> list[tuple[int, int, str]]:
+    """Where each loop starts and ends, with one of its variables."""
+    found, loop = [], None
+    for i in dis.get_instructions(code):
+        if i.opname == "FOR_ITER":
+            loop = i
+        elif loop and i.opname.startswith("STORE_"):
+            names = i.argval if isinstance(i.argval, tuple) else (i.argval,)
+            found += [(loop.offset, loop.argval, name) for name in names]
+        elif i.opname not in ("UNPACK_SEQUENCE", "EXTENDED_ARG"):
+            loop = None
+    return found
 
 
 def was_given(frame: FrameType | None, text: str) -> bool:

@@ -41,7 +41,7 @@ class VisibleCollections:
         shapes.impose(draft, left.refined)
         draft.graph.joined = dict(self._joined)
 
-    def before_read(self, key: str, ops: Iterable[Any]) -> None:
+    def before_read(self, key: str, ops: Iterable[Any], *, to_change: bool) -> None:
         if not self.hidden:
             return
         draft, cells = self._draft, self._draft.ledger.cells
@@ -52,7 +52,8 @@ class VisibleCollections:
         for name in postorder(sorted(self.hidden & used), draft.ledger.upstream):
             if name in self.hidden:
                 self._reveal(cells[name])
-        if left_out := {name for name in self.hidden if cells[name].residue.added.get(key)}:
+        left_out = {name for name in self.hidden if cells[name].residue.added.get(key)}
+        if left_out and not to_change:
             self.missed[key] = left_out
 
     def note_read(self, key: str) -> None:

@@ -100,7 +100,7 @@ class Draft:
 
     def reading_collection(self, name: Any, *, to_change: bool = False) -> None:
         if (cell := self.open_cell) and isinstance(name, str):
-            cell.collections.before_read(name, cell.ops.values())
+            cell.collections.before_read(name, cell.ops.values(), to_change=to_change)
             if not to_change:
                 cell.collections.note_read(name)
 

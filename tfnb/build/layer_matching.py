@@ -4,6 +4,7 @@ A layer is followed by its model, its name, and its place among the cell's layer
 metrics count as layers here.
 """
 
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -77,8 +78,11 @@ def _match_group(new: list[LayerInfo], old: list[LayerInfo]) -> tuple[dict[int, 
 
 def _by_unique_name(new: list[LayerInfo], old: list[LayerInfo]) -> dict[int, int]:
     def unique(layers: list[LayerInfo]) -> dict[Hashable, int]:
-        counts = Counter(layer[:2] for layer in layers)
-        return {x[:2]: i for i, x in enumerate(layers) if x.name and counts[x[:2]] == 1}
+        keys = [
+            x[:2] if x.name else (x.kind, x.target) if "[" in x.target else None for x in layers
+        ]
+        counts = Counter(keys)
+        return {key: i for i, key in enumerate(keys) if key and counts[key] == 1}
 
     theirs = unique(old)
     return {i: theirs[key] for key, i in unique(new).items() if key in theirs}
@@ -99,8 +103,14 @@ def _as_permutation(
 def _difference(a: LayerInfo, b: LayerInfo) -> int:
     if a.kind != b.kind or (a.name and b.name and a.name != b.name):
         return _NEVER
+    if _keys(a) and _keys(b) and _keys(a) != _keys(b) and a.settings == b.settings:
+        return _NEVER  # the key is no setting, so it says what the layer is for
     slight = (a.target != b.target) + (a.shapes != b.shapes) + (a.name != b.name)
     return min(_GAP * (a.settings != b.settings) + slight, 2 * _GAP - 1)
+
+
+def _keys(layer: LayerInfo) -> list[str]:
+    return re.findall(r"\[.*?\]", layer.target)
 
 
 def _alignments(rows: int, columns: int, cost: Callable[[int, int], int]) -> list[set[int]]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tfnb._tf import draft_ops as private
 from tfnb._tf.tf2.keras_owners import Owner
 from tfnb.base.text import listing
+from tfnb.build.cell import Cell
 from tfnb.build.layer_matching import LayerInfo, likeness, match_layers, same_layers
 from tfnb.graph.digests import digest
 from tfnb.graph.record import Record, Resource
@@ -37,7 +38,9 @@ class LayerHistory:
         self.versions: list[LayerList] = []  # the latest first
         self.origins: set[str] = set()
 
-    def add(self, version: LayerList) -> None:
+    def add(self, cell: Cell) -> None:
+        """Call when a version comes and when it goes, so that the layers freed last come first."""
+        version = LayerList(cell.name, cell.source, cell.layers)
         if origins := _origins(version.layers):
             others = (v for v in self.versions if _origins(v.layers) != origins)
             self.versions = [version, *others][:_VERSIONS_KEPT]

@@ -52,6 +52,8 @@ def array_print(value: Any, dtype: Any) -> str:
 class Presets:
     def __init__(self, cell: "OpenCell") -> None:
         self.overwritten: dict[Resource, Any] = {}  # None where it had no value yet
+        self.keeps_trained = False  # in a refresh that gives the cell no new data
+        self.has_read = False  # the value of any variable
         self._cell = cell
         self._trained: set[Resource | None] = set()  # by the cell itself
         earlier = cell.previous.presets if cell.previous else {}
@@ -146,6 +148,8 @@ class Presets:
         earlier = self._earlier.get(resource.identity, ())
         if not self._cell.draft.values.has_value(resource):
             return False
+        if earlier and self.keeps_trained and self.has_read:  # so other values came from training
+            return True
         prints = given.prints[: len(given.values)]
         return earlier == UNKNOWN or prints == (earlier if final else earlier[: len(prints)])
 

@@ -11,7 +11,6 @@ from tfnb.build.cell import Cell, Residue
 from tfnb.build.ledger import Change, Ledger
 from tfnb.build.open_cell import OpenCell
 from tfnb.build.openings import body_of, with_bodies
-from tfnb.build.origins import LayerList
 from tfnb.graph.order import postorder
 from tfnb.graph.record import Record, Resource, downstream
 
@@ -105,7 +104,8 @@ def publish(open_cell: OpenCell, source: str | None, *, cut_short: bool = False)
         replaced=open_cell.replaced,
         overwritten=overwritten,
     )
-    draft.layer_history.add(LayerList(cell.name, source, cell.layers))
+    for version in filter(None, (previous, cell)):
+        draft.layer_history.add(version)
     if previous is None:
         ledger.registry.first_free.update(open_cell.claims.first_free)
     return outcome

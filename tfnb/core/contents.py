@@ -8,7 +8,6 @@ from tfnb.build import resources
 from tfnb.build.cell import Cell, Residue
 from tfnb.build.collections import VisibleCollections
 from tfnb.build.ledger import Change
-from tfnb.build.origins import LayerList
 from tfnb.build.to_snapshot import with_retired
 from tfnb.graph.library import Library
 from tfnb.graph.record import Record, closure
@@ -62,7 +61,7 @@ def fill(core: "Core", contents: Contents, residue_of: Callable[[Any, int], Resi
         ledger.commit(Change("open", {cell.name: cell for cell in contents.cells}), undoable=False)
         for index, cell in enumerate(contents.cells):
             ledger.cells[cell.name] = replace(cell, residue=residue_of(draft.graph, index))
-            draft.layer_history.add(LayerList(cell.name, cell.source, cell.layers))
+            draft.layer_history.add(cell)
             runtime.initializers.waiting.update(dict.fromkeys(cell.initializers))
         VisibleCollections(draft)
         runtime.sent.update(r.key for r in contents.records if r not in contents.buffered)

@@ -126,6 +126,8 @@ class Core:
         def remove() -> None:
             if gone := [name for name in names if name in self.ledger.cells]:
                 title = f"the deletion of {listing(map(repr, gone))}"
+                for name in gone:
+                    self.draft.layer_history.add(self.ledger.cells[name])
                 empty = not any(self.ledger.cells[name].lines for name in gone)
                 self.ledger.commit(Change(title, dict.fromkeys(gone)), undoable=not empty)
 
@@ -172,6 +174,12 @@ class Core:
         """The cells that read a collection which the cells before them now fill otherwise."""
         with self.lock:
             return misread_collections(self.ledger.cells.values())
+
+    def report_uses(
+        self, before_run: Callable[[bool], None] | None, on_access: Callable[..., None] | None
+    ) -> None:
+        """Have each run, and each read or write of a variable from Python, reported."""
+        self.runner.before_run, self.variables.on_access = before_run, on_access
 
     def stale_in_graph(self) -> set[str]:
         """The stale cells, but for those that `mark_stale` alone makes so."""

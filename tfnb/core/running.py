@@ -1,6 +1,6 @@
 """`Session.run`: a request is worked out once, and repeats as one call into TensorFlow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Real
 from typing import Any
@@ -42,6 +42,7 @@ class ResolvedRun:
 class Runner:
     def __init__(self, draft: Draft, runtime: Runtime) -> None:
         self.log = RunLog()
+        self.before_run: Callable[[bool], None] | None = None  # is told whether the run trains
         self._draft = draft
         self._ledger = draft.ledger
         self._runtime = runtime
@@ -141,6 +142,8 @@ class Runner:
                         apart=not spent and metadata is None,
                     )
                     resolved.warning = self.stale_warning(prepared.cone)
+            if self.before_run:
+                self.before_run(prepared.trains)
             if resolved.warning:
                 warn(resolved.warning, StaleWarning)
                 with self._runtime.lineage.lending(prepared.cone):

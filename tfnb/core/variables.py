@@ -1,6 +1,6 @@
 """Reading and setting the session's variables from Python, without adding a node."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +23,8 @@ class Variables:
     def __init__(self, core: "Core") -> None:
         self._core = core
         self.writes = 0  # how often one has been set from Python
-        self._log: dict[Any, bytes] | None = None
+        # Is told of each variable that Python reads, and of each that it sets, with the value.
+        self.on_access: Callable[[Resource, Any], None] | None = None
 
     def _resource(self, variable: Any) -> Resource:
         record = locate_node(self._core.draft, variable)[0]
@@ -86,20 +87,13 @@ class Variables:
         cells = self._core.cells.values()
         return {resource.identity for cell in cells for resource in cell.origins}
 
-    def log_writes(self) -> dict[Any, bytes]:
-        """From now on, note a digest of each value that Python sets, by its variable's identity."""
-        self._log = {}
-        return self._log
-
-    def end_log(self) -> None:
-        self._log = None
-
     def evaluate(self, tensor: Any) -> Any:
         return self._core.run(tensor)
 
     def read(self, variable: Any) -> Any:
         core = self._core
         if cell := core.draft.open_cell:
+            cell.presets.has_read = True
             if (given := cell.presets.latest(variable)) is not None:
                 return given.copy()[()]
             cell.presets.apply()
@@ -108,6 +102,8 @@ class Variables:
             if core.runtime.initializers.is_pending(resource):
                 core.runtime.give_values([resource])
             value = core.runtime.store.value(resource)
+            if self.on_access:
+                self.on_access(resource, None)
             if not resource.handle.active:
                 core.warn_if_stale([resource.handle])
         if value is None:
@@ -129,8 +125,8 @@ class Variables:
         with core.lock:
             resource = self._holder(resource)
             self.writes += 1
-            if self._log is not None:
-                self._log[resource.identity] = array_digest(array)
+            if self.on_access:
+                self.on_access(resource, array)
             core.runtime.store.trained.add(resource)
             core.runtime.store.set_values({resource: array})
             if not resource.handle.active:

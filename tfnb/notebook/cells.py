@@ -106,7 +106,7 @@ class Notebook:
         core.reserve_layer_numbers(
             n for run in self._plain.runs.values() for n in run.layer_numbers
         )
-        report, was_stale, steps = CellReport(name), core.stale, core.steps
+        report, was_stale = CellReport(name), core.stale
         open_run = OpenRun(self._namespace, scope, entry, source, names_in(source), rewind)
         outcomes: list[Outcome] = []
         has_failed, history_steps = True, self.history_steps
@@ -123,7 +123,6 @@ class Notebook:
             run.has_failed = False  # what a cell of %tfnb auto built before an error counts
             run.is_auto, run.can_rerun = reset is not None, is_own_work
             run.reads_trainable = _TRAINABLE in outcomes[0].cell.collections_read
-            run.has_trained = core.steps != steps
             if run.mutation:
                 run.mutation.cell = name
             self._shown = core.cells
@@ -148,6 +147,7 @@ class Notebook:
                 below=[] if reset else scope.graph_cells(below=entry),
             ) as open_cell:
                 open_cell.last_run.append(open_run.run)
+                open_cell.presets.keeps_trained = replay and self._is_as_before(entry, source)
                 open_cell.notebook_id = place.cell_id if place and text else None
                 open_cell.origins.is_upper_half = self.cell_list.is_upper_half(
                     open_cell.previous, row
@@ -156,6 +156,13 @@ class Notebook:
                 has_failed = False
         finally:
             finish() if outcomes else give_up()
+
+    def _is_as_before(self, entry: CellEntry, source: str) -> bool:
+        """Whether a graph cell has the text and the data that it had, or was saved with."""
+        if entry.run:
+            return entry.key not in self.staleness.new_values
+        saved = self.core.cells.get(entry.name or "")
+        return saved is not None and saved.source == source
 
     def _remarks(self, name: str, open_run: OpenRun, entry: CellEntry) -> Iterator[str]:
         if len(self.places.of(name)) > 1:
@@ -179,6 +186,14 @@ class Notebook:
                 f"This cell took {listing(sorted(open_run.overruled))} from the cells above it, "
                 "not from a cell that first ran after it. If that one is above it too, Run All."
             )
+
+    def end_refresh(self) -> None:
+        """Leave the graph cells' names as a Run All does."""
+        scope = self.cell_list.scope()
+        runs = (entry.run for entry in scope.entries if entry.builds and entry.run)
+        names = self._namespace.names
+        held = [k for run in runs for k, made in run.defs.items() if names.get(k) is made.value]
+        self._namespace.point_at_last(held, scope)
 
     def after_run(self, run: CellRun, *, replay: bool) -> None:
         """Give the cells below their turn again, and see what is stale."""
@@ -207,9 +222,11 @@ class Notebook:
         core = self.core
         core.reorder(scope.graph_cells())
         outdated: set[Hashable] = {*core.stale_in_graph(), *core.with_other_collections()}
-        if setters := [(e.key, e.run.writes) for e in scope.entries if e.sets_values and e.run]:
-            present = core.variables.identities()
-            outdated.update(key for key, writes in setters if not writes.keys() <= present)
+        if users := [(e.key, e.run.uses) for e in scope.entries if e.run and e.run.uses.variables]:
+            present = core.variables.identities()  # one that is gone has started afresh
+            outdated.update(
+                key for key, uses in users if uses.on_values and uses.variables - present
+            )
         self.staleness = Staleness(self._namespace, scope, outdated)
         stale = self.staleness.stale
         self.core.mark_stale(name for e in stale for name in (e.name, *e.blocks) if name)

@@ -7,6 +7,7 @@ from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.object_states import MISSING
 from tfnb.notebook.open_run import is_tfnb
 from tfnb.notebook.scope import CellEntry, NameDef, NameScope, is_import
+from tfnb.notebook.session_uses import SessionUses
 
 
 class Dependencies:
@@ -33,6 +34,10 @@ class Dependencies:
                 if entry in waiting:
                     waiting.remove(entry)
                     waiting.update(self._visit(entry))
+
+    def is_idle(self, entry: CellEntry) -> bool:
+        """Whether none of its statements count."""
+        return len(self.omitted.get(entry, ())) == len(statements_in(entry.text)) > 0
 
     def is_edited(self, entry: CellEntry) -> bool:
         """Whether any statement that counts has not run as the notebook now shows it."""
@@ -109,13 +114,19 @@ class Dependencies:
         self.omitted.pop(entry, None)
         if entry.builds or entry.name:
             return refs
-        if entry.sets_values:  # values outlast the objects that they were set through
-            is_all = not self._wanted[entry]
-            return {name for name in refs if not (is_all and self._is_of_the_graph(name, entry))}
         if not self._uses_the_graph(entry, refs):
             return refs
         self.omitted[entry], read = self._slice(entry, entry.text)
         return refs & {KERAS_SETTINGS, *read}
+
+    def is_a_graphs_model(self, name: str, entry: CellEntry) -> bool:
+        """Whether the name holds layers or tensors that a graph cell made, rather than data."""
+        found = self._scope.find(name, entry)
+        if found is None or found.entry.run is None:
+            return False
+        is_assembled = name in found.entry.run.models
+        self._namespace.version_of(found.definition)
+        return is_assembled or (found.entry.builds and found.definition.holds_a_model)
 
     def _is_of_the_graph(self, name: str, entry: CellEntry) -> bool:
         found = self._scope.find(name, entry)
@@ -124,7 +135,7 @@ class Dependencies:
         return any(e.builds and name in names_in(e.text).defs for e in self._unrun)
 
     def _uses_the_graph(self, entry: CellEntry, refs: set[str]) -> bool:
-        if entry.run and (entry.run.has_trained or not entry.run.can_rerun):
+        if entry.run and (entry.run.uses != SessionUses() or not entry.run.can_rerun):
             return True
         texts = (other.text for other in self._scope.entries if _unrun_text(entry))
         called = {
@@ -141,13 +152,25 @@ class Dependencies:
         wanted, omitted, values = set(self._wanted[entry]), set(), self._namespace.names
         reaches = entry.run.reaches if entry.run else {}
         mutated = entry.run.mutated_names if entry.run else set()
-        for index, statement in reversed(list(enumerate(statements_in(text)))):
+        uses = entry.run.uses if entry.run else SessionUses()
+        statements = statements_in(text)
+        # What training has left in a name is a trained value, which a refresh keeps.
+        training = [
+            statement.names for statement in statements if statement.source in uses.training
+        ]
+        trained = set[str]().union(*(names.defs | names.receivers for names in training))
+        trained = {k for k in trained & values.keys() if not self.is_a_graphs_model(k, entry)}
+        for index, statement in reversed(list(enumerate(statements))):
             names = statement.names
             read = names.refs | names.optional | set[str]().union(*names.bodies.values())
             read = read.union(*(reaches.get(name, ()) for name in read))
             touched = names.defs.union(names.stores, names.receivers, *names.arguments.values())
-            matters = {name for name in wanted if not is_import(values.get(name, MISSING))}
-            if matters & touched or (matters & mutated & read and not names.bodies):
+            matters = {k for k in wanted - trained if not is_import(values.get(k, MISSING))}
+            counts = bool(matters & touched or (matters & mutated & read and not names.bodies))
+            if statement.source in uses.on_values:  # values outlast the objects that held them
+                read = {name for name in read if not self.is_a_graphs_model(name, entry)}
+                counts = bool(matters & names.defs) or statement.source in uses.writing
+            if counts and statement.source not in uses.training:
                 wanted = wanted - names.certain | read
             elif not self._is_setup(statement, entry):
                 omitted.add(index)

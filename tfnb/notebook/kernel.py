@@ -4,7 +4,7 @@ import ast
 import re
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,7 +75,7 @@ class Kernel:
         if earlier:
             self._known.places.take_view_of(earlier.places)
             self._known.cell_list.reset_by = None if core.cells else self._here.execution.row
-            self._plain.leave_session()
+            self._plain.leave_session(core.variables.identities())
         session.current()._subscribe(self._known.follow_history)
         return self._known
 
@@ -114,6 +114,8 @@ class Kernel:
             plain.finish(self.notebook, can_rerun=False)
         try:
             text = request.text if is_the_cell else ""
+            if is_the_cell and row.has_id and not execution.is_replay:
+                self._run_stale_above(row, source)
             report, value = self._build(name, source, row, text, replay=execution.is_replay)
         finally:
             if plain:
@@ -159,15 +161,34 @@ class Kernel:
         self._plain.order.end_run_all()
         self._release_button()
         notebook.check()
-        refresh = Refresh(notebook.core)
+        ran = self._run_due(lambda: [e for e in notebook.staleness.due if can_run(e, own)])
+        notebook.end_refresh()
+        print(summary(notebook, ran))
+
+    def _run_due(self, due: Callable[[], list[CellEntry]]) -> int:
+        """Gives how many cells it ran."""
+        __tracebackhide__ = True
+        refresh = Refresh(self.notebook.core)
         try:
-            while entry := refresh.next([e for e in notebook.staleness.due if can_run(e, own)]):
+            while entry := refresh.next(due()):
                 refresh.note(entry.key)
                 self._replay(entry)
-                notebook.check()
         finally:
             refresh.close()
-        print(summary(notebook, len(set(refresh.ran))))
+        return len(set(refresh.ran))
+
+    def _run_stale_above(self, row: Place, source: str) -> None:
+        """Before a cell that would otherwise join the new and the old layers of one model."""
+        __tracebackhide__ = True
+        notebook = self.notebook
+        if not notebook.core.stale or self._plain.order.just_run(row.cell_id):
+            return
+        entry = CellEntry(None, notebook.cell_list.position(row))
+        if keys := {e.key for e in notebook.staleness.would_mix(entry, names_in(source).refs)}:
+            print("The stale cells that this one builds on run first.")
+            self._run_due(
+                lambda: [e for e in notebook.staleness.due if e.key in keys and can_run(e, None)]
+            )
 
     def _replay(self, entry: CellEntry) -> None:
         __tracebackhide__ = True

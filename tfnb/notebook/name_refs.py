@@ -14,10 +14,10 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 KERAS_SETTINGS = "<Keras's settings>"  # stands for its global dtype policy and the like
 _SETTERS = ("set_global_policy", "set_dtype_policy", "set_floatx", "set_image_data_format")
-NUMPY_RANDOM = "_numpy_random_state"  # a name that seeding NumPy's global generator defines
+RANDOM_STATE = "_global_random_state"  # a name that seeding the global generators defines
 DYNAMIC = frozenset({"eval", "exec", "globals"})  # code that calls these may read any name
-_SEEDS = re.compile(r"(np|numpy)\.random\.seed|(\w+\.)*utils\.set_random_seed")
-_DRAWS = re.compile(r"(np|numpy)\.random\.(?!seed|default_rng)[a-z_]+")
+_SEEDS = re.compile(r"((np|numpy)\.)?random\.seed|(\w+\.)*utils\.set_random_seed")
+_DRAWS = re.compile(r"((np|numpy)\.)?random\.(?!seed|default_rng)[a-z_]+")
 _ONLY_LOOK = re.compile(r"print|display|summary|head|tail|describe|info|(save|export|plot|to_).*")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -44,6 +44,8 @@ class Statement(NamedTuple):
     names: CellNames
     is_import: bool
     is_call: bool
+    first_line: int
+    last_line: int
 
 
 @functools.lru_cache(maxsize=4096)
@@ -60,6 +62,8 @@ def statements_in(text: str) -> list[Statement]:
             _names([node]),
             isinstance(node, ast.Import | ast.ImportFrom),
             isinstance(node, ast.Expr),
+            node.lineno,
+            node.end_lineno or node.lineno,
         )
         for node in _parse(text)
     ]
@@ -87,10 +91,10 @@ def _names(statements: list[ast.stmt]) -> CellNames:
 def globals_of(code: CodeType) -> Iterator[str]:
     """The global names that a function's code reads."""
     if "random" in code.co_names and not {"np", "numpy"}.isdisjoint(code.co_names):
-        yield NUMPY_RANDOM
+        yield RANDOM_STATE
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield instruction.argval
+            yield RANDOM_STATE if instruction.argval == "random" else instruction.argval
         elif isinstance(instruction.argval, CodeType):
             yield from globals_of(instruction.argval)
 
@@ -196,9 +200,9 @@ class _Visitor(ast.NodeVisitor):
             self.generic_visit(node)
             called = ast.unparse(node.func) if isinstance(node.func, ast.Attribute) else ""
             if _SEEDS.fullmatch(called):
-                self._bind(NUMPY_RANDOM)
+                self._bind(RANDOM_STATE)
             elif _DRAWS.fullmatch(called):
-                self._may_read([NUMPY_RANDOM])
+                self._may_read([RANDOM_STATE])
 
     def visit_alias(self, node: ast.alias) -> None:
         self._bind(node.asname or node.name.partition(".")[0])

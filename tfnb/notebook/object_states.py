@@ -11,6 +11,7 @@ import hashlib
 import io
 import itertools
 import pickle
+import random
 import sys
 import threading
 import types
@@ -106,8 +107,8 @@ def same_items(a: Any, b: Any) -> bool:
     return bool(a == b) if type(a) is set else all(map(is_same, a, b))
 
 
-class NumpyRandomState:
-    """Stands for NumPy's global generator, from one seeding to the next."""
+class RandomState:
+    """Stands for the global generators of Python and NumPy, from one seeding to the next."""
 
 
 class ObjectReader:
@@ -149,9 +150,11 @@ class ObjectReader:
             return _container(thing)
         if object_kinds.is_note(thing) or issubclass(kind, _INERT):
             return ObjectState(thing, ObjectKind.CONSTANT)
-        if kind is NumpyRandomState:
+        if kind is RandomState:
             return ObjectState(
-                thing, ObjectKind.PICKLED, digest([pickle.dumps(np.random.get_state())])
+                thing,
+                ObjectKind.PICKLED,
+                digest([pickle.dumps((np.random.get_state(), random.getstate()))]),
             )
         if kind is np.ndarray and thing.dtype.kind in "biufc":
             return self._array(thing)

@@ -8,16 +8,16 @@ from typing import Any
 
 from tfnb.graph.order import postorder
 from tfnb.notebook.mutations import Mutation
-from tfnb.notebook.name_refs import DYNAMIC, KERAS_SETTINGS, NUMPY_RANDOM, CellNames, globals_of
+from tfnb.notebook.name_refs import DYNAMIC, KERAS_SETTINGS, RANDOM_STATE, CellNames, globals_of
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.object_states import (
     MISSING,
     MOST_BYTES,
     MOST_SUSPECT_BYTES,
-    NumpyRandomState,
     ObjectKind,
     ObjectReader,
     ObjectState,
+    RandomState,
     content_digest,
     is_users_function,
 )
@@ -160,8 +160,8 @@ class OpenRun:
         run, names, now = self.run, self._names, self._namespace.names
         run.has_failed = has_failed
         bound = set() if has_failed else names.certain
-        if NUMPY_RANDOM in names.defs:
-            now[NUMPY_RANDOM] = NumpyRandomState()
+        if RANDOM_STATE in names.defs:
+            now[RANDOM_STATE] = RandomState()
         changed = {k for k, v in list(now.items()) if self._before.get(k, MISSING) is not v}
         earlier = self._entry.run.defs if self._entry.run else {}
         passed_on = set() if has_failed else names.defs & self._before.keys()
@@ -180,6 +180,13 @@ class OpenRun:
             self._namespace.once_defined.update(run.defs)
         self._restore(name for name in self.replaced if name not in changed | bound)
         return run
+
+    def keep_changes(self, but: Iterable[str]) -> None:
+        """Never undo what the finished run changed in place, but for the values of these names."""
+        if mutation := self.run.mutation:
+            others = set[int]().union(*(self._reached.get(name, ()) for name in but))
+            mutation.edits = {key: edit for key, edit in mutation.edits.items() if key in others}
+            mutation.has_edited = bool(mutation.edits)
 
     def cancel(self, *, names_too: bool) -> None:
         """Take back what a failed graph cell did to objects, and perhaps to names."""

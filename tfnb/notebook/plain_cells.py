@@ -11,6 +11,7 @@ from tfnb.notebook.name_refs import names_in
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.places import Place
 from tfnb.notebook.scope import CellEntry, CellRun, NameDef, NameRef, NameScope
+from tfnb.notebook.session_uses import SessionUses
 
 _SIMILAR = 0.6
 
@@ -28,11 +29,13 @@ class PlainCells:
         gone = set(cell_ids)
         self.runs = {place: run for place, run in self.runs.items() if place.cell_id not in gone}
 
-    def leave_session(self) -> None:
-        """The notebook has another session now, so forget what these cells did in the last."""
+    def leave_session(self, variables: set[Any]) -> None:
+        """The notebook has another session now, with variables of these identities."""
         self.namespace.once_defined = {name for run in self.runs.values() for name in run.defs}
         for run in self.runs.values():
-            run.blocks, run.writes, run.models = (), {}, set()
+            run.blocks, run.models = (), run.models if variables else set()
+            if not run.uses.variables <= variables:
+                run.uses = SessionUses(run.uses.training)
 
     def rename(self, old: str, new: str) -> None:
         """The cell has another id, as after a paste."""

@@ -1,16 +1,15 @@
 """One run of a plain cell, by hand or in a refresh."""
 
-import ast
 from typing import Any
 
 from tfnb._tf import object_kinds
-from tfnb.base.text import listing
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.name_refs import names_in, statements_in
 from tfnb.notebook.open_run import OpenRun, Rewind
 from tfnb.notebook.places import Place
 from tfnb.notebook.plain_cells import PlainCells
 from tfnb.notebook.scope import CellRun
+from tfnb.notebook.session_uses import UseRecorder
 
 
 class PlainRun:
@@ -28,20 +27,20 @@ class PlainRun:
         scope, entry = notebook.cell_list.scope_for(None, row)
         self._last = entry.run
         self._omitted = staleness.omitted.get(row, frozenset()) if replay else frozenset()
-        if replay or (row in staleness.needed_keys and not (entry.run and entry.run.has_trained)):
+        if replay or (row in staleness.needed_keys and not (entry.run and entry.run.uses.training)):
             rewind = Rewind.ALL
         else:
             rewind = Rewind.GRAPH_NAMES if entry.is_visible or entry.run else Rewind.NOTHING
         if replay:  # an unnamed block is a new cell each time
             core.remove([name for name in entry.blocks if name.startswith("#")])
-        uses_values = replay and (row in staleness.omitted or entry.sets_values)
+        # A cell that has not run since a session was opened has had its effect on the saved values.
+        is_old = not entry.run and text in plain.first_texts.get(notebook.places.path, ())
+        self._has_new_values = row in staleness.new_values and not is_old
+        uses_values = replay and row in staleness.omitted
         self._trained = core.variables.trained_values() if uses_values else {}
-        self._cells, self._steps, self._history_steps = (
-            core.cells,
-            core.steps,
-            notebook.history_steps,
-        )
-        self._writes = core.variables.log_writes()
+        self._cells, self._history_steps = core.cells, notebook.history_steps
+        self._recorder = UseRecorder(text, plain.namespace.names)
+        core.report_uses(self._recorder.before_run, self._recorder.on_access)
         # Layers from plain cells and from graph cells may meet in one model.
         counts = object_kinds.name_counts()
         counts.update({k: n for k, n in core.layer_numbers().items() if n > counts.get(k, 0)})
@@ -54,13 +53,15 @@ class PlainRun:
 
     def leave_out_statements(self, shell: Any) -> None:
         """Have the shell's next cell run without those that a refresh does not need."""
-        if self._omitted:
-            shell.ast_transformers.insert(0, _Omission(shell, self._omitted))
+        if self._replay and self._row in self._notebook.staleness.omitted:
+            self._recorder.leave_out(self._omitted, shell)
 
     def finish(
         self, notebook: Notebook, *, has_failed: bool = False, can_rerun: bool = True
     ) -> None:
         """`notebook` is another one than at the start if the cell reset or opened a session."""
+        self._notebook.core.report_uses(None, None)
+        self._recorder.close()
         is_own_work = self._notebook.history_steps == self._history_steps
         run = self._open.finish(has_failed=has_failed, observe=is_own_work)
         counts = object_kinds.name_counts().items()
@@ -68,12 +69,9 @@ class PlainRun:
         run.can_rerun = can_rerun and is_own_work and notebook is self._notebook
         if notebook is self._notebook:
             self._note_effects(run)
-        if self._omitted:
-            run.omitted = self._omitted
-            if self._last:
-                run.defs = self._last.defs | run.defs
-                run.has_trained |= self._last.has_trained
-                run.can_rerun &= self._last.can_rerun
+        run.omitted = frozenset(self._recorder.left_out)
+        if run.omitted and self._last:
+            self._keep_the_rest(run, self._last)
         if not self._row.part:
             self._plain.forget([self._row.cell_id])
         self._plain.runs[self._row] = run
@@ -81,33 +79,28 @@ class PlainRun:
 
     def _note_effects(self, run: CellRun) -> None:
         """Record what the cell did to the session. A refresh takes back what it would repeat."""
-        core = self._notebook.core
-        core.variables.end_log()
-        run.has_trained, run.writes = core.steps != self._steps, self._writes
+        run.uses = self._recorder.uses
+        if run.uses.training:  # a list of losses, say, is as much a result as the weights are
+            others = (s.names for s in statements_in(run.text) if s.source not in run.uses.training)
+            self._open.keep_changes(
+                but=set[str]().union(
+                    *(n.refs | n.optional for n in others if n.stores or n.arguments)
+                )
+            )
         run.blocks = self._notebook.note_blocks(self._row, self._cells)
-        bound = self._names.certain - self._names.loop_targets
-        run.models = {
-            k
-            for k in bound & run.defs.keys()
-            if object_kinds.is_built_in_a_graph(run.defs[k].value)
-        }
-        if run.has_trained or run.writes:
-            earlier = self._last.writes if self._last else {}
-            new = {key for key, value in run.writes.items() if earlier.get(key) != value}
-            core.variables.restore(self._trained, but=() if run.has_trained else new)
+        bound = (self._names.certain - self._names.loop_targets) & run.defs.keys()
+        run.models = {k for k in bound if object_kinds.is_built_in_a_graph(run.defs[k].value)}
+        if self._trained and (run.uses.writes or run.uses.running):
+            earlier = self._last.uses.writes if self._last else {}
+            new = {key for key, value in run.uses.writes.items() if earlier.get(key) != value}
+            variables = self._notebook.core.variables
+            variables.restore(self._trained, but=new if self._has_new_values else ())
 
-
-class _Omission(ast.NodeTransformer):
-    """Drops some of a cell's statements, says which, and removes itself."""
-
-    def __init__(self, shell: Any, omitted: frozenset[int]) -> None:
-        self._shell, self._omitted = shell, omitted
-
-    def visit(self, node: Any) -> Any:
-        # IPython is going through the list, so that must stay as it is.
-        self._shell.ast_transformers = [t for t in self._shell.ast_transformers if t is not self]
-        lines = sorted({s.lineno for index, s in enumerate(node.body) if index in self._omitted})
-        where = f"line {lines[0]}" if len(lines) == 1 else f"lines {listing(list(map(str, lines)))}"
-        print(f"The refresh left out what starts on {where}, as the graph does not need it.")
-        node.body = [s for index, s in enumerate(node.body) if index not in self._omitted]
-        return node
+    @staticmethod
+    def _keep_the_rest(run: CellRun, last: CellRun) -> None:
+        """What the statements that were left out did last time still counts."""
+        run.defs = last.defs | run.defs
+        run.can_rerun &= last.can_rerun
+        run.uses.training |= last.uses.training
+        if last.uses.training and last.mutation and not (run.mutation or last.mutation.undone):
+            run.mutation, run.mutated_names = last.mutation, last.mutated_names

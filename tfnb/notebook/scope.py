@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from tfnb._tf.object_kinds import is_part_of_a_model
 from tfnb.notebook.mutations import Mutation
 from tfnb.notebook.object_states import ObjectState, content_digest, is_library_code, is_scalar
 from tfnb.notebook.places import Place
+from tfnb.notebook.session_uses import SessionUses
 from tfnb.session import Session
 
 Position = tuple[int, int]  # a row of the notebook, and a part of what that row ran
@@ -30,6 +32,7 @@ class NameDef:
     mutations: set[Mutation] = field(default_factory=set)  # of any of those, by any cell
     is_dropped: bool = False  # the name was bound again, and the value was too large to keep
     is_small: bool = False
+    holds_a_model: bool = False  # or a part of one: a layer, a tensor or a variable of a graph
 
     @property
     def can_change(self) -> bool:
@@ -42,6 +45,7 @@ class NameDef:
         """Note the objects that the value holds now, and the mutations of them."""
         if self.version is None:
             self.version = content_digest(self.value, reached) or self.identity
+            self.holds_a_model = any(is_part_of_a_model(s.thing) for s in reached.values())
         self.parts.update((key, state.thing) for key, state in reached.items())
         self.mutations.update(m for m in mutations if not reached.keys().isdisjoint(m.touched))
 
@@ -69,11 +73,10 @@ class CellRun:
     blocks: tuple[str, ...] = ()  # the cells that it made with `s.cell` or `s.load`
     layer_numbers: list[tuple[str, int]] = field(default_factory=list)  # that Keras gave out
     reaches: dict[str, set[str]] = field(default_factory=dict)  # what each ref's functions read
-    writes: dict[Any, bytes] = field(default_factory=dict)  # digests, by each variable's identity
+    uses: SessionUses = field(default_factory=SessionUses)
     models: set[str] = field(default_factory=set)  # its defs that hold a graph cell's layers
     omitted: frozenset[int] = frozenset()  # the statements that a refresh left out
     has_failed: bool = False
-    has_trained: bool = False  # it made a run that changed state
     reads_trainable: bool = False  # TensorFlow's list of them, which freezing any layer changes
     can_rerun: bool = True  # False if it resets, opens or refreshes the session
     is_auto: bool = False  # under %tfnb auto
@@ -106,7 +109,9 @@ class CellEntry:
     def sets_values(self) -> bool:
         """Whether it is a plain cell that sets the session's variables, as `assign` does."""
         run = self.run
-        return bool(run and self.cell_id and run.writes and not (run.has_trained or run.has_failed))
+        return bool(
+            run and self.cell_id and run.uses.writing - run.uses.training and not run.has_failed
+        )
 
 
 class FoundDef(NamedTuple):

@@ -1,7 +1,8 @@
 """Which of the cells that the graph depends on would come out otherwise in a Run All."""
 
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 
+from tfnb.graph.order import postorder
 from tfnb.notebook.dependencies import Dependencies
 from tfnb.notebook.mutations import Mutation
 from tfnb.notebook.namespace import Namespace
@@ -20,7 +21,11 @@ class Staleness:
     ) -> None:
         self._namespace, self._scope = namespace, scope
         self._dependencies = dependencies = Dependencies(namespace, scope)
-        self.needed = [entry for entry in scope.entries if entry in dependencies.sources]
+        self.needed = [
+            entry
+            for entry in scope.entries
+            if entry in dependencies.sources and not dependencies.is_idle(entry)
+        ]
         self.needed_keys = {entry.key for entry in self.needed}
         self.omitted = {entry.key: indices for entry, indices in dependencies.omitted.items()}
         self.edited = set(filter(dependencies.is_edited, self.needed))  # or never run
@@ -30,6 +35,12 @@ class Staleness:
             for entry in self.needed
             if self._is_outdated(entry)
             or any(key in outdated for key in (entry.key, *entry.blocks))
+        }
+        # The cells whose own text or data has changed, so that the values which they set are new.
+        self.new_values = {
+            entry.key
+            for entry in self.needed
+            if entry in self.edited or (entry in self.stale and self._has_new_data(entry))
         }
         while self._spread():
             pass
@@ -44,8 +55,30 @@ class Staleness:
         found: dict[CellEntry, list[CellEntry]] = {entry: [] for entry in self.needed}
         for entry in self.needed:
             for source in self._dependencies.sources[entry]:
-                found[source].append(entry)
+                found.get(source, []).append(entry)
         return found
+
+    def would_mix(self, entry: CellEntry, names: Iterable[str]) -> list[CellEntry]:
+        """The stale cells to run first, if these names are from two versions of a model.
+
+        After the first cell of a chain has run again, its `inputs` does not lead to the last `x`.
+        """
+        found = (
+            self._scope.find(k, entry)
+            for k in names
+            if self._dependencies.is_a_graphs_model(k, entry)
+        )
+        makers = {f.entry: f.entry.run.time for f in found if f and f.is_above and f.entry.run}
+        sources = self._dependencies.sources
+
+        def above(start: Iterable[CellEntry]) -> set[CellEntry]:
+            return set(postorder(start, lambda other: sources.get(other, ())))
+
+        behind = [maker for maker in makers if maker in self.stale]
+        if not any(makers.get(e, -1) > makers[old] for old in behind for e in above([old])):
+            return []
+        wanted = above(behind)
+        return [other for other in self.due if other in wanted]
 
     def names_read(self) -> set[str]:
         return set[str]().union(*self._dependencies.refs.values())
@@ -64,6 +97,11 @@ class Staleness:
             if any(mutation.sets_trainable for mutation in now ^ then):
                 return True
         return any(self._has_changed(name, ref, entry) for name, ref in refs)
+
+    def _has_new_data(self, entry: CellEntry) -> bool:
+        refs = entry.run.refs.items() if entry.run else ()
+        data = ((k, ref) for k, ref in refs if not self._dependencies.is_a_graphs_model(k, entry))
+        return any(self._has_changed(name, ref, entry) for name, ref in data)
 
     def _is_lost(self, name: str, ref: NameRef, entry: CellEntry) -> bool:
         found = self._scope.find(name, entry)

@@ -48,6 +48,7 @@ class Prepared:
     assigns: Sequence[Resource] = ()  # those that the run itself initializes
     credit: float | None = None  # seconds that a run apart may cost before it is worth moving in
     changes_state: bool = False
+    trains: bool = False  # it changes more than a layer's or a metric's own state
 
 
 class Runtime:
@@ -175,10 +176,11 @@ class Runtime:
         prepared.assigns = list(assigns)
         self.store.note_streams(cone)
         functions, initializers = self._library.functions.get, {r.initializer for r in assigns}
-        acting = (r for r in cone if not effects.is_pure(r.op) and r not in initializers)
+        acting = [r for r in cone if not effects.is_pure(r.op) and r not in initializers]
         if any(effects.changes_state(record.proto, functions) for record in acting):
             self.store.trained.update(record.resource for record in cone if record.resource)
             prepared.changes_state = True
+            prepared.trains = not all(effects.is_by_the_way(r.proto, functions) for r in acting)
         return prepared
 
     def order_within(self, query: Query, cone: Sequence[Record]) -> program_order.Edges:

@@ -114,7 +114,7 @@ export class Link {
     if (!this.isActive) return;
     const kernel = this.kernel;
     const user_expressions = this.#expressions();
-    const known = new Set(this.#cells.map((cell) => cell.id));
+    const known = new Set(this.#cells.filter((cell) => cell.type === "code").map((cell) => cell.id));
     const request = { code: "", silent: true, store_history: false, stop_on_error: false, user_expressions };
     let content;
     try {

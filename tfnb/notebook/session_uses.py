@@ -1,0 +1,128 @@
+"""What each statement of a plain cell does to the session, and which a refresh leaves out."""
+
+import ast
+import sys
+import threading
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import Any
+
+from tfnb.base.callers import package_of
+from tfnb.base.text import listing
+from tfnb.graph.digests import array_digest
+from tfnb.graph.record import Resource
+from tfnb.notebook.name_refs import statements_in
+
+_GUARD = "_tfnb_refresh"  # the name by which a refresh's statements find their recorder
+
+
+@dataclass
+class SessionUses:
+    """Of one run of a plain cell. Statements are given by their source."""
+
+    training: set[str] = field(default_factory=set)
+    running: set[str] = field(default_factory=set)  # the graph or a model, without training
+    reading: set[str] = field(default_factory=set)  # variables' values, as `get_weights` does
+    writing: set[str] = field(default_factory=set)
+    variables: set[Any] = field(default_factory=set)  # the identities of those read or written
+    writes: dict[Any, bytes] = field(default_factory=dict)  # digests, by identity
+
+    @property
+    def on_values(self) -> set[str]:
+        """The statements that depend on trained values, and not on how the model is built."""
+        return (self.reading | self.writing) - self.running - self.training
+
+
+class _WouldTrain(BaseException):
+    """Ends a statement that a refresh is running, before its first training step."""
+
+
+class UseRecorder:
+    """Follows one run. In a refresh, it also keeps the cell from training."""
+
+    def __init__(self, text: str, names: dict[str, Any]) -> None:
+        self.uses = SessionUses()
+        self.left_out: set[int] = set()  # the indices of statements
+        self._statements = statements_in(text)
+        self._names = names
+        self._thread = threading.get_ident()
+        self._index: int | None = None  # of the statement that a refresh is running
+        self._shell: Any = None
+
+    def _statement(self) -> tuple[str, bool]:
+        """The one that is running, and whether it is inside a call of a Keras layer."""
+        frame, line, in_call = sys._getframe(), 0, False
+        while frame := frame.f_back:  # type: ignore[assignment]
+            if frame.f_code.co_name == "<module>" and frame.f_globals is self._names:
+                line = frame.f_lineno
+            in_call |= frame.f_code.co_name == "__call__" and package_of(frame) == "keras"
+        if self._index is not None:
+            return self._statements[self._index].source, in_call
+        return next((s.source for s in self._statements if line <= s.last_line), ""), in_call
+
+    def before_run(self, trains: bool) -> None:
+        if threading.get_ident() == self._thread:
+            (self.uses.training if trains else self.uses.running).add(self._statement()[0])
+            if trains and self._index is not None:
+                raise _WouldTrain
+
+    def on_access(self, resource: Resource, value: Any) -> None:
+        if threading.get_ident() != self._thread:
+            return
+        uses, (statement, in_call) = self.uses, self._statement()
+        uses.variables.add(resource.identity)
+        if value is not None:
+            uses.writes[resource.identity] = array_digest(value)
+        (uses.running if in_call else uses.reading if value is None else uses.writing).add(
+            statement
+        )
+
+    # In a refresh, this is a transformer of the cell's syntax tree, and guards each statement.
+
+    def leave_out(self, indices: frozenset[int], shell: Any) -> None:
+        """Have the shell's next cell run without these statements, and without training."""
+        self.left_out, self._shell, self._names[_GUARD] = set(indices), shell, self
+        shell.ast_transformers = [self, *shell.ast_transformers]
+
+    def visit(self, module: ast.Module) -> ast.Module:
+        self._detach()
+        kept = (
+            (index, node) for index, node in enumerate(module.body) if index not in self.left_out
+        )
+        module.body = [_guarded(node, index) for index, node in kept]
+        return ast.fix_missing_locations(module)
+
+    def _detach(self) -> None:
+        # IPython may be going through the list, so that must stay as it is.
+        self._shell.ast_transformers = [t for t in self._shell.ast_transformers if t is not self]
+
+    def __call__(self, index: int) -> "UseRecorder":
+        self._index = index
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type | None, error: Any, traceback: TracebackType | None) -> bool:
+        if kind is _WouldTrain and self._index is not None:
+            self.left_out.add(self._index)
+        return kind is _WouldTrain
+
+    def close(self) -> None:
+        if self._shell is None:
+            return
+        self._detach()
+        self._names.pop(_GUARD, None)
+        if lines := sorted({self._statements[index].first_line for index in self.left_out}):
+            where = f"line{'s' * (len(lines) > 1)} {listing(list(map(str, lines)))}"
+            print(
+                f"The refresh left out what starts on {where}: it trains, or the graph does not "
+                "need it."
+            )
+
+
+def _guarded(node: ast.stmt, index: int) -> ast.stmt:
+    if isinstance(node, ast.ImportFrom):  # one from __future__ must stand at the top level
+        return node
+    guard = ast.Call(ast.Name(_GUARD, ast.Load()), [ast.Constant(index)], [])
+    return ast.copy_location(ast.With([ast.withitem(guard)], [node]), node)
