@@ -102,6 +102,15 @@ def test_a_cell_finds_an_object_without_what_later_cells_did_to_it(run, extensio
     assert (value(run), run.names["c"], tfnb.current().stale) == (1, {"k": 9, "other": 4}, [])
 
 
+@pytest.mark.parametrize("make", ["np.random.default_rng(0)", "np.random.RandomState(0)"])
+def test_a_cell_finds_a_generator_as_the_cells_above_left_it(run, make):
+    page = Page(run, [f"rng = {make}", USE("rng.random()"), "z = rng.random()"])
+    page.run_all(), page.run(1)
+    want = eval(make).random(3)
+    assert (value(run), run.names["rng"].random()) == pytest.approx(want[::2])
+    assert page.marks() == []
+
+
 def test_other_plain_cells_are_left_to_jupyter(run):
     page = Page(run, ["epoch, seen = 0, []", "epoch += 1\nseen.append(epoch)", USE(1)])
     page.run_all(), page.run(1), page.run(1), page.refresh()

@@ -96,7 +96,8 @@ class Origins:
         are_trained = self._cell.draft.values.are_trained
         if numbered and numbered.resource and are_trained([numbered.resource.origin]):
             return numbered.resource.origin
-        if (earlier := last_time.get(handle.name)) and earlier.resource:
+        earlier = last_time.get(handle.name)
+        if earlier and earlier.resource and earlier.resource.handle is earlier:  # else it shared
             return earlier.resource.origin
         if handle.name in self._of_renamed or self._is_in_another_cell(handle.name):
             return self._unused(handle.name)

@@ -37,7 +37,9 @@ class Mutation:
             if not (old.is_mutable and old.is_read and old.differs(new := now.read(old.thing))):
                 continue
             self.touched.add(key)
-            if old.kind in (ObjectKind.CONTAINER, ObjectKind.OBJECT) and new.kind is old.kind:
+            has_items = old.kind in (ObjectKind.CONTAINER, ObjectKind.OBJECT)
+            is_saved = old.saved and new.saved and _layout(old) == _layout(new)
+            if (has_items and new.kind is old.kind) or is_saved:
                 self.edits[key], self.has_edited = (old, new), True
                 self.sets_trainable |= object_kinds.changes_trainable(
                     old.attributes, new.attributes
@@ -81,11 +83,18 @@ class Mutation:
             self.undone.clear()
 
 
+def _layout(state: ObjectState) -> list[Any]:
+    """An array that has been reshaped in place cannot take its earlier elements."""
+    return [(getattr(x, "shape", None), getattr(x, "dtype", None)) for _, x in state.saved]
+
+
 def _changed_keys(a: dict[Any, Any], b: dict[Any, Any]) -> list[Any]:
     return [key for key in a | b if not is_same(a.get(key, MISSING), b.get(key, MISSING))]
 
 
 def _starts_from(now: ObjectState, before: ObjectState, after: ObjectState) -> bool:
+    if before.saved:
+        return now.content == before.content
     pairs = zip(*((state.items, state.attributes) for state in (now, before, after)), strict=True)
     for current, old, new in pairs:
         if type(old) is dict and current is not None:
@@ -100,6 +109,8 @@ def _starts_from(now: ObjectState, before: ObjectState, after: ObjectState) -> b
 def _move(start: ObjectState, end: ObjectState) -> None:
     """Make the object's state `end` wherever that differs from `start`. No code of its own runs."""
     thing = start.thing
+    for put_back, saved in end.saved:
+        put_back(saved)
     if isinstance(thing, dict):
         base: Any = next(k for k in type(thing).__mro__ if k.__name__ in ("OrderedDict", "dict"))
         for key in _changed_keys(start.items, end.items):

@@ -1,7 +1,8 @@
 """The state of the objects that a cell can reach, so that a change in place can be seen and undone.
 
 Containers, and the objects of the user, of Keras and of TensorFlow, are read one level at a time,
-and can be put back. Any other object is read as its pickle, and cannot.
+and can be put back, as can small arrays and random generators. Any other object is read as its
+pickle, and cannot.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import types
 import warnings
 import weakref
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -32,6 +33,7 @@ from tfnb.graph.digests import array_digest, digest
 # Past these, an object counts as one that cannot be read.
 MOST_OBJECTS, MOST_ITEMS, MOST_BYTES, MOST_SUSPECT_BYTES = 100_000, 2_000, 64 * 2**20, 2**30
 
+_COPIED_BYTES = 2**18
 MISSING: Any = object()
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
@@ -47,7 +49,7 @@ class ObjectKind(Enum):
     CONSTANT = 1  # equal to any other with the same `content` and children
     CONTAINER = 2  # so too, and its items can be changed and put back
     OBJECT = 3  # equal only to itself; its attributes can be changed and put back
-    PICKLED = 4  # equal by its pickle; a change can be seen, but not undone
+    PICKLED = 4  # equal by its pickle; a change can be seen, but undone only if it is `saved`
     KEPT = 5  # weights, or a module: a change can be seen, and is meant to last
     OPAQUE = 6  # equal only to itself, and a change cannot be seen
 
@@ -62,6 +64,7 @@ class ObjectState:
     items: Any = None  # a copy of a list's, a set's or a dict's
     attributes: dict[str, Any] | None = None
     children: Iterable[Any] = ()  # besides those
+    saved: Sequence[tuple[Callable[[Any], object], Any]] = ()  # calls that put `content` back
 
     @property
     def is_read(self) -> bool:
@@ -150,12 +153,10 @@ class ObjectReader:
             return _container(thing)
         if object_kinds.is_note(thing) or issubclass(kind, _INERT):
             return ObjectState(thing, ObjectKind.CONSTANT)
-        if kind is RandomState:
-            return ObjectState(
-                thing,
-                ObjectKind.PICKLED,
-                digest([pickle.dumps((np.random.get_state(), random.getstate()))]),
-            )
+        if generators := _generators(thing):
+            saved = [(set_state, get_state()) for get_state, set_state in generators]
+            content = digest([pickle.dumps([state for _, state in saved])])
+            return ObjectState(thing, ObjectKind.PICKLED, content, saved=saved)
         if kind is np.ndarray and thing.dtype.kind in "biufc":
             return self._array(thing)
         if issubclass(kind, io.IOBase) and (thing.closed or thing.writable()):
@@ -203,7 +204,9 @@ class ObjectReader:
             return ObjectState(array, ObjectKind.OPAQUE, children=bases)
         self.bytes_left -= array.nbytes
         content = array_digest(array) + repr((array.dtype.str, array.shape)).encode()
-        return ObjectState(array, ObjectKind.PICKLED, content, children=bases)
+        is_small = array.nbytes <= _COPIED_BYTES and array.flags.writeable
+        saved = [(functools.partial(np.copyto, array), array.copy())] if is_small else []
+        return ObjectState(array, ObjectKind.PICKLED, content, children=bases, saved=saved)
 
     def _pickled(self, thing: Any, size: int, how: str) -> ObjectState:
         if size > self.bytes_left:
@@ -240,6 +243,19 @@ def content_digest(value: Any, reached: dict[int, ObjectState]) -> bytes | None:
         parts = ",".join(map(text, state.parts()))
         lines.append(f"{type(state.thing).__name__ if parts else ''} {state.content!r} {parts}")
     return digest(line.encode(errors="backslashreplace") for line in lines)
+
+
+def _generators(thing: Any) -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    """The functions that get and set the state of each random generator that this is."""
+    kind = type(thing)
+    if kind is RandomState:
+        return [(np.random.get_state, np.random.set_state), (random.getstate, random.setstate)]
+    if kind is np.random.Generator:
+        bits = thing.bit_generator
+        return [(lambda: bits.state, functools.partial(setattr, bits, "state"))]
+    if kind is np.random.RandomState:
+        return [(thing.get_state, thing.set_state)]
+    return [(thing.getstate, thing.setstate)] if kind is random.Random else []
 
 
 def _container(thing: Any) -> ObjectState:

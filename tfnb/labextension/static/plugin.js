@@ -80,7 +80,7 @@ function activate(lab, app, notebooks, palette, restorer) {
   function attend(panel) {
     const link = linkOf(panel);
     let buttons = [];
-    let count = 0;
+    let marked = "";
     function addButton(id) {
       const args = { panel: panel.id };
       const button = new lab.ui.CommandToolbarButton({ commands: app.commands, id, args });
@@ -94,8 +94,9 @@ function activate(lab, app, notebooks, palette, restorer) {
       drawMarks(panel.content, due);
       if (isActive && !buttons.length) buttons = [RUN, EXPLORE].map(addButton);
       if (!isActive) buttons.splice(0).forEach((button) => button.dispose());
-      if (count !== due.size) app.commands.notifyCommandChanged(RUN);
-      count = due.size;
+      // The label is drawn later, so the same count of other cells may have passed through another.
+      if (marked !== `${[...due]}`) app.commands.notifyCommandChanged(RUN);
+      marked = `${[...due]}`;
       if (link.explorer?.reveal) {
         link.explorer.reveal = false;
         dock(panel);
