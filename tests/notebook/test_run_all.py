@@ -134,8 +134,54 @@ def test_a_refresh_leaves_out_the_training_beside_a_setting(run, refresh, log):
     page.run_all(), log.clear(), page.edit(1, "1.0", "10.0"), page.run(1), page.edit(2, "3", "4")
     assert page.marks() in ([], [2]) and "left out" not in refresh(page)
     page.edit(2, "2", "5")
-    assert "left out what starts on lines 2, 4" in refresh(page)
+    assert "left out what starts on lines 3, 4" in refresh(page)
     assert (value(run), value(run, "w"), log, page.marks()) == (5, 3, [], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "%%time\nk = n * 2\nout = s.run(step)",
+        "%%time\ns.run(step)\nk = n * 2",
+        "if n:\n    s.run(step)\n    k = n * 2",
+        "with tf.device('CPU:0'):\n    k = n * 2\n    s.run(step)",
+        "k = 0\nfor i in range(2):\n    k += n\n    if i:\n        s.run(step)\n        break",
+    ],
+)
+def test_a_setting_in_the_same_block_as_training(run, refresh, text):
+    page = Page(run, ["import tfnb\ns = tfnb.current()", "n = 1", COUNTER, text, USE("k")])
+    page.run_all(), page.edit(1, "1", "5"), page.run(1)
+    assert page.marks() == [3, 4]
+    refresh(page)
+    assert (value(run), value(run, "w"), page.marks()) == (10, 1, [])
+
+
+def test_a_model_that_only_training_can_give_stays_marked(run):
+    fit = "import tfnb\ndef fit(layer):\n    tfnb.current().run(step)\n    return layer"
+    page = Page(run, [fit, DENSE, STEPS, "best = fit(d)", "%%graph\ny = best(tf.ones((1, 1)))"])
+    page.run_all(), page.edit(1, "(1, k", "(1, 'relu', k")
+    assert "run the cell `best = fit(d)` yourself" in page.refresh() and page.marks() == [3, 4]
+    page.run(3), page.refresh()
+    assert (value(run), page.marks()) == ([[3]], [])
+
+
+def test_a_refresh_takes_back_what_a_graph_cell_trains(run, refresh):
+    page = Page(run, ["import tfnb", COUNTER, "%%graph\ny = step * 2\ntfnb.current().run(step)"])
+    page.run_all(), page.edit(1, "1.0", "5.0"), refresh(page)
+    assert (value(run, "w"), page.marks()) == (1, [])
+
+
+@pytest.mark.parametrize("first", ["x", "inputs"])
+def test_merged_cells_with_like_layers(run, refresh, first):
+    line = "x = keras.layers.Dense(1)({})".format
+    cells = [f"%%graph\n{line(first)}", f"%%graph\n{line('x')}"]
+    page = Page(run, ["%%graph\nx = inputs = keras.Input((1,))", *cells])
+    page.run_all()
+    for bias, row in enumerate(r for r in tfnb.current().variables() if "bias" in r["name"]):
+        tfnb.current().assign(row["name"], [bias + 1])
+    want = tfnb.current().run(run.names["x"], {run.names["inputs"]: [[0]]})
+    page.delete(2), page.delete(1), page.insert(1, f"{cells[0]}\n\n{line('x')}"), refresh(page)
+    assert tfnb.current().run(run.names["x"], {run.names["inputs"]: [[0]]}) == want
 
 
 def test_a_refresh_does_not_open_a_session_again(run, refresh, tmp_path):

@@ -193,7 +193,7 @@ class Origins:
         if not weighted:
             return pairs, ambiguous
         free = [v._replace(layers=tuple(self._free(v.layers))) for v in self._history.versions]
-        if ambiguous:
+        if ambiguous or not pairs:
             for whole in self._wholes(free, source):
                 if same_layers(new, whole):
                     return dict(zip(weighted, (x for x in whole if x.origins), strict=True)), set()
@@ -225,7 +225,11 @@ class Origins:
         if source:
             parts = [v for v in free if v.layers and v.source and v.source.strip() in source]
             latest = {version.cell: version for version in reversed(parts)}.values()
-            merged = sorted(latest, key=lambda v: source.index((v.source or "").strip()))
+            rank = {version.cell: index for index, version in reversed(list(enumerate(parts)))}
+            rank[self._cell.replaces] = -1  # of cells with one source, the upper has kept its name
+            merged = sorted(
+                latest, key=lambda v: (source.index((v.source or "").strip()), rank[v.cell])
+            )
             layers = [layer for version in merged for layer in version.layers]
             if len(_origins(layers)) == sum(len(layer.origins) for layer in layers):
                 yield layers

@@ -126,7 +126,7 @@ class Core:
         def remove() -> None:
             if gone := [name for name in names if name in self.ledger.cells]:
                 title = f"the deletion of {listing(map(repr, gone))}"
-                for name in gone:
+                for name in reversed([n for n in self.ledger.cells if n in gone]):
                     self.draft.layer_history.add(self.ledger.cells[name])
                 empty = not any(self.ledger.cells[name].lines for name in gone)
                 self.ledger.commit(Change(title, dict.fromkeys(gone)), undoable=not empty)

@@ -109,6 +109,9 @@ class Notebook:
         report, was_stale = CellReport(name), core.stale
         open_run = OpenRun(self._namespace, scope, entry, source, names_in(source), rewind)
         outcomes: list[Outcome] = []
+        # A refresh takes back the training that a graph cell does as it builds.
+        is_repeat = replay and entry.run is not None and bool(entry.run.uses.training)
+        trained, steps = core.variables.trained_values() if is_repeat else {}, core.steps
         has_failed, history_steps = True, self.history_steps
 
         def give_up() -> None:
@@ -122,6 +125,9 @@ class Notebook:
             run = open_run.finish(has_failed=has_failed, observe=is_own_work)
             run.has_failed = False  # what a cell of %tfnb auto built before an error counts
             run.is_auto, run.can_rerun = reset is not None, is_own_work
+            if core.steps != steps:
+                run.uses.training.add(source)
+                core.variables.restore(trained, but=())
             run.reads_trainable = _TRAINABLE in outcomes[0].cell.collections_read
             if run.mutation:
                 run.mutation.cell = name

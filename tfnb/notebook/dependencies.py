@@ -1,13 +1,15 @@
 """Which cells the graph depends on, and which of their statements."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from tfnb.notebook.name_refs import KERAS_SETTINGS, Statement, names_in, statements_in
+from tfnb.notebook.name_refs import KERAS_SETTINGS, names_in
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.object_states import MISSING
 from tfnb.notebook.open_run import is_tfnb
 from tfnb.notebook.scope import CellEntry, NameDef, NameScope, is_import
 from tfnb.notebook.session_uses import SessionUses
+from tfnb.notebook.statements import Statement, statements_in
 
 
 class Dependencies:
@@ -21,6 +23,7 @@ class Dependencies:
         self.sources: dict[CellEntry, set[CellEntry]] = {}  # of every cell that counts
         self.refs: dict[CellEntry, set[str]] = {}  # those of its statements that count
         self.omitted: dict[CellEntry, frozenset[int]] = {}  # the indices of the others
+        self.blocked: set[CellEntry] = set()  # whose training statements define models that count
         self._namespace, self._scope = namespace, scope
         self._unrun = [e for e in scope.entries if _unrun_text(e) or self._may_differ(e)]
         self._mutators: dict[str, list[CellEntry]] = {}
@@ -37,7 +40,8 @@ class Dependencies:
 
     def is_idle(self, entry: CellEntry) -> bool:
         """Whether none of its statements count."""
-        return len(self.omitted.get(entry, ())) == len(statements_in(entry.text)) > 0
+        is_all_omitted = len(self.omitted.get(entry, ())) == len(statements_in(entry.text)) > 0
+        return is_all_omitted and entry not in self.blocked
 
     def is_edited(self, entry: CellEntry) -> bool:
         """Whether any statement that counts has not run as the notebook now shows it."""
@@ -155,11 +159,9 @@ class Dependencies:
         uses = entry.run.uses if entry.run else SessionUses()
         statements = statements_in(text)
         # What training has left in a name is a trained value, which a refresh keeps.
-        training = [
-            statement.names for statement in statements if statement.source in uses.training
-        ]
-        trained = set[str]().union(*(names.defs | names.receivers for names in training))
+        trained = _trained_names(statements, uses, values)
         trained = {k for k in trained & values.keys() if not self.is_a_graphs_model(k, entry)}
+        trained -= entry.run.models if entry.run else set()
         for index, statement in reversed(list(enumerate(statements))):
             names = statement.names
             read = names.refs | names.optional | set[str]().union(*names.bodies.values())
@@ -170,7 +172,11 @@ class Dependencies:
             if statement.source in uses.on_values:  # values outlast the objects that held them
                 read = {name for name in read if not self.is_a_graphs_model(name, entry)}
                 counts = bool(matters & names.defs) or statement.source in uses.writing
-            if counts and statement.source not in uses.training:
+            if counts and statement.source in uses.training and matters & names.defs:
+                self.blocked.add(entry)  # as ``model = fit(model)`` is
+                wanted |= read
+                omitted.add(index)
+            elif counts and statement.source not in uses.training:
                 wanted = wanted - names.certain | read
             elif not self._is_setup(statement, entry):
                 omitted.add(index)
@@ -229,3 +235,17 @@ def _unrun_text(entry: CellEntry) -> str:
 
 def _kept(text: str, omitted: frozenset[int]) -> list[str]:
     return [s.source for index, s in enumerate(statements_in(text)) if index not in omitted]
+
+
+def _trained_names(
+    statements: list[Statement], uses: SessionUses, values: dict[str, Any]
+) -> set[str]:
+    """The names that training statements fill, and those that the same blocks fill from them."""
+    tops = {statement.top for statement in statements if statement.source in uses.training}
+    found: set[str] = set()
+    for statement in (statement for statement in statements if statement.top in tops):
+        names = statement.names
+        is_direct = statement.source in uses.training or statement.source in uses.on_values
+        if is_direct or (names.refs - names.receivers - names.defs) & found:
+            found |= names.defs | {k for k in names.receivers if not is_import(values.get(k))}
+    return found

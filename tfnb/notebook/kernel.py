@@ -88,7 +88,11 @@ class Kernel:
             self._button = press, Refresh(notebook.core)
         notebook.see(path, cells)
         notebook.update_outputs()
-        due = [entry for entry in notebook.staleness.due if notebook.places.shows_id(entry.cell_id)]
+        due = [
+            entry
+            for entry in notebook.staleness.runnable
+            if notebook.places.shows_id(entry.cell_id)
+        ]
         self._next = self._button[1].next(due) if self._button else None
         return notebook.marks() | {
             "next": self._next and self._next.cell_id,
@@ -161,7 +165,7 @@ class Kernel:
         self._plain.order.end_run_all()
         self._release_button()
         notebook.check()
-        ran = self._run_due(lambda: [e for e in notebook.staleness.due if can_run(e, own)])
+        ran = self._run_due(lambda: [e for e in notebook.staleness.runnable if can_run(e, own)])
         notebook.end_refresh()
         print(summary(notebook, ran))
 
@@ -187,7 +191,9 @@ class Kernel:
         if keys := {e.key for e in notebook.staleness.would_mix(entry, names_in(source).refs)}:
             print("The stale cells that this one builds on run first.")
             self._run_due(
-                lambda: [e for e in notebook.staleness.due if e.key in keys and can_run(e, None)]
+                lambda: [
+                    e for e in notebook.staleness.runnable if e.key in keys and can_run(e, None)
+                ]
             )
 
     def _replay(self, entry: CellEntry) -> None:

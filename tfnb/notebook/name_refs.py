@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import NamedTuple
 
 from IPython.core.inputtransformer2 import TransformerManager
 
@@ -37,39 +36,15 @@ class CellNames:
     loop_targets: set[str] = field(default_factory=set)
 
 
-class Statement(NamedTuple):
-    """One top-level statement of a cell."""
-
-    source: str  # without its comments and layout
-    names: CellNames
-    is_import: bool
-    is_call: bool
-    first_line: int
-    last_line: int
-
-
 @functools.lru_cache(maxsize=4096)
 def names_in(text: str) -> CellNames:
     """Of a cell's source, with or without magics. One that does not parse has none."""
-    return _names(_parse(text))
+    return names_of(parse(text))
 
 
-@functools.lru_cache(maxsize=512)
-def statements_in(text: str) -> list[Statement]:
-    return [
-        Statement(
-            ast.unparse(node),
-            _names([node]),
-            isinstance(node, ast.Import | ast.ImportFrom),
-            isinstance(node, ast.Expr),
-            node.lineno,
-            node.end_lineno or node.lineno,
-        )
-        for node in _parse(text)
-    ]
-
-
-def _parse(text: str) -> list[ast.stmt]:
+def parse(text: str) -> list[ast.stmt]:
+    """A cell's statements. Those of a ``%%time`` cell count as its own."""
+    text = re.sub(r"\A\s*%%time[ \t]*\n", "", text)
     try:
         with warnings.catch_warnings(action="ignore"):  # the cell's own run gives them
             return ast.parse(TransformerManager().transform_cell(text)).body
@@ -77,7 +52,7 @@ def _parse(text: str) -> list[ast.stmt]:
         return []
 
 
-def _names(statements: list[ast.stmt]) -> CellNames:
+def names_of(statements: list[ast.stmt]) -> CellNames:
     visitor = _Visitor()
     for statement in statements:
         visitor.visit(statement)

@@ -4,12 +4,13 @@ from typing import Any
 
 from tfnb._tf import object_kinds
 from tfnb.notebook.cells import Notebook
-from tfnb.notebook.name_refs import names_in, statements_in
+from tfnb.notebook.name_refs import names_in, names_of
 from tfnb.notebook.open_run import OpenRun, Rewind
 from tfnb.notebook.places import Place
 from tfnb.notebook.plain_cells import PlainCells
 from tfnb.notebook.scope import CellRun
 from tfnb.notebook.session_uses import UseRecorder
+from tfnb.notebook.statements import statements_in, without
 
 
 class PlainRun:
@@ -45,9 +46,7 @@ class PlainRun:
         counts = object_kinds.name_counts()
         counts.update({k: n for k, n in core.layer_numbers().items() if n > counts.get(k, 0)})
         self._counts = dict(counts)
-        statements = enumerate(statements_in(text) if self._omitted else ())
-        kept = "\n".join(s.source for index, s in statements if index not in self._omitted)
-        self._names = names_in(kept if self._omitted else text)
+        self._names = names_of(without(text, self._omitted)) if self._omitted else names_in(text)
         self._open = OpenRun(plain.namespace, scope, entry, text, self._names, rewind)
         self._open.start()
 

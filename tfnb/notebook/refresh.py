@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from tfnb.base.text import count, listing
 from tfnb.core.core import Core
 from tfnb.notebook.cells import Notebook
+from tfnb.notebook.front_end import first_line
 from tfnb.notebook.scope import CellEntry
 
 _MOST_PASSES = 3
@@ -54,6 +55,11 @@ def can_run(entry: CellEntry, own: str | None) -> bool:
 
 def summary(notebook: Notebook, refreshed: int) -> str:
     """What a refresh did, and whatever keeps the graph from being that of a Run All."""
+    if blocked := notebook.staleness.blocked:
+        return (
+            f"Still stale: {listing(notebook.stale_labels())}. A refresh does not train, so run "
+            f"the cell `{first_line(blocked[0].text)}` yourself, and then refresh."
+        )
     undefined = sorted({name for names in notebook.staleness.undefined.values() for name in names})
     if stale := notebook.core.stale:
         why = (

@@ -11,7 +11,7 @@ from tfnb.base.callers import package_of
 from tfnb.base.text import listing
 from tfnb.graph.digests import array_digest
 from tfnb.graph.record import Resource
-from tfnb.notebook.name_refs import statements_in
+from tfnb.notebook.statements import statements_in, without
 
 _GUARD = "_tfnb_refresh"  # the name by which a refresh's statements find their recorder
 
@@ -43,6 +43,7 @@ class UseRecorder:
     def __init__(self, text: str, names: dict[str, Any]) -> None:
         self.uses = SessionUses()
         self.left_out: set[int] = set()  # the indices of statements
+        self._text = text
         self._statements = statements_in(text)
         self._names = names
         self._thread = threading.get_ident()
@@ -55,6 +56,9 @@ class UseRecorder:
         while frame := frame.f_back:  # type: ignore[assignment]
             if frame.f_code.co_name == "<module>" and frame.f_globals is self._names:
                 line = frame.f_lineno
+                is_timed = frame.f_code.co_filename.startswith("<timed")
+                if is_timed and self._text.lstrip().startswith("%%time"):
+                    break
             in_call |= frame.f_code.co_name == "__call__" and package_of(frame) == "keras"
         if self._index is not None:
             return self._statements[self._index].source, in_call
@@ -86,11 +90,8 @@ class UseRecorder:
 
     def visit(self, module: ast.Module) -> ast.Module:
         self._detach()
-        kept = (
-            (index, node) for index, node in enumerate(module.body) if index not in self.left_out
-        )
-        module.body = [_guarded(node, index) for index, node in kept]
-        return ast.fix_missing_locations(module)
+        module.body = without(self._text, self.left_out, _guarded)
+        return module
 
     def _detach(self) -> None:
         # IPython may be going through the list, so that must stay as it is.

@@ -50,6 +50,18 @@ class Staleness:
         """The cells that a refresh runs, from top to bottom."""
         return [entry for entry in self.needed if entry in self.stale or entry in self.edited]
 
+    @property
+    def blocked(self) -> list[CellEntry]:
+        """The stale cells that would have to train to come up to date."""
+        return [e for e in self.needed if e in self.stale and e in self._dependencies.blocked]
+
+    @property
+    def runnable(self) -> list[CellEntry]:
+        """The cells that are due, but for those that are blocked or wait for a blocked one."""
+        readers = self.readers() if self.blocked else {}
+        waiting = set(postorder(self.blocked, lambda entry: readers.get(entry, ())))
+        return [entry for entry in self.due if entry not in waiting]
+
     def readers(self) -> dict[CellEntry, list[CellEntry]]:
         """For each cell that the graph depends on, those that read what it defines or changes."""
         found: dict[CellEntry, list[CellEntry]] = {entry: [] for entry in self.needed}
