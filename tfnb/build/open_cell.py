@@ -82,7 +82,7 @@ class OpenCell:
             draft.graph,
             self.updates,
             self.presets,
-            claim_number=self._layer_number,
+            claim_number=lambda layer: int(self.claims.take(LAYER + layer, "", int)),
             choose_seed=self.seeds.choose_for_keras,
             note_seed=self.seeds.note_drawn,
             notices=self.notices,
@@ -102,9 +102,6 @@ class OpenCell:
             self.guard.atomically(lambda: self.origins.follow_layers(owners, source))
         self.presets.apply(final=True)
         self.presets.withdraw()
-
-    def _layer_number(self, name: str) -> int:
-        return int(self.claims.take(LAYER + name, "", int))
 
     def claim_name(self, requested: str, keep: bool = True) -> str:
         frame, leaf = sys._getframe(2), requested.rpartition("/")[2]

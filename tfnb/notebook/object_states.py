@@ -13,7 +13,6 @@ import io
 import itertools
 import pickle
 import random
-import sys
 import threading
 import types
 import warnings
@@ -27,8 +26,8 @@ from typing import Any
 import numpy as np
 
 from tfnb._tf import object_kinds
-from tfnb.base import callers
 from tfnb.graph.digests import array_digest, digest
+from tfnb.notebook.user_code import is_users_class, is_users_function, is_users_module, is_wrapper
 
 # Past these, an object counts as one that cannot be read.
 MOST_OBJECTS, MOST_ITEMS, MOST_BYTES, MOST_SUSPECT_BYTES = 100_000, 2_000, 64 * 2**20, 2**30
@@ -291,62 +290,28 @@ def _code(thing: Any) -> ObjectState:
         held = [*itertools.chain(*closure)]
         if not is_users_function(thing):
             return ObjectState(
-                thing, ObjectKind.CONSTANT, _serial(thing), children=held if _wraps(thing) else ()
+                thing,
+                ObjectKind.CONSTANT,
+                _serial(thing),
+                children=held if is_wrapper(thing) else (),
             )
         held += (thing.__code__, thing.__defaults__, thing.__kwdefaults__, vars(thing))
         return ObjectState(thing, ObjectKind.CONSTANT, thing.__qualname__.encode(), children=held)
-    if isinstance(thing, type) and _is_users_class(thing):
+    if isinstance(thing, type) and is_users_class(thing):
         members = vars(thing).items()
         public = {k: v for k, v in members if not k.startswith(("__", "_abc_"))}
         methods = [v for k, v in members if k.startswith("__") and callable(v)]
         return ObjectState(
             thing, ObjectKind.OBJECT, attributes=public, children=[*methods, *thing.__bases__]
         )
-    if isinstance(thing, types.ModuleType) and _is_users_module(thing):
+    if isinstance(thing, types.ModuleType) and is_users_module(thing):
         public = {k: v for k, v in vars(thing).items() if not k.startswith("__")}
         return ObjectState(thing, ObjectKind.KEPT, attributes=public)
     return ObjectState(thing, ObjectKind.CONSTANT, _serial(thing))
 
 
-def _wraps(function: Any) -> bool:
-    """Whether a library made this function around something else, which may be the user's."""
-    return "<locals>" in function.__code__.co_qualname and not _is_exported(function)
-
-
-def _is_exported(function: Any) -> bool:
-    module = sys.modules.get(function.__module__)
-    is_library = (
-        module is not None and not _is_users_module(module) and module.__name__ != "__main__"
-    )
-    return (
-        is_library and "<locals>" not in function.__qualname__ and "." not in function.__qualname__
-    )
-
-
-def is_users_function(thing: Any) -> bool:
-    return type(thing) is types.FunctionType and callers.is_users(thing.__code__.co_filename)
-
-
-def is_library_code(thing: Any) -> bool:
-    """Whether it is a module, a class or a function that an import gives."""
-    if issubclass(kind := type(thing), type):  # isinstance would run a proxy's own code
-        return not _is_users_class(thing)
-    is_function = kind in (types.FunctionType, types.BuiltinFunctionType, np.ufunc)
-    return issubclass(kind, types.ModuleType) or (is_function and not is_users_function(thing))
-
-
 def is_scalar(thing: Any) -> bool:
     return type(thing) in _SCALARS
-
-
-def _is_users_module(module: Any) -> bool:
-    path = vars(module).get("__file__")
-    return isinstance(path, str) and module.__name__ != "__main__" and callers.is_users(path)
-
-
-def _is_users_class(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return kind.__module__ == "__main__" or (module is not None and _is_users_module(module))
 
 
 def _has_plain_attributes(thing: Any) -> bool:
@@ -354,8 +319,8 @@ def _has_plain_attributes(thing: Any) -> bool:
     if isinstance(thing, Enum):
         return False
     bases = type(thing).__mro__[:-1]
-    is_python = all("__new__" not in vars(kind) or _is_users_class(kind) for kind in bases)
-    return type(thing) in _NAMESPACES or (_is_users_class(type(thing)) and is_python)
+    is_python = all("__new__" not in vars(kind) or is_users_class(kind) for kind in bases)
+    return type(thing) in _NAMESPACES or (is_users_class(type(thing)) and is_python)
 
 
 def _attributes(thing: Any) -> dict[str, Any]:
@@ -416,7 +381,7 @@ class _Hasher(pickle.Pickler):
         is_code = isinstance(part, type | types.FunctionType | types.ModuleType)
         if part is self._thing or not (
             (is_code and (is_users_function(part) or not isinstance(part, type)))
-            or (isinstance(part, type) and _is_users_class(part))
+            or (isinstance(part, type) and is_users_class(part))
             or object_kinds.kind_of(part) not in ("", "value")
             or _has_plain_attributes(part)
             or type(part).__module__.startswith("tfnb.")

@@ -19,9 +19,9 @@ from tfnb.notebook.object_states import (
     ObjectState,
     RandomState,
     content_digest,
-    is_users_function,
 )
 from tfnb.notebook.scope import CellEntry, CellRun, NameDef, NameRef, NameScope, is_import
+from tfnb.notebook.user_code import is_users_function
 from tfnb.session import Session
 
 _OF_THE_SHELL = re.compile(r"_+|_i+|_i?\d+|_[iod]h|In|Out|get_ipython|exit|quit|__\w+__")

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from tfnb._tf.object_kinds import is_part_of_a_model
 from tfnb.notebook.mutations import Mutation
-from tfnb.notebook.object_states import ObjectState, content_digest, is_library_code, is_scalar
+from tfnb.notebook.object_states import ObjectState, content_digest, is_scalar
 from tfnb.notebook.places import Place
 from tfnb.notebook.session_uses import SessionUses
+from tfnb.notebook.user_code import is_library_code
 from tfnb.session import Session
 
 Position = tuple[int, int]  # a row of the notebook, and a part of what that row ran
