@@ -110,15 +110,12 @@ class VisibleCollections:
 
 def misread_collections(cells: Iterable[Cell]) -> set[str]:
     """The cells that would find other entries in a collection if they ran again, in this order."""
-    found, entries = set(), dict[Any, list[Any]]()
+    found, above = set(), Sum()
     for cell in cells:
         for key, items in cell.collections_read.items():
-            if _names(items) != _names(entries.get(key, ())):
+            if _names(items) != _names(above.collections.get(key, ())):
                 found.add(cell.name)
-        for key, items in cell.residue.removed.items():
-            entries[key] = without(entries.get(key, []), items)
-        for key, items in cell.residue.added.items():
-            entries.setdefault(key, []).extend(items)
+        above.extend([cell])
     return found
 
 

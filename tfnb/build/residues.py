@@ -18,16 +18,16 @@ class Sum:
         self.joined: dict[Any, Any] = {}
         self.refined: list[Any] = []
         self._hidden = hidden
-        self._extend(cells)
+        self.extend(cells)
 
     def updated(self, cells: list[Cell]) -> "Sum":
         """Most often a cell has only been added at the end, and the others need no new walk."""
         if cells[: len(self.cells)] != self.cells:
             return Sum(cells)
-        self._extend(cells[len(self.cells) :])
+        self.extend(cells[len(self.cells) :])
         return self
 
-    def _extend(self, cells: Sequence[Cell]) -> None:
+    def extend(self, cells: Sequence[Cell]) -> None:
         root_scope = self.store.root_scope
         for cell in cells:
             added, removed, store, seed, joined = cell.residue

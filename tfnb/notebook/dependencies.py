@@ -116,9 +116,7 @@ class Dependencies:
         if text := _unrun_text(entry):
             refs |= names_in(text).refs | names_in(text).optional
         self.omitted.pop(entry, None)
-        if entry.builds or entry.name:
-            return refs
-        if not self._uses_the_graph(entry, refs):
+        if entry.builds or entry.name or not self._uses_the_graph(entry, refs):
             return refs
         self.omitted[entry], read = self._slice(entry, entry.text)
         return refs & {KERAS_SETTINGS, *read}
@@ -141,14 +139,11 @@ class Dependencies:
     def _uses_the_graph(self, entry: CellEntry, refs: set[str]) -> bool:
         if entry.run and (entry.run.uses != SessionUses() or not entry.run.can_rerun):
             return True
-        texts = (other.text for other in self._scope.entries if _unrun_text(entry))
-        called = {
-            n
-            for text in texts
-            for f, read in names_in(text).bodies.items()
-            if f in refs
-            for n in read
-        }
+        called: set[str] = set()
+        if _unrun_text(entry):  # a run would have shown what its functions read
+            for other in self._scope.entries:
+                bodies = names_in(other.text).bodies
+                called.update(*(bodies[name] for name in refs & bodies.keys()))
         return any(self._is_of_the_graph(name, entry) for name in refs | called)
 
     def _slice(self, entry: CellEntry, text: str) -> tuple[frozenset[int], set[str]]:

@@ -179,7 +179,7 @@ class Kernel:
                 self._replay(entry)
         finally:
             refresh.close()
-        return len(set(refresh.ran))
+        return len(refresh.ran)
 
     def _run_stale_above(self, row: Place, source: str) -> None:
         """Before a cell that would otherwise join the new and the old layers of one model."""

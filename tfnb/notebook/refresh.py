@@ -19,7 +19,7 @@ class Refresh:
     """
 
     def __init__(self, core: Core) -> None:
-        self.ran: list[Hashable] = []
+        self.ran: set[Hashable] = set()
         self._in_this_pass: set[Hashable] = set()
         self._due_at_start: list[set[Hashable]] = []  # of each pass
         self._joint = ExitStack()
@@ -37,7 +37,7 @@ class Refresh:
     def note(self, key: Hashable) -> None:
         """That cell is running."""
         self._in_this_pass.add(key)
-        self.ran.append(key)
+        self.ran.add(key)
 
     def close(self) -> None:
         self._joint.close()
