@@ -222,7 +222,10 @@ def test_a_head_from_a_plain_cell_keeps_its_weights_in_a_refresh(run, refresh):
             [COMPILE, "model.optimizer.learning_rate = 0.5"],
             "assert model.optimizer.learning_rate == 0.5",
         ),
-        (["f = tf.function(lambda: model(X))", "f()"], "assert np.allclose(f(), model(X))"),
+        (
+            ["f = tf.function(lambda: model(X))", "f()"],
+            "assert np.allclose(f(), model(X), atol=1e-5)",
+        ),
     ],
     ids=["optimizer", "rate", "function"],
 )

@@ -8,6 +8,7 @@ In a cell, ``w.assign(2.0)`` sets `w` to 2. Train it to 5 and run the cell again
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -52,6 +53,7 @@ class _Given:
     digests: Digests = ()
     applied: int = 0
     source: Resource | None = None  # the variable that its last value is a copy of
+    is_loaded: bool = False  # its last value is from a checkpoint
 
 
 def assigned_digest(value: Any, dtype: Any) -> str:
@@ -64,6 +66,7 @@ class BuildTimeAssigns:
     def __init__(self, cell: "OpenCell") -> None:
         self.overwritten: dict[Resource, Any] = {}  # None where it had no value yet
         self.keeps_trained = False  # in a refresh that gives the cell no new data
+        self.keeps_loaded = False  # in a refresh that leaves its `load_weights` as they were
         self.is_refresh = False
         self.has_read = False  # the value of any variable
         self._read: dict[int, tuple[Any, Resource, str]] = {}  # by id: arrays that variables gave
@@ -103,6 +106,7 @@ class BuildTimeAssigns:
         if handle.graph is not draft.graph:
             draft.record(handle)  # says whose it is
         given = self._given.setdefault(private.physical_of(handle), _Given(handle))
+        given.is_loaded = any(f.f_code.co_name == "load_weights" for f, _ in walk_stack(None))
         if _is_array(value):
             _, source, digest = self._read.get(id(written), (None, None, ""))
             is_copy = (own := array_digest(value).hex()) == digest
@@ -197,6 +201,8 @@ class BuildTimeAssigns:
             return False
         if earlier and self.keeps_trained and self.has_read:  # so other values came from training
             return True
+        if self.keeps_loaded and given.is_loaded and self._is_trained_since(resource, earlier):
+            return True
         digests = given.digests[: len(given.values)]
         if earlier == UNKNOWN:
             return True
@@ -207,6 +213,11 @@ class BuildTimeAssigns:
         earlier = earlier if final else earlier[: len(digests)]
         # A file of format 2 has the fingerprint of an expression, without that of its value.
         return len(digests) == len(earlier) and all(map(str.startswith, digests, earlier))
+
+    def _is_trained_since(self, resource: Resource, earlier: Digests) -> bool:
+        values = self._cell.draft.values
+        is_as_set = bool(earlier) and values.digest(resource) == earlier[-1].partition(" ")[0]
+        return values.are_trained([resource.origin]) and not is_as_set
 
     def _resources(self) -> Iterable[tuple[Resource, _Given]]:
         for given in list(self._given.values()):

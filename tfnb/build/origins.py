@@ -76,6 +76,9 @@ class Origins:
         self.layers: tuple[LayerInfo, ...] = ()
         self.moved: list[Resource] = []  # kept from the last version, but another layer's now
         self.is_upper_half = False  # the rest of its source has been split off into another cell
+        self.keeps_values = (
+            False  # its initial values differ from run to run, and nothing else does
+        )
         self.unrun_sources: list[str] = []  # of the notebook's other cells
         self._cell = cell
         self._history = cell.draft.layer_history
@@ -169,6 +172,24 @@ class Origins:
                 f"Starts afresh, as it could be any of several earlier layers: {listing(scopes)}. "
                 "To keep the trained weights, undo, name the layers and run the cell, then edit "
                 "it again."
+            )
+
+    def keep_values(self) -> None:
+        """Give each variable the previous version's value, whatever its initial value is now."""
+        cell = self._cell
+        earlier = {r.identity[:-1]: r for r in cell.previous.origins} if cell.previous else {}
+        kept = []
+        for resource in dict.fromkeys(record.resource for record in cell.lines):
+            if resource and resource not in cell.continued and self._is_own(resource):
+                old = earlier.get(resource.identity[:-1])
+                if old and old.fingerprint != resource.fingerprint:
+                    resource.drawn_by = f"{old.fingerprint} {resource.drawn_by}".strip()
+                    kept.append(resource)
+        if kept := cell.draft.values.inherit_values(kept):
+            cell.continued.update(kept)
+            names = listing([resource.handle.name for resource in kept])
+            cell.notices.append(
+                f"Keeps its value, though it would start from another now: {names}."
             )
 
     def _fresh(self, resource: Resource) -> str:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any
+from dataclasses import replace
 
 from tfnb._tf import late_weights
 from tfnb.base.contexts import interrupt_safe_context
 from tfnb.base.text import count, listing
 from tfnb.build.cell import Cell
 from tfnb.build.ledger import UNDO_DEPTH
+from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
@@ -19,14 +20,14 @@ from tfnb.notebook.hyperparameters import Hyperparameters
 from tfnb.notebook.model_users import release_old_models
 from tfnb.notebook.name_refs import names_in
 from tfnb.notebook.open_run import OpenRun, Rewind
-from tfnb.notebook.outputs import Outputs
 from tfnb.notebook.places import LastRun, NotebookCellId
 from tfnb.notebook.plain_cells import PlainCells
 from tfnb.notebook.saved_cells import NotebookCell, pair_with_saved
 from tfnb.notebook.scope import CellEntry, CellRun, NameScope
 from tfnb.notebook.session_uses import SessionUses
 from tfnb.notebook.staleness import Staleness
-from tfnb.results.cell_report import STALE, CellReport
+from tfnb.notebook.trained_values import loads_as_before, may_vary
+from tfnb.results.cell_report import CellReport
 
 _TRAINABLE = "trainable_variables"  # the collection
 
@@ -34,7 +35,7 @@ _TRAINABLE = "trainable_variables"  # the collection
 class Notebook:
     """Runs graph cells in one session, and follows their moves, renames and deletions."""
 
-    def __init__(self, core: Core, plain: PlainCells, outputs: Outputs) -> None:
+    def __init__(self, core: Core, plain: PlainCells) -> None:
         self.core = core
         self.cell_list = CellList(core, plain)
         self.places = self.cell_list.places
@@ -44,7 +45,6 @@ class Notebook:
         self.hyperparameters = Hyperparameters(plain.namespace.names, core)
         self._plain = plain
         self._namespace = plain.namespace
-        self._outputs = outputs
         self._deleted: dict[str, tuple[Cell, list[str]]] = {}  # each with the order then
         self._shown = core.cells
 
@@ -134,6 +134,7 @@ class Notebook:
             run.is_auto, run.can_rerun = reset is not None, is_own_work
             if core.steps != steps:
                 run.uses.training.add(source)
+                run.trained_at = entry.run.trained_at if entry.run and is_repeat else run.time
                 core.variables.restore(trained, but=())
             open_run.accept_own_writes()
             run.reads_trainable = _TRAINABLE in outcomes[0].cell.collections_read
@@ -163,8 +164,7 @@ class Notebook:
                 below=[] if reset else scope.graph_cells(below=entry),
             ) as open_cell:
                 open_cell.last_run.append(open_run.run)
-                open_cell.assigns.is_refresh = replay
-                open_cell.assigns.keeps_trained = replay and self._is_as_before(entry, source)
+                self._say_what_is_kept(open_cell, scope, entry, source, replay=replay)
                 open_cell.notebook_id = place.cell_id if place and text else None
                 open_cell.origins.is_upper_half = self.cell_list.is_upper_half(
                     open_cell.previous, row
@@ -172,16 +172,28 @@ class Notebook:
                 unrun = (e for e in scope.entries if e.builds and e is not entry)
                 open_cell.origins.unrun_sources = [e.pending for e in unrun if e.pending]
                 yield report
+                open_run.run.reads_values = open_cell.assigns.has_read
                 has_failed = False
         finally:
             finish() if outcomes else give_up()
 
-    def _is_as_before(self, entry: CellEntry, source: str) -> bool:
-        """Whether a graph cell has the text and the data that it had, or was saved with."""
-        if entry.run:
-            return entry.key not in self.staleness.new_values
-        saved = self.core.cells.get(entry.name or "")
-        return saved is not None and saved.source == source
+    def _say_what_is_kept(
+        self, cell: OpenCell, scope: NameScope, entry: CellEntry, source: str, *, replay: bool
+    ) -> None:
+        """Tell a graph cell which of its new values must not replace the trained ones."""
+        cell.assigns.is_refresh = replay
+        earlier = cell.previous and cell.previous.source
+        if not earlier or self.staleness.has_new_data(entry):
+            return
+        cell.assigns.keeps_loaded = replay and loads_as_before(earlier, source)
+        if earlier == source:
+            cell.assigns.keeps_trained = replay
+            known = [e for e in self.staleness.needed if e.key == entry.key]
+            above = self.staleness.with_sources(known) if known else scope.entries
+            own = replace(entry, pending=source)
+            cell.origins.keeps_values = may_vary(
+                scope, [own, *(e for e in above if scope.is_above(e, entry))]
+            )
 
     def _remarks(self, name: str, open_run: OpenRun, entry: CellEntry) -> Iterator[str]:
         if len(self.places.of(name)) > 1:
@@ -283,8 +295,8 @@ class Notebook:
         cells = self.core.cells
         if kind in ("undo", "redo", "removal"):
             self.history_steps += 1
-            gone = [cell for name, cell in self._shown.items() if _differs(cells.get(name), cell)]
-            back = [cell for name, cell in cells.items() if _differs(self._shown.get(name), cell)]
+            gone = [cell for name, cell in self._shown.items() if differs(cells.get(name), cell)]
+            back = [cell for name, cell in cells.items() if differs(self._shown.get(name), cell)]
             runs = list(filter(None, map(run_of, (*gone, *back))))
             names, scope = self._namespace.names, self.cell_list.scope()
             rebound = {
@@ -308,7 +320,7 @@ class Notebook:
         They go when it does.
         """
         cells = [item for item in self.core.cells.items() if not late_weights.maker_of(item[0])]
-        made = [n for n, cell in cells if cell.source is None and _differs(before.get(n), cell)]
+        made = [n for n, cell in cells if cell.source is None and differs(before.get(n), cell)]
         for name in made:
             if row.has_id and name not in before and not self.places.of(name):
                 self.places.note(NotebookCellId(row.cell_id, name), LastRun(name))
@@ -384,51 +396,7 @@ class Notebook:
         )
         return [*self.core.stale, *plain]
 
-    def marks(self) -> dict[str, Any]:
-        """How the visible cells stand, by id, for the extension."""
-        readers, shows = self.staleness.readers(), self.places.shows_id
-        needed = sorted((e for e in readers if shows(e.cell_id)), key=lambda e: e.position)
-        ran = {
-            entry.cell_id: self.cell_list.text_that_ran(entry.row) if entry.row else entry.run.text
-            for entry in needed
-            if entry.run and entry.is_visible
-        }
-        ran |= {
-            e.cell_id: e.pending for e in needed if e.pending and e not in self.staleness.edited
-        }
-        return {
-            "stale": [entry.cell_id for entry in needed if entry in self.staleness.stale],
-            "unrun": [
-                e.cell_id
-                for e in needed
-                if e in self.staleness.edited and not (e.run and e.pending)
-            ],
-            "headless": sorted(self.places.headless),
-            "ran": {cell_id: text for cell_id, text in ran.items() if text is not None},
-            "names": sorted(filter(str.isidentifier, self.staleness.names_read())),
-            "readers": [[e.cell_id, [r.cell_id for r in readers[e]]] for e in needed],
-        }
 
-    def update_outputs(self) -> None:
-        cells, stale = self.core.cells, self.stale_labels()
-
-        def standing(key: Hashable, report: CellReport) -> str:
-            name, made = report.name or "", report._made
-            if made is None or made[0] is not self.core:
-                return "Not in the graph: the session has been reset or replaced. Run it again."
-            if isinstance(key, NotebookCellId) and key.cell_id in self.places.headless:
-                return "Split from a graph cell: add %%graph as its first line."
-            if name not in cells:
-                return "Not in the graph any more: it was removed or undone. Run it again."
-            if _differs(cells[name], made[1].cell):
-                by_another = self.places.of(name)[-1:] not in ([], [key])
-                why = "another cell of this name has run" if by_another else "this run was undone"
-                return f"Not the version that is in the graph: {why}."
-            return STALE if name in stale else ""
-
-        self._outputs.update(standing, stale)
-
-
-def _differs(a: Cell | None, b: Cell) -> bool:
+def differs(a: Cell | None, b: Cell) -> bool:
     """Whether they come from different runs. Marking a cell outdated makes a copy of it."""
     return a is None or a.last_run is not b.last_run

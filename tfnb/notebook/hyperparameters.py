@@ -4,6 +4,7 @@ Other weights stay as they were set, since they may be all that is left of some 
 """
 
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from tfnb._tf import object_kinds
 from tfnb._tf.tf2 import graph_proxies
 from tfnb.core.core import Core
 from tfnb.errors import GraphError
-from tfnb.notebook.assignments import STATISTICS, Assignment, rates_near, targets_in
+from tfnb.notebook.assignments import STATISTICS, Assignment, rates_near, rates_of, targets_in
 from tfnb.notebook.scope import CellRun, NameScope
 
 
@@ -74,6 +75,18 @@ class Hyperparameters:
                 held = self._known[key]
                 held.last = Assignment(target, key, self._read(held.variable), is_in_graph)
                 yield held.last
+
+    @contextmanager
+    def keeping_rates(self, names: Iterable[str]) -> Iterator[None]:
+        """Leave the learning rates of these models as they are now."""
+        with self._core.unreported():
+            keys = (self._find(path, False) for path in rates_of(names, self._names))
+            held = [self._known[key].variable for key in keys if key is not None]
+            rates = list(map(self._read, held))
+        yield
+        with self._core.unreported():
+            for variable, rate in zip(held, rates, strict=True):
+                variable.assign(rate)
 
     def forget(self, assignments: Iterable[Assignment]) -> None:
         for assignment in assignments:

@@ -18,6 +18,7 @@ from tfnb.notebook.cell_order import RowInfo
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.edits import edited_row
 from tfnb.notebook.front_end import ExecuteRequest, VisibleCell
+from tfnb.notebook.marks import marks, update_outputs
 from tfnb.notebook.name_refs import defs_written, names_in
 from tfnb.notebook.open_run import Rewind
 from tfnb.notebook.outputs import Outputs
@@ -72,7 +73,7 @@ class Kernel:
         core, earlier = session.current()._core, self._known
         if earlier and earlier.core is core:
             return earlier
-        self._known = Notebook(core, self._plain, self._outputs)
+        self._known = Notebook(core, self._plain)
         if earlier:
             self._known.places.take_view_of(earlier.places)
             self._known.cell_list.reset_by = None if core.cells else self._here.execution.row
@@ -91,14 +92,14 @@ class Kernel:
         notebook.see(path, cells)
         if press and any(entry.drops_an_assignment for entry in notebook.staleness.needed):
             notebook.begin_refresh()
-        notebook.update_outputs()
+        update_outputs(notebook, self._outputs)
         due = [
             entry
             for entry in notebook.staleness.runnable
             if notebook.places.shows_id(entry.cell_id)
         ]
         self._next = self._button[1].next(due) if self._button else None
-        return notebook.marks() | {
+        return marks(notebook) | {
             "next": self._next and self._next.cell_id,
             "outputs": self._outputs.bundles(cells),
         }
@@ -375,7 +376,7 @@ class Kernel:
                 self._outputs.announce_stale(execution.request.cell_id, new)
         elif not (result and result.success):
             notebook.check()
-        notebook.update_outputs()
+        update_outputs(notebook, self._outputs)
 
     def _follow_opened_sessions(self, execution: _Execution) -> None:
         """``s = Session.open(...)``, where `s` was the notebook's session, switches to that one."""

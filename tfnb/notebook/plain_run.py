@@ -1,6 +1,7 @@
 """One run of a plain cell, by hand or in a refresh."""
 
 import re
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tfnb._tf import object_kinds
@@ -13,7 +14,8 @@ from tfnb.notebook.places import NotebookCellId
 from tfnb.notebook.plain_cells import PlainCells
 from tfnb.notebook.scope import CellRun
 from tfnb.notebook.session_uses import UseRecorder
-from tfnb.notebook.statements import statements_in, without
+from tfnb.notebook.statements import Statement, statements_in, without
+from tfnb.notebook.trained_values import loads_of_own_checkpoints
 
 
 class PlainRun:
@@ -66,6 +68,7 @@ class PlainRun:
         self._trained = core.variables.trained_values() if uses_values else {}
         if self._last and (replay or self._last.text != text):
             notebook.hyperparameters.take_back_factors(self._last, scope)
+        self._loads = loads_of_own_checkpoints(scope, entry, text) if replay else set()
         self._cells, self._history_steps = core.cells, notebook.history_steps
         self._recorder = UseRecorder(text, plain.namespace.names)
         core.report_uses(self._recorder)
@@ -80,7 +83,12 @@ class PlainRun:
     def leave_out_statements(self, shell: Any) -> None:
         """Have the shell's next cell run without those that a refresh does not need."""
         if self._replay and self._row in self._notebook.staleness.omitted:
-            self._recorder.leave_out(self._omitted, shell)
+            self._recorder.leave_out(self._omitted, shell, self._around)
+
+    def _around(self, statement: Statement) -> AbstractContextManager[None]:
+        """A checkpoint holds a learning rate too, and a Run All would have saved today's."""
+        models = statement.names.refs if statement.source in self._loads else ()
+        return self._notebook.hyperparameters.keeping_rates(models)
 
     def finish(
         self, notebook: Notebook, *, has_failed: bool = False, can_rerun: bool = True
@@ -118,6 +126,11 @@ class PlainRun:
     def _note_effects(self, run: CellRun) -> None:
         """Record what the cell did to the session. A refresh takes back what it would repeat."""
         run.uses = self._recorder.uses
+        sets = run.uses.writing and (self._has_new_values or not self._replay)
+        if sets or (run.uses.training and not self._replay):
+            run.trained_at = run.time
+        elif self._last:
+            run.trained_at = self._last.trained_at
         self._open.forget_changes({name for name in run.mutated_names if _is_only_run(name, run)})
         if run.uses.training:  # a list of losses, say, is as much a result as the weights are
             self._open.keep_changes(but=_names_set_up(run))

@@ -63,6 +63,12 @@ def summary(notebook: Notebook, refreshed: int) -> str:
             f"The cell `{first_line(blocked[0].text)}` was split from a graph cell. Add %%graph as "
             "its first line, or run it yourself as a plain cell, and then refresh."
         )
+    if blocked and blocked[0] in notebook.staleness.overwriting:
+        return (
+            f"Still stale: {listing(notebook.stale_labels())}. The cell "
+            f"`{first_line(blocked[0].text)}` would overwrite a trained model's file with weights "
+            "that have started afresh. Train again, or run it yourself, and then refresh."
+        )
     if blocked:
         return (
             f"Still stale: {listing(notebook.stale_labels())}. A refresh does not train, so run "

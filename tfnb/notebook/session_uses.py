@@ -3,6 +3,8 @@
 import ast
 import sys
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
@@ -11,9 +13,10 @@ from tfnb.base.callers import is_top_level, package_of, place_of
 from tfnb.base.text import listing
 from tfnb.graph.digests import array_digest
 from tfnb.graph.record import Resource
-from tfnb.notebook.statements import statements_in, without
+from tfnb.notebook.statements import Statement, statements_in, without
 
 _GUARD = "_tfnb_refresh"  # the name by which a refresh's statements find their recorder
+_Around = Callable[[Statement], AbstractContextManager[None]]  # gives a statement's context
 
 
 @dataclass
@@ -50,6 +53,7 @@ class UseRecorder:
         self._thread = threading.get_ident()
         self._index: int | None = None  # of the statement that a refresh is running
         self._shell: Any = None
+        self._inside = ExitStack()
 
     def _statement(self) -> tuple[str, bool]:
         """The one that is running, and whether it is inside a call of a Keras layer."""
@@ -88,8 +92,9 @@ class UseRecorder:
 
     # In a refresh, this is a transformer of the cell's syntax tree, and guards each statement.
 
-    def leave_out(self, indices: frozenset[int], shell: Any) -> None:
+    def leave_out(self, indices: frozenset[int], shell: Any, around: _Around) -> None:
         """Have the shell's next cell run without these statements, and without training."""
+        self._around = around
         self.left_out, self._shell, self._names[_GUARD] = set(indices), shell, self
         shell.ast_transformers = [self, *shell.ast_transformers]
 
@@ -107,9 +112,11 @@ class UseRecorder:
         return self
 
     def __enter__(self) -> None:
-        pass
+        assert self._index is not None
+        self._inside.enter_context(self._around(self._statements[self._index]))
 
     def __exit__(self, kind: type | None, error: Any, traceback: TracebackType | None) -> bool:
+        self._inside.close()
         unset = (name for index in self.left_out for name in self._statements[index].names.defs)
         is_stopped = kind is _WouldTrain or (kind is NameError and error.name in unset)
         if is_stopped and self._index is not None:

@@ -19,6 +19,7 @@ from tfnb.notebook.session_uses import SessionUses
 from tfnb.notebook.statements import Statement, statements_in
 
 _CHANGES_WEIGHTS = re.compile(r"\.(quantize|enable_lora)\(")  # and not only their values
+_TEMPORARY = re.compile(r"\b(mkdtemp|mkstemp|\w*Temporary\w+)\(")
 _OPENS_A_LOG = re.compile(r"\w+ = open\(.*'w[bt+]*'[,)].*|.*FileHandler\(.*'w'.*")
 
 
@@ -125,6 +126,7 @@ class Slicer:
                 }
                 copies = eager and statement.top not in training_blocks  # as into a clone
                 counts = bool(matters & names.defs or copies) or sets
+            counts |= self._saves_to_a_new_place(statement, entry, matters)
             would_delete = index in clearing and not matters & names.defs
             if would_delete or self._is_a_snapshot(index, entry, text):
                 omitted.add(index)
@@ -151,6 +153,14 @@ class Slicer:
         models = [k for k in statement.names.refs if self.is_a_graphs_model(k, entry)]
         calls = tuple(f"{name}.{call}(" for name in models for call in ("fit", "train_on_batch"))
         return any(call in one.source for one in later for call in calls)
+
+    def _saves_to_a_new_place(
+        self, statement: Statement, entry: CellEntry, wanted: set[str]
+    ) -> bool:
+        """Whether it saves weights in a temporary folder of its cell, for others to load."""
+        if ".save_weights(" not in statement.source or not _TEMPORARY.search(entry.text):
+            return False
+        return not wanted.isdisjoint(statement.names.refs & names_in(entry.text).defs)
 
     def _only_uses_models(self, source: str, entry: CellEntry) -> bool:
         """Whether a statement runs, reads or saves the graph's models, and leaves them as built."""

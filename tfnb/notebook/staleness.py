@@ -6,11 +6,14 @@ from tfnb._tf import object_kinds
 from tfnb.graph.order import postorder
 from tfnb.notebook import file_stamps
 from tfnb.notebook.dependencies import Dependencies
+from tfnb.notebook.file_refs import is_file
 from tfnb.notebook.mutations import Mutation
 from tfnb.notebook.name_refs import GLOBAL_STATES
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.object_states import ObjectReader
 from tfnb.notebook.scope import CellEntry, NameDef, NameRef, NameScope
+from tfnb.notebook.statements import Statement, statements_in
+from tfnb.notebook.trained_values import last_training
 
 
 class Staleness:
@@ -40,11 +43,14 @@ class Staleness:
             if self._is_outdated(entry)
             or any(key in outdated for key in (entry.key, *entry.blocks))
         }
+        self.stale.update(self._behind_training())
+        # Those that would save a model whose trained weights have started afresh.
+        self.overwriting = {e for e in self.needed if e.key in outdated and self._overwrites(e)}
         # The cells whose own text or data has changed, so that the values which they set are new.
         self.new_values = {
             entry.key
             for entry in self.needed
-            if entry in self.edited or (entry in self.stale and self._has_new_data(entry))
+            if entry in self.edited or (entry in self.stale and self.has_new_data(entry))
         }
         while self._spread():
             pass
@@ -58,7 +64,8 @@ class Staleness:
     def blocked(self) -> list[CellEntry]:
         """The cells that a refresh leaves to the user.
 
-        They would have to train, or would make new layers outside the graph for lack of %%graph.
+        They would have to train, overwrite a trained model's file, or make new layers outside the
+        graph for lack of %%graph.
         """
         names = self._namespace.names.keys()
         trains = {
@@ -67,6 +74,7 @@ class Staleness:
             if entry in self.stale
             or (entry.run and not all(one.names.certain <= names for one in entry.run.skipped))
         }
+        trains |= self.overwriting
         sources = self._dependencies.sources.values()
         return [
             entry
@@ -89,6 +97,11 @@ class Staleness:
                 found.get(source, []).append(entry)
         return found
 
+    def with_sources(self, entries: Iterable[CellEntry]) -> set[CellEntry]:
+        """Give these cells and all that they depend on."""
+        sources = self._dependencies.sources
+        return set(postorder(entries, lambda other: sources.get(other, ())))
+
     def would_mix(self, entry: CellEntry, names: Iterable[str]) -> list[CellEntry]:
         """The stale cells to run first, if these names are from two versions of a model.
 
@@ -100,11 +113,7 @@ class Staleness:
             if self._dependencies.is_a_graphs_model(k, entry)
         )
         makers = {f.entry: f.entry.run.time for f in found if f and f.is_above and f.entry.run}
-        sources = self._dependencies.sources
-
-        def above(start: Iterable[CellEntry]) -> set[CellEntry]:
-            return set(postorder(start, lambda other: sources.get(other, ())))
-
+        above = self.with_sources
         behind = [maker for maker in makers if maker in self.stale]
         wanted = above(behind)
         ran = {old: old.run.time for old in wanted & self.stale if old.run}
@@ -152,6 +161,46 @@ class Staleness:
                 return True
         return any(self._has_changed(name, ref, entry) for name, ref in refs)
 
+    def _behind_training(self) -> Iterator[CellEntry]:
+        """The cells that computed from the weights before a cell above them trained again.
+
+        One that only leads to a `set_weights` is left out, since its result is a trained value.
+        """
+        behind = [
+            entry
+            for entry in self.needed
+            if entry.run
+            and entry.run.can_rerun
+            and self._reads_values(entry)
+            and last_training(self._scope, entry) > entry.run.time
+        ]
+        built = (e for e in self.needed if e.builds or (e.run and e.run.uses.setup))
+        return iter(self.with_sources(built).intersection(behind) if behind else ())
+
+    def _reads_values(self, entry: CellEntry) -> bool:
+        assert entry.run
+        uses = entry.run.uses
+        if not (sources := (uses.running | uses.reading) - uses.training - uses.setup):
+            return entry.run.reads_values and not uses.training
+        return any(one.source in sources - uses.writing for one in self._counting(entry))
+
+    def _counting(self, entry: CellEntry) -> Iterator[Statement]:
+        omitted = self.omitted.get(entry.key, ())
+        return (one for i, one in enumerate(statements_in(entry.text)) if i not in omitted)
+
+    def _overwrites(self, entry: CellEntry) -> bool:
+        read = entry.run.uses.reading if entry.run else ()
+        files = (one.names.defs for one in self._counting(entry) if one.source in read)
+        if not any(is_file(name) for names in files for name in names):
+            return False
+        built = (e.run.time for e in self.with_sources([entry]) if e.builds and e.run)
+        trains = any(
+            e.run.uses.training
+            for e in self._scope.entries
+            if e.run and e.position <= entry.position
+        )
+        return trains and last_training(self._scope, entry) < max(built, default=-1)
+
     def _has_new_surroundings(self, entry: CellEntry) -> bool:
         """Whether a file has changed, or a cell above now sets a global state that it reads."""
         assert entry.run
@@ -171,7 +220,8 @@ class Staleness:
             del made.parts[key]
         return not altered.isdisjoint(held)
 
-    def _has_new_data(self, entry: CellEntry) -> bool:
+    def has_new_data(self, entry: CellEntry) -> bool:
+        """Whether a value or a file that the cell read has changed, the graph's models aside."""
         refs = entry.run.refs.items() if entry.run else ()
         data = ((k, ref) for k, ref in refs if not self._dependencies.is_a_graphs_model(k, entry))
         files = entry.run.files if entry.run else {}

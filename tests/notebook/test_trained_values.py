@@ -1,0 +1,184 @@
+"""A refresh keeps trained values, and what is computed from them follows them."""
+
+import numpy as np
+import pytest
+
+import tfnb
+from tests.notebook.page import Page
+from tests.notebook.test_possible_changes import HEAD, reopen
+
+DATA = f"""{HEAD}
+from keras.layers import Dense
+X, Y = np.float32([[1], [2]]), np.float32([[3], [5]])"""
+NET = """%%graph net
+model = keras.Sequential([keras.Input((1,)), Dense(2, 'elu'), Dense(1)])"""
+COMPILE = "model.compile(keras.optimizers.SGD(0.01), 'mse')"
+FIT = "model.fit(X, Y, verbose=0)"
+USE = "%%graph use\ny = tf.constant(value)"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def weights(run, name="model"):
+    return np.concatenate([w.ravel() for w in run.names[name].get_weights()]).tolist()
+
+
+@pytest.mark.parametrize(
+    "value", ["model.predict(X, verbose=0)", "model.get_weights()[0]", "model(X).numpy()"]
+)
+def test_a_value_from_the_weights_follows_further_training_above(run, value):
+    page = Page(run, [DATA, NET, COMPILE, FIT, f"value = {value}", USE])
+    page.run_all(), page.run_all()
+    assert page.marks() == []
+    page.run(3)
+    trained = weights(run)
+    assert page.marks() == [4, 5]
+    page.press_button()
+    assert (page.marks(), weights(run)) == ([], trained)
+    np.testing.assert_array_equal(tfnb.current().run(run.names["y"]), run(value))
+    page.execute(FIT)  # below, so a Run All gives the value from before
+    assert page.marks() == []
+
+
+def test_a_graph_cell_that_reads_weights_follows_further_training(run):
+    page = Page(run, [DATA, NET, COMPILE, FIT, USE.replace("value", "model.get_weights()[0]")])
+    page.run_all(), page.run(3)
+    assert page.marks() == [4]
+    page.refresh()
+    np.testing.assert_array_equal(tfnb.current().run(run.names["y"]), run("model.get_weights()[0]"))
+
+
+def test_further_training_leaves_a_copy_of_the_weights_alone(run):
+    cells = [FIT, "best = model.get_weights()", FIT, "model.set_weights(best)"]
+    page = Page(run, [DATA, NET, COMPILE, *cells])
+    page.run_all(), page.run(3)
+    assert page.marks() == []
+
+
+@pytest.mark.parametrize("how", ["train", "run it"])
+def test_a_refresh_saves_no_restarted_weights_over_trained_ones(run, tmp_path, how):
+    load = "served = keras.models.load_model('m.keras')"
+    use = "%%graph use\ny = served.layers[0](X)"
+    page = Page(run, [DATA, NET, COMPILE, FIT, "model.save('m.keras')", load, use])
+    page.run_all()
+    saved = (tmp_path / "m.keras").read_bytes()
+    page.edit(1, "Dense(2", "Dense(3")
+    assert "would overwrite a trained model's file" in page.refresh()
+    assert (tmp_path / "m.keras").read_bytes() == saved and 6 in page.marks()
+    page.run(3 if how == "train" else 4), page.press_button()
+    assert (page.marks(), run.names["y"].shape) == ([], (2, 3))
+
+
+BASE = "base = keras.Sequential([keras.Input((1,)), Dense(2)])\nbase.compile('sgd', 'mse')"
+ON_BASE = "%%graph net\nmodel = keras.Sequential([keras.Input((1,)), base, keras.layers.Dense(1)])"
+PRETRAIN = "base.fit(X, Y, verbose=0)"
+DRAWN = "keras.layers.Dense(2, kernel_initializer=keras.initializers.Constant({}))"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [BASE, PRETRAIN, ON_BASE],
+        [f"{BASE}\n{PRETRAIN}\nbase.trainable = False", ON_BASE],
+        [
+            f"{BASE}\n{PRETRAIN}\nbase.save('b.keras')",
+            "base = keras.models.load_model('b.keras')",
+            ON_BASE,
+        ],
+        [ON_BASE.replace("base", DRAWN.format("np.random.randn(1, 2)"))],
+        [
+            "w = np.random.default_rng().normal(size=(1, 2))",
+            ON_BASE.replace("base", DRAWN.format("w")),
+        ],
+    ],
+)
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_reopen_finds_weights_whose_initial_values_vary(
+    run, tmp_path, cells, by_hand, monkeypatch
+):
+    page = Page(run, [DATA, *cells, COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    if by_hand:
+        monkeypatch.setattr(
+            page, "press_button", lambda: [page.run(i + 1) for i in range(len(cells))]
+        )
+    reopen(run, page, tmp_path / "s.tfnb")
+    assert weights(run) == trained
+
+
+def test_a_refresh_keeps_a_variable_that_numpy_draws(run):
+    drawn = "%%graph w\nw = tf.Variable(np.random.randn(2) * scale)\ny = x * w"
+    page = Page(run, [DATA, "scale = 1", "%%graph x\nx = tf.ones(2, 'float64')", drawn])
+    page.run_all(), page.execute("w.assign([7, 8])")
+    page.edit(2, "ones", "zeros")
+    assert "Keeps its value" in page.press_button()
+    page.run(3), page.run(3)
+    assert list(run("w.numpy()")) == [7, 8]
+    page.edit(1, "1", "0"), page.press_button()
+    assert list(run("w.numpy()")) == [0, 0]
+
+
+def test_a_seeded_initial_value_follows_an_edit_after_the_save(run, tmp_path):
+    data = "np.random.seed(0)\nfirst = np.random.randn(2) * 1"
+    page = Page(run, [DATA, data, "%%graph w\nw = tf.Variable(first)"])
+    page.run_all(), page.edit(1, "* 1", "* 0")
+    reopen(run, page, tmp_path / "s.tfnb")
+    assert list(run("w.numpy()")) == [0, 0]
+
+
+SAVE, LOAD = (f"model.{verb}_weights('i.weights.h5')" for verb in ("save", "load"))
+BEST = "keras.callbacks.ModelCheckpoint('i.weights.h5', save_weights_only=True)"
+
+
+@pytest.mark.parametrize(
+    ("cells", "rate"),
+    [
+        ([COMPILE, SAVE, f"{LOAD}\n{FIT}"], 0.25),
+        ([f"{COMPILE}\nmodel.fit(X, Y, verbose=0, callbacks=[{BEST}])\n{LOAD}"], 0.25),
+        ([COMPILE.replace("0.01", "0.125"), SAVE, f"{COMPILE}\n{LOAD}"], 0.125),
+    ],
+)
+def test_a_checkpoint_brings_back_no_rate_from_before_an_edit(run, cells, rate):
+    page = Page(run, [DATA, NET, *cells])
+    page.run_all()
+    page.edit(2 + ["0.01" in text for text in cells].index(True), "0.01", "0.25")
+    page.press_button()
+    assert (float(run.names["model"].optimizer.learning_rate), page.marks()) == (rate, [])
+
+
+@pytest.mark.parametrize("reopens", [False, True])
+def test_resuming_from_a_checkpoint_takes_no_training_back(run, tmp_path, reopens):
+    resume = f"{NET}\nimport os\nif os.path.exists('i.weights.h5'):\n    {LOAD}"
+    page = Page(run, [DATA, resume, COMPILE, f"{FIT}\n{SAVE}", FIT])
+    page.run_all()
+    trained = weights(run)
+    page.edit(1, "elu", "tanh")
+    reopen(run, page, tmp_path / "s.tfnb") if reopens else page.press_button()
+    assert (weights(run), page.marks()) == (trained, [])
+
+
+def test_a_refresh_loads_the_checkpoint_that_an_edit_names(run):
+    page = Page(run, [DATA, NET, COMPILE, SAVE, FIT, SAVE.replace("i.", "j."), FIT])
+    page.run_all()
+    page.edit(1, "(1)])", "(1)])\npath = 'j.weights.h5'\nmodel.load_weights(path)")
+    page.press_button()
+    later = weights(run)
+    page.execute(FIT), page.edit(1, "'j.", "'i."), page.press_button()
+    first = weights(run)
+    page.execute(LOAD)
+    assert first == weights(run) != later
+
+
+def test_a_reopen_saves_weights_again_in_a_new_temporary_folder(run, tmp_path):
+    save = "import tempfile\npath = tempfile.mkdtemp(dir='.') + '/i.weights.h5'\n"
+    save += "model.save_weights(path)"
+    other = NET.replace("net", "other") + "\nmodel.load_weights(path)"
+    page = Page(run, [DATA, NET, save, other, COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    reopen(run, page, tmp_path / "s.tfnb")
+    assert (weights(run), page.marks()) == (trained, [])
