@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 import tfnb
-from tests.comparing.formats import lite, translation
+from tests.comparing.formats import in_form, lite, translation
 
 interpreter = pytest.importorskip("ai_edge_litert.interpreter")
 X = np.random.default_rng(0).normal(size=(200, 16)).astype("float32")
@@ -265,3 +265,20 @@ def test_the_loss_tells_that_an_output_decides(tmp_path, shape, units, activatio
     a.compile(loss=loss), a.save(tmp_path / "a.keras")
     for pair in ((a, b), (b, tmp_path / "a.keras")):
         assert tfnb.compare(*pair, x).agreement == pytest.approx(np.mean(np.equal(*answers)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "activation"), [((4,), None), ((6, 6, 4), None), ((6, 6, 4), "sigmoid")]
+)
+@pytest.mark.parametrize("outlier", [1, 12, 25])
+def test_a_logit_or_a_mask_with_no_loss_gets_no_false_all_clear(
+    tmp_path, shape, activation, outlier
+):
+    keras.utils.set_random_seed(0)
+    x = np.random.default_rng(0).normal(size=(400, *shape)).astype("float32")
+    model = keras.Sequential([keras.Input(shape), layers.Dense(1, activation)])
+    calibration = np.concatenate([x, x[:20] * outlier])
+    found = tfnb.compare(model, in_form("int8", model, tmp_path, calibration), x)
+    assert found.agreement is None
+    assert ("of its decisions change" in str(found)) == (outlier > 1), str(found)
+    assert outlier == 12 or bool(found) == (outlier > 1)  # at 12, one logit flips for only 1%

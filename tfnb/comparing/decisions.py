@@ -15,6 +15,10 @@ from tfnb.graph.snapshot import Ref
 _COARSEST_TIE = 0.01  # of the scores' spread. A coarser step loses answers that were clear.
 # Of the spread, for sigmoids: near 0.5, one step of a logit is many of theirs.
 _TIE_OF_LABELS = 0.05
+# A faithful copy of a regression crosses 0 now and then, but not by this share of its spread,
+# nor for this share of its values.
+_CLEAR_MARGIN, _COMMON = 0.15, 0.015
+_RARE = 0.001  # Among a picture's many decisions, this share may be twice as far from a tie.
 _REGRESSES = re.compile(r"m(s|a|sl|ap)e$|mean_?(squared|absolute)|huber|log_?cosh")
 
 
@@ -46,6 +50,7 @@ class Decided(NamedTuple):
     ours: np.ndarray  # the index of the largest score
     theirs: np.ndarray
     changed: np.ndarray  # where they differ, though it was no tie
+    margins: np.ndarray  # by how much the finer model's answer leads the other's
 
 
 class OutputPair(NamedTuple):
@@ -68,9 +73,8 @@ class OutputPair(NamedTuple):
 
     def decided(self, ours: Any, theirs: Any) -> Decided | None:
         """Give each model's answers; None if the output holds no scores."""
-        if self.kind is OutputKind.QUANTITY or tensor_errors.shape(ours) != tensor_errors.shape(
-            theirs
-        ):
+        is_alike = tensor_errors.shape(ours) == tensor_errors.shape(theirs)
+        if self.kind is OutputKind.QUANTITY or not is_alike:
             return None
         own, other = self._scores(ours), self._scores(theirs)
         if own is None or other is None or (np.isnan(own) & np.isnan(other)).all():
@@ -81,13 +85,45 @@ class OutputPair(NamedTuple):
             margins = finer.max(-1) - np.take_along_axis(finer, rival[..., None], -1)[..., 0]
         undefined = np.isnan(own).any(-1) != np.isnan(other).any(-1)  # a NaN is no answer
         chosen, margins = np.where(undefined, -1, chosen), np.where(undefined, np.inf, margins)
-        return Decided(best, chosen, (best != chosen) & ~(margins <= self._tie(finer)))
+        changed = (best != chosen) & ~(margins <= (tie := self._tie(finer)))
+        if self.precision == "int8" and changed.mean() <= _RARE:
+            changed &= ~(margins <= 2 * tie)
+        return Decided(best, chosen, changed, margins)
+
+    def possibly_decided(self, ours: Any, theirs: Any) -> Decided | None:
+        """Give the answers of an output that `decided` cannot tell from a regression's.
+
+        With no loss to go by, one number may be a logit, and a picture a segmentation.
+        """
+        if self.kind is OutputKind.SIGMOID:
+            kind = OutputKind.LABELS
+        elif self.kind is OutputKind.UNKNOWN and isinstance(ours, np.ndarray):
+            is_one = ours.ndim < 2 or ours.shape[-1] == 1
+            kind = OutputKind.LABEL_LOGITS if is_one else OutputKind.CLASSES
+        else:
+            return None
+        if self.decided(ours, theirs) is not None:
+            return None
+        return self._replace(kind=kind).decided(ours, theirs)
+
+    def changes_answers(self, ours: Any, theirs: Any) -> bool:
+        """Whether an answer changes. One that is only possible must do so beyond doubt."""
+        if (found := self.decided(ours, theirs)) is not None:
+            return bool(found.changed.any())
+        if (found := self.possibly_decided(ours, theirs)) is None or not found.changed.any():
+            return False
+        low, high = np.percentile(ours[np.isfinite(ours)], [5, 95])
+        is_clear = found.margins[found.changed] > _CLEAR_MARGIN * max(high - low, self.step)
+        is_binary = self.kind is OutputKind.SIGMOID or ours.ndim < 2 or ours.shape[-1] == 1
+        is_common = is_binary and found.changed.sum() > max(_COMMON * found.changed.size, 2)
+        return bool(is_clear.any() or is_common)
 
     def _scores(self, value: Any) -> np.ndarray | None:
         if not isinstance(value, np.ndarray) or not tensor_errors.is_numeric(value):
             return None
-        if value.dtype.kind in "iubc" or value.ndim < 2 or not value.size:
+        if value.dtype.kind in "iubc" or not value.ndim or not value.size:
             return None
+        value = value[:, None] if value.ndim == 1 else value
         inner = [size for size in value.shape[1:-1] if size != 1]
         scores = value.astype(np.float64).reshape(len(value), *inner, value.shape[-1])
         is_mask = self.kind is OutputKind.LABELS or (self.kind is OutputKind.SIGMOID and not inner)

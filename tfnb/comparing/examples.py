@@ -69,12 +69,18 @@ class Tally:
     def __init__(self) -> None:
         self.batches = self.examples = self.changed = self._decided = self._bytes = 0
         self._agreeing = 0.0
+        self._possible = np.zeros(2, int)  # the decisions that may have changed, and all
         self.worst: list[Example] = []
         self.kept: list[Batch] = []
 
     @property
     def agreement(self) -> float | None:
         return self._agreeing / self._decided if self._decided else None
+
+    @property
+    def possibly_changed(self) -> float:
+        """The share of decisions that change, in outputs that may be logits or segmentations."""
+        return float(self._possible[0] / max(self._possible[1], 1))
 
     def add(
         self,
@@ -87,7 +93,7 @@ class Tally:
         size, largest = batch.size, 0.0
         errors, same, changed = np.zeros(size), np.ones(size), np.zeros(size, bool)
         answers: list[tuple[Any, Any]] = [(None, None)] * size
-        has_answers = False
+        has_answers = is_other = False
         for output in outputs:
             own, other = ours.get(output.a), theirs.get(output.b)
             any_mask = output.precision != "float32"
@@ -97,6 +103,9 @@ class Tally:
                 continue
             errors = np.maximum(errors, _by_example(own, other, any_mask))
             if (found := output.decided(own, other)) is None:
+                if (found := output.possibly_decided(own, other)) is not None:
+                    self._possible += found.changed.sum(), found.changed.size
+                    is_other |= output.changes_answers(own, other)
                 continue
             same = np.minimum(same, (found.ours == found.theirs).reshape(size, -1).mean(1))
             for row in range(size) if found.ours.ndim == 1 else ():
@@ -117,7 +126,7 @@ class Tally:
         self._bytes += sum(array_bytes(np.asarray(value)) for value in batch.a.values())
         if self._bytes <= _MOST_KEPT_BYTES:
             self.kept.append(batch)
-        return bool(changed.any()), largest
+        return bool(changed.any()) or is_other, largest
 
 
 def difference(ours: np.ndarray, theirs: np.ndarray, any_mask: bool = True) -> np.ndarray:

@@ -70,8 +70,7 @@ class Verdicts:
 
     def _decides(self, pair: Pair) -> bool:
         output = decisions.OutputPair.of(self.a, self.b, pair.a, pair.b)
-        found = self.a.captured and output.decided(*arrays(self.a, self.b, pair))
-        return bool(found and found.changed.any())
+        return bool(self.a.captured) and output.changes_answers(*arrays(self.a, self.b, pair))
 
     def is_weight(self, pair: Pair) -> bool:
         return pair.a.node in self.a.weights and pair.b.node in self.b.weights

@@ -28,7 +28,8 @@ class Wording:
 
     def headline(self) -> str:
         unchecked = listing(self.unchecked(), 4)
-        parts = [self._answers(), self._finding(), f"Not checked: {unchecked}." * bool(unchecked)]
+        answers = " ".join(filter(None, [self._answers(), self._possible_answers()]))
+        parts = [answers, self._finding(), f"Not checked: {unchecked}." * bool(unchecked)]
         if not (self._found.first and self._found.is_rounded):
             parts[:2] = parts[1::-1]
         return " ".join(filter(None, parts))
@@ -91,6 +92,12 @@ class Wording:
         return (
             f"The largest output is the same for {share} {count(tally.examples, 'example')}{ties}."
         )
+
+    def _possible_answers(self) -> str:
+        if not (share := self._tally.possibly_changed):
+            return ""
+        percent = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+        return f"If the output is a logit or a segmentation, {percent} of its decisions change."
 
     def remarks(self) -> Iterator[str]:
         found = self._found
