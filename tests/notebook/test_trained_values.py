@@ -1,5 +1,7 @@
 """A refresh keeps trained values, and what is computed from them follows them."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -182,3 +184,46 @@ def test_a_reopen_saves_weights_again_in_a_new_temporary_folder(run, tmp_path):
     trained = weights(run)
     reopen(run, page, tmp_path / "s.tfnb")
     assert (weights(run), page.marks()) == (trained, [])
+
+
+TRUNK = "%%graph trunk\nx = keras.Input((1,))\nh = Dense(2)(x)\ntrunk = keras.Model(x, h)"
+HEAD_CELL = "model = keras.Model(x, Dense(1)(keras.layers.BatchNormalization()(h)))"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [TRUNK, HEAD_CELL],
+        [TRUNK, "model = keras.Sequential([trunk, Dense(1)])"],
+        [TRUNK, "top = Dense(1)", "model = keras.Model(x, top(h))"],
+        [TRUNK, HEAD_CELL, HEAD_CELL + "  # another"],
+        [NET, "model.add(Dense(3))", "model.add(Dense(1))"],
+    ],
+)
+@pytest.mark.parametrize("how", ["button", "by hand", "twice"])
+def test_a_reopen_finds_the_layers_of_plain_cells(run, tmp_path, cells, how, monkeypatch):
+    page = Page(run, [DATA, *cells, COMPILE, FIT])
+    page.run_all()
+    trained, press = weights(run), page.press_button
+    if how == "by hand":
+        monkeypatch.setattr(
+            page, "press_button", lambda: [page.run(i + 1) for i in range(len(cells))]
+        )
+    if how == "twice":  # saved again before any cell has run
+        monkeypatch.setattr(page, "press_button", lambda: None)
+        reopen(run, page, tmp_path / "s.tfnb")
+        monkeypatch.setattr(page, "press_button", press)
+    with warnings.catch_warnings(action="error", category=tfnb.Notice):
+        reopen(run, page, tmp_path / "s.tfnb")
+    assert weights(run) == trained
+
+
+def test_a_plain_cells_layer_that_was_edited_since_the_save_says_so(run, tmp_path, monkeypatch):
+    page = Page(run, [DATA, TRUNK, HEAD_CELL, COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    page.edit(2, "Dense(1)", "Dense(4)"), monkeypatch.setattr(page, "press_button", lambda: None)
+    reopen(run, page, tmp_path / "s.tfnb")
+    assert "does not fit the weights that were saved" in page.refresh()
+    page.edit(2, "Dense(4)", "Dense(1)"), page.refresh()
+    assert weights(run) == trained

@@ -107,7 +107,7 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, make, cause):
         tfnb.Session.open(tmp_path / "bad")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, "4_hosted"])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, "4_hosted", 5])
 def test_rerunning_keras_cells_finds_the_weights_of_each_version(version):
     tf.random.set_seed(None)  # as when the files were written
     with tfnb.Session.open(Path(__file__).parent / f"keras_v{version}.tfnb") as s:

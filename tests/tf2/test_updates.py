@@ -408,3 +408,21 @@ def test_assigns_before_and_after_an_optimizers_step_act_with_it(s):
     wanted = [*eager[0].weights, *eager[2]]
     for got, want in zip(s.run([*parts[0].weights, *parts[2]]), wanted, strict=True):
         assert_allclose(got, want.numpy(), atol=1e-5)
+
+
+def test_a_seeded_op_after_a_step_never_repeats_its_numbers(s):
+    def code(w):
+        step = w.assign_add(tf.ones(3))
+        return step, tf.random.normal(tf.where(w > -1)[-1] + 1, seed=1)
+
+    with s.cell():
+        tf.compat.v1.set_random_seed(2)
+        step, noise = code(tf.Variable(tf.zeros(3)))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as plain:
+        tf.compat.v1.set_random_seed(2)
+        wanted = plain.run(tf.random.normal([3], seed=1))
+    first = s.run([step, noise])[1]
+    with pytest.warns(tfnb.Notice, match="fresh numbers"):
+        second = s.run(noise)
+    np.testing.assert_array_equal(first, wanted)
+    assert not np.allclose(first, second)

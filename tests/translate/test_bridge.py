@@ -290,3 +290,12 @@ print([name for name, module in sys.modules.items() if module and "_telemetry" i
     missing, telemetry = done.stdout.splitlines()
     assert "pip install openvino" in missing
     assert telemetry == "[]"
+
+
+def test_saved_ir_keeps_a_nan(s, tmp_path):
+    with s.cell():
+        x = placeholder(tf.float32, [2], name="x")
+        y = tf.nn.relu(x * 2, name="y")
+    path = s.translate(inputs=[x], outputs=[y]).save(tmp_path / "model.xml")
+    saved = ov.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    np.testing.assert_array_equal(saved(np.float32([np.nan, 1]))[0], [np.nan, 2])

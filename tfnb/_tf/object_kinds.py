@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
@@ -104,79 +103,35 @@ def holds_graph_parts(thing: Any) -> bool:
     if issubclass(type(thing), tf.train.Checkpoint | tf.train.CheckpointManager):
         held = vars(vars(thing).get("_checkpoint", thing)).values()
         return any(map(is_a_cells_model, held))
-    variables = (x for x in _items(thing) if issubclass(type(x), tf.Variable | keras.Variable))
+    variables = (x for x in items_of(thing) if issubclass(type(x), tf.Variable | keras.Variable))
     in_graph = map(node_of, map(graph_proxies.tf_variable, variables))
-    models = (one for one in _items(thing) if issubclass(type(one), keras.Layer))
+    models = (one for one in items_of(thing) if issubclass(type(one), keras.Layer))
     layers = (layer for model in models for layer in model._flatten_layers())
     return any(map(is_a_cells_model, layers)) or any(in_graph)
 
 
-def _items(thing: Any) -> list[Any]:
+def items_of(thing: Any) -> list[Any]:
+    """Give the values of a list, a tuple or a dict; or else the thing alone."""
     items = thing.values() if type(thing) is dict else thing
     return list(items)[:_MOST_ITEMS] if type(thing) in (dict, list, tuple) else [thing]
 
 
-def carry_weights(old: Any, new: Any, *, drawn_only: bool) -> list[str]:
-    """Give a model's new eager layers the weights of an earlier one's. Names those that get none.
-
-    With `drawn_only`, a layer keeps values of its own that no random initializer gave it.
-    """
-
-    for earlier, model in zip(_items(old), _items(new), strict=False):
-        if all(issubclass(type(x), keras.Model) for x in (earlier, model)) and not _is_whole(model):
-            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-                model.build_from_config(earlier.get_build_config() or {})
-
-    def eager_layers(held: Any) -> dict[int, Any]:
-        models = (one for one in _items(held) if issubclass(type(one), keras.Layer))
-        inner = (layer for model in models for layer in model._flatten_layers())
-        layers = (layer for layer in inner if not keras_owners.is_made_in_a_cell(layer))
-        return {id(layer): layer for layer in layers if any(map(_is_eager, _own_weights(layer)))}
-
-    def kinds(layers: list[Any]) -> list[Any]:
-        return [(type(x).__name__, [w.shape for w in _own_weights(x)]) for x in layers]
-
-    before, now = eager_layers(old), eager_layers(new)
-    ours, theirs = (
-        [x for k, x in a.items() if k not in b] for a, b in ((now, before), (before, now))
-    )
-    if kinds(ours) != kinds(theirs):
-        return [layer.name for layer in ours or theirs] if theirs else []
-    for layer, earlier in zip(ours, theirs, strict=True):
-        first = graph_proxies.tf_variable(_own_weights(layer)[0])
-        is_plain = isinstance(
-            layer, keras.layers.BatchNormalization | keras.layers.LayerNormalization
-        )
-        if (
-            not drawn_only
-            or keras_owners.drawn_by(layer, first)
-            or (is_plain and (eager_value(first) == 1).all())
-        ):
-            for weight, value in zip(_own_weights(layer), _own_weights(earlier), strict=True):
-                weight.assign(value)
-    return []
-
-
-def _is_whole(model: Any) -> bool:
-    return all(layer.built for layer in model._flatten_layers())
-
-
-def _own_weights(layer: Any) -> list[Any]:
-    return [*layer._trainable_variables, *layer._non_trainable_variables]
-
-
-def _is_eager(weight: Any) -> bool:
+def is_eager_weight(weight: Any) -> bool:
     return graph_proxies.is_eager_variable(graph_proxies.tf_variable(weight))
 
 
 def is_built_optimizer(thing: Any) -> bool:
     """Whether it is an optimizer that a plain cell has tied to one model's weights."""
-    return issubclass(type(thing), keras.Optimizer) and thing.built and _is_eager(thing._iterations)
+    return (
+        issubclass(type(thing), keras.Optimizer)
+        and thing.built
+        and is_eager_weight(thing._iterations)
+    )
 
 
 def metrics_in(thing: Any) -> list[Any]:
     """Give the Keras metrics that a value is, or lists."""
-    inner = (one for item in _items(thing) for one in _items(item))
+    inner = (one for item in items_of(thing) for one in items_of(item))
     return [one for one in inner if issubclass(type(one), keras.Metric)]
 
 

@@ -13,7 +13,7 @@ from tfnb.build.draft import Draft
 from tfnb.build.inlined_calls import InlinedCall, redrawn, uncompiled
 from tfnb.errors import FeedError, GraphError
 from tfnb.graph import effects, instrument, kinds, loops
-from tfnb.graph.derived import CallBodyRecord, FlowBodyRecord, RunCopyRecord
+from tfnb.graph.derived import CallBodyRecord, FlowBodyRecord, RunCopyRecord, original
 from tfnb.graph.record import Port, Query, Record, closure
 from tfnb.graph.run_overrides import OverriddenQueries, RunOverrides
 from tfnb.graph.snapshot import Ref
@@ -93,7 +93,8 @@ class InnerFetchPlanner:
             tensors.update(((opening.call.key, port), (one, 0)) for port, one in exits)
         changed = self._variants.of(query, RunOverrides(nodes, tensors))
         functions = self._draft.library.functions.get
-        copies = (r for r in changed.needed() if r.home is not r and not effects.is_pure(r.op))
+        needed = map(original, changed.needed())
+        copies = (r for r in needed if r.home is not r and not effects.is_pure(r.op))
         seeded = next((r for r in copies if effects.draws_seeded(r.proto, functions)), None)
         notices += [redrawn(inlined_calls.short_name(seeded))] if seeded else []
         return RunPlan(changed, tapped, taps, notices)

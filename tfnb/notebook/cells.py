@@ -13,7 +13,7 @@ from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
-from tfnb.notebook import file_stamps
+from tfnb.notebook import file_stamps, saved_layers
 from tfnb.notebook.cell_list import CellList, run_of
 from tfnb.notebook.front_end import VisibleCell, first_line
 from tfnb.notebook.hyperparameters import Hyperparameters
@@ -47,6 +47,9 @@ class Notebook:
         self._namespace = plain.namespace
         self._deleted: dict[str, tuple[Cell, list[str]]] = {}  # each with the order then
         self._shown = core.cells
+        core.layers_to_save = lambda: saved_layers.collect(
+            self.cell_list.scope(), core.saved_layers
+        )
 
     # Running a cell.
 
@@ -242,6 +245,8 @@ class Notebook:
         self._namespace.redo(scope)
         if replay:
             self._namespace.point_at_last(run.defs, scope)
+        for said in saved_layers.give_back(scope, run, self.core.saved_layers):
+            print(said)
         release_old_models(self._namespace.names, last, run)
         if not (run.has_failed or run.is_auto):
             is_in_graph = any(entry.name and entry.run is run for entry in scope.entries)

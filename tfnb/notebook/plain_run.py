@@ -4,7 +4,7 @@ import re
 from contextlib import AbstractContextManager
 from typing import Any
 
-from tfnb._tf import object_kinds
+from tfnb._tf import eager_layers, object_kinds
 from tfnb.base.text import listing
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.front_end import first_line
@@ -170,7 +170,7 @@ class PlainRun:
         """Layers that this cell puts on a graph cell's are eager, and `fit` has trained them."""
         for name in sorted(run.models & last.defs.keys()):
             old, new = last.defs[name].value, run.defs[name].value
-            if lost := object_kinds.carry_weights(old, new, drawn_only=self._has_new_values):
+            if lost := eager_layers.carry_weights(old, new, drawn_only=self._has_new_values):
                 print(f"Starts afresh, as this plain cell has made it anew: {listing(lost)}.")
 
     @staticmethod

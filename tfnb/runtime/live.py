@@ -12,6 +12,7 @@ from tfnb._tf.draft_ops import unversioned, version_in, versioned
 from tfnb.base.guard import uninterrupted
 from tfnb.errors import GraphError, cause_of
 from tfnb.graph import effects
+from tfnb.graph.derived import original
 from tfnb.graph.fragment import write_fragment
 from tfnb.graph.library import Library, rename_calls, renamed_function
 from tfnb.graph.order import postorder
@@ -29,6 +30,7 @@ class LiveGraph:
         self.closed = False
         self.abandoned = False  # its state is being copied out, so what runs now is lost
         self.drawn: set[Record] = set()  # seeded random ops, or their callers, that have run
+        self.lent: set[Record] = set()  # those of them whose stream a copy began
         self.on_cpu: set[Record] = set()  # variables that were kept off the GPU
         self._reseeded = 0
         self.records: dict[int, Record] = {}  # one for each node, by key
@@ -103,7 +105,7 @@ class LiveGraph:
                 self.on_cpu.add(record)
             if record.resource and record.resource.name:
                 node.attr["shared_name"].s = self._storage_of(record.resource).encode()
-            if record in self.drawn:
+            if original(record) in self.drawn:
                 self._reseed(record, node, fragment.library)
         library = self._library
         used = library.used_by(record.proto for record in records)

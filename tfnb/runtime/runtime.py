@@ -15,6 +15,7 @@ from tfnb.base.guard import Guard, afterwards, atomic
 from tfnb.base.text import count, listing
 from tfnb.errors import warn
 from tfnb.graph import effects, kinds
+from tfnb.graph.derived import original
 from tfnb.graph.library import Library
 from tfnb.graph.record import Port, Query, Record, Resource
 from tfnb.graph.run_overrides import OverriddenQueries, RunOverrides
@@ -96,10 +97,11 @@ class Runtime:
 
     @atomic
     def _send(self, missing: Sequence[Record]) -> Flush:
-        if redrawn := [record.name for record in missing if record in self.live.drawn]:
+        if redrawn := [r.name for r in missing if original(r) in self.live.drawn]:
             message = (
-                f"The seeded {listing(redrawn)} had to be rebuilt, for a gradient, a rewire or a "
-                "feed. It goes on with fresh numbers, which are not those of its first stream."
+                f"The seeded {listing(redrawn)} had to be rebuilt, for a gradient, a rewire, a "
+                "feed or a step before it. It goes on with fresh numbers, which are not those of "
+                "its first stream."
             )
             afterwards(partial(warn, message))
         self.live.extend(missing)
@@ -141,6 +143,19 @@ class Runtime:
         prepared = self._prepare_live(query, query.needed(), self._timeout, None)
         self.execute(prepared, list(feeds.values()))
 
+    def _with_own_streams(self, query: Query) -> Query:
+        """Keep a seeded op and its copy, which waits for a step, from giving the same numbers."""
+        needed = query.needed()
+        # A further control edge makes it a copy too, and so gives it another seed.
+        waits = {r.key: r.sources()[:1] for r in needed if r in self.live.lent}
+        query = self.variants.of(query, RunOverrides(waits=waits))
+        self.send(query.named())
+        functions = self._library.functions.get
+        copied = (original(r) for r in needed if original(r) is not r)
+        seeded = {r for r in copied if effects.draws_seeded(r.proto, functions)}
+        self.live.lent |= seeded - self.live.drawn
+        return query
+
     def prepare(
         self,
         query: Query,
@@ -178,6 +193,7 @@ class Runtime:
         else:
             waits = {record.key: others for record, others in edges.items()}
             ordered = self.variants.of(query, RunOverrides(waits=waits))
+            ordered = self._with_own_streams(ordered) if edges or self.live.lent else ordered
             prepared = self._prepare_live(ordered, cone, timeout, options)
         prepared.assigns = list(assigns)
         self.store.note_streams(cone)

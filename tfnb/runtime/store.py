@@ -11,6 +11,7 @@ from tfnb.base.guard import Guard, afterwards, atomic
 from tfnb.base.text import listing
 from tfnb.errors import ClusterError, GraphError, warn
 from tfnb.graph import effects, kinds
+from tfnb.graph.derived import original
 from tfnb.graph.library import Library
 from tfnb.graph.record import Record, Resource
 from tfnb.runtime import state_io
@@ -78,7 +79,9 @@ class Store:
     def note_streams(self, cone: Iterable[Record]) -> None:
         possible = (r for r in cone if r.op in kinds.RANDOM or kinds.calls_functions(r.op))
         self.live.drawn.update(
-            r for r in possible if effects.draws_seeded(r.proto, self._library.functions.get)
+            original(r)
+            for r in possible
+            if effects.draws_seeded(r.proto, self._library.functions.get)
         )
 
     def rehearse_rescue(self, resources: Iterable[Resource]) -> None:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfnb._tf import collections
 from tfnb._tf.eager_access import without_frozen
+from tfnb._tf.eager_layers import SavedLayers
 from tfnb.build import resources
 from tfnb.build.cell import Cell, CollectionDelta
 from tfnb.build.layer_matching import LayerInfo
@@ -107,6 +108,26 @@ def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
         "get_variable": list(cell.collection_delta.store.variables),
         "variable_scopes": list(cell.collection_delta.store.scope_counts),
     }
+
+
+def dump_layers(found: list[SavedLayers]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Give data for JSON, in which each weight is the key of an array; and those arrays."""
+    arrays: dict[str, Any] = {}
+
+    def key_of(array: Any) -> str:
+        arrays[key := f"eager/{len(arrays)}"] = as_array(array)
+        return key
+
+    keys = ([list(map(key_of, own)) for own in one.weights] for one in found)
+    data = [one._asdict() | {"weights": own} for one, own in zip(found, keys, strict=True)]
+    return data, arrays
+
+
+def restore_layers(data: list[dict[str, Any]], arrays: Mapping[str, Any]) -> list[SavedLayers]:
+    weights = ([[arrays[key] for key in keys] for keys in one["weights"]] for one in data)
+    return [
+        SavedLayers(**one)._replace(weights=own) for one, own in zip(data, weights, strict=True)
+    ]
 
 
 def restore(data: Mapping[str, Any], graph_def: Any, arrays: Mapping[str, Any]) -> Contents:

@@ -16,7 +16,7 @@ from tfnb.errors import FileError
 from tfnb.formats import parse
 from tfnb.graph import limits
 
-FORMAT, VERSION = "tfnb session", 4
+FORMAT, VERSION = "tfnb session", 5
 _INDEX, _GRAPH = "session.json", "graph.pb"
 _LENGTH = np.dtype("<u8")
 # What reading damaged data raises, between zipfile, json, protobuf and NumPy.

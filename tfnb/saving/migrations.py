@@ -62,4 +62,9 @@ def _with_order(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
     return {**data, "cells": [{**cell, "is_ordered": False} for cell in data["cells"]]}
 
 
-_STEPS = (_with_presets, _with_layers, _with_order)
+def _with_eager_layers(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
+    """Up to version 4, the layers of plain cells were not saved."""
+    return {**data, "eager_layers": []}
+
+
+_STEPS = (_with_presets, _with_layers, _with_order, _with_eager_layers)

@@ -27,15 +27,19 @@ def save(core: Core, path: StrPath) -> Written:
     target = Path(path).expanduser()
     with paused_collector():
         data, graph_def, arrays = dump(core)
+        variables, layers = sum(key.endswith("/value") for key in arrays), core.layers_to_save()
+        data["eager_layers"], weights = archive.dump_layers(layers)
+        arrays |= weights
         # Nodes may be placed on these devices. A target is left out: opening connects to nothing.
         settings = {"cpus": core.settings.proto().device_count.get("CPU", 1)}
         session_file.write(target, session_file.SessionFile(settings, data, graph_def, arrays))
-    if outside := eager_models.layers_outside(core.variables.eager):
+    saved = {name for one in layers for name, _ in one.layers}
+    if outside := [x for x in eager_models.layers_outside(core.variables.eager) if x not in saved]:
         warn(
-            f"Not saved, as no graph cell holds them: the weights of {listing(outside)}. Make "
-            "these layers in a %%graph cell, or keep them with model.save_weights."
+            f"Not saved, as no cell holds them: the weights of {listing(outside)}. Make "
+            "these layers in a cell, or keep them with model.save_weights."
         )
-    values = count(sum(key.endswith("/value") for key in arrays), "variable")
+    values = count(variables + len(weights), "variable")
     return Written(target, f"{count(len(data['cells']), 'cell')}, with the values of {values}")
 
 
@@ -49,6 +53,7 @@ def open_session(new: Callable[..., Any], path: StrPath, options: Mapping[str, A
         try:
             data = migrations.upgraded(saved)
             restore(session._core, data, saved.graph_def, saved.arrays)
+            session._core.saved_layers += archive.restore_layers(data["eager_layers"], saved.arrays)
         except (*session_file.DAMAGE, tf.errors.OpError) as error:
             session.close()
             raise session_file.damaged(source, error) from error

@@ -149,7 +149,8 @@ class Bridge:
         try:
             xml.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=xml.parent) as scratch:
-                ov.save_model(self.model, Path(scratch, "model.xml"), compress_to_fp16=False)
+                model = self._careful.portable_model()  # a file has no second model to turn to
+                ov.save_model(model, Path(scratch, "model.xml"), compress_to_fp16=False)
                 Path(scratch, "model.bin").replace(xml.with_suffix(".bin"))
                 Path(scratch, "model.xml").replace(xml)
         except (OSError, RuntimeError) as error:
