@@ -53,11 +53,13 @@ def test_a_graph_cell_that_reads_weights_follows_further_training(run):
     np.testing.assert_array_equal(tfnb.current().run(run.names["y"]), run("model.get_weights()[0]"))
 
 
-def test_further_training_leaves_a_copy_of_the_weights_alone(run):
+def test_a_refresh_of_a_copy_takes_no_training_back(run):
     cells = [FIT, "best = model.get_weights()", FIT, "model.set_weights(best)"]
     page = Page(run, [DATA, NET, COMPILE, *cells])
-    page.run_all(), page.run(3)
-    assert page.marks() == []
+    page.run_all(), page.run(3), page.run(5)
+    trained = weights(run)
+    page.press_button()
+    assert (weights(run), page.marks()) == (trained, [])
 
 
 @pytest.mark.parametrize("how", ["train", "run it"])
@@ -227,3 +229,86 @@ def test_a_plain_cells_layer_that_was_edited_since_the_save_says_so(run, tmp_pat
     assert "does not fit the weights that were saved" in page.refresh()
     page.edit(2, "Dense(4)", "Dense(1)"), page.refresh()
     assert weights(run) == trained
+
+
+OTHER = NET.replace("net", "other").replace("model =", "other =")
+FIT_OTHER = "other.compile('sgd', 'mse')\nother.fit(X, Y, verbose=0)"
+WHOLE = "model.fit(X, Y, verbose=0, callbacks=[keras.callbacks.ModelCheckpoint('m.keras')])"
+COPIES = {
+    "in a plain cell": [FIT, OTHER, "other.set_weights(model.get_weights())"],
+    "in a graph cell": [FIT, f"{OTHER}\nother.set_weights(model.get_weights())"],
+    "by a name": [FIT, "first = model.get_weights()", f"{OTHER}\nother.set_weights(first)"],
+    "by a name, plain": [FIT, "first = model.get_weights()", OTHER, "other.set_weights(first)"],
+    "by a checkpoint": [f"{FIT}\n{SAVE}", f"{OTHER}\n{LOAD.replace('model', 'other')}"],
+    "by a checkpoint, plain": [f"{FIT}\n{SAVE}", OTHER, LOAD.replace("model", "other")],
+    "by a model's file": [WHOLE, "%%graph other\nother = keras.models.load_model('m.keras')"],
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_a_copy_of_the_weights_follows_them_until_it_is_trained(run, name, is_tuned):
+    page = Page(run, [DATA, NET, COMPILE, *COPIES[name], *[FIT_OTHER] * is_tuned])
+    page.run_all()
+    assert page.marks() == []
+    tuned = weights(run, "other")
+    page.run(3)
+    assert page.marks()
+    page.press_button()
+    assert (weights(run, "other"), page.marks()) == (tuned if is_tuned else weights(run), [])
+
+
+@pytest.mark.parametrize("name", COPIES)
+@pytest.mark.parametrize("is_tuned", [False, True])
+@pytest.mark.parametrize("reopens", [False, True])
+def test_a_copy_does_not_follow_the_training_below_it(run, tmp_path, name, is_tuned, reopens):
+    page = Page(run, [DATA, NET, COMPILE, *COPIES[name], *[FIT_OTHER] * is_tuned, FIT])
+    page.run_all()
+    copy = weights(run, "other")
+    page.edit(1, "elu", "tanh")
+    reopen(run, page, tmp_path / "s.tfnb") if reopens else page.press_button()
+    assert (weights(run, "other"), page.marks()) == (copy, [])
+
+
+def test_the_best_weights_are_loaded_again_after_a_second_fit(run):
+    best = f"model.fit(X, Y, verbose=0, callbacks=[{BEST}])\n{FIT}"
+    page = Page(run, [DATA, NET, COMPILE, best, LOAD])
+    page.run_all(), page.run(3), page.press_button()
+    refreshed = weights(run)
+    page.run(4)
+    assert refreshed == weights(run)
+
+
+def test_a_graph_cells_checkpoint_brings_back_no_old_rate(run):
+    make = f"def make():\n    {NET.partition(chr(10))[2]}\n    {COMPILE}\n    return model"
+    cells = [make, "%%graph a\nmodel = make()", FIT, SAVE, f"%%graph b\nmodel = make()\n{LOAD}"]
+    page = Page(run, [DATA, *cells])
+    page.run_all(), page.edit(1, "0.01", "0.25"), page.press_button()
+    assert float(run.names["model"].optimizer.learning_rate) == 0.25
+
+
+def test_a_reopen_finds_a_fitted_base_that_the_graph_has_never_run(run, tmp_path):
+    page = Page(run, [DATA, BASE, PRETRAIN, "%%graph use\ny = base(X)"])
+    page.run_all()
+    wanted = run("base(X).numpy()")
+    reopen(run, page, tmp_path / "s.tfnb")
+    np.testing.assert_allclose(tfnb.current().run(run.names["y"]), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(("old", "kept"), [("rate = 1", True), ("size = 1", False)])
+def test_an_edit_restarts_a_drawn_variable_only_if_it_reaches_it(run, old, kept):
+    cell = "%%graph w\nrate = 1\nsize = 1\nw = tf.Variable(np.random.randn(2) * size)\ny = w * rate"
+    page = Page(run, [DATA, cell])
+    page.run_all(), page.execute("w.assign([7, 8])")
+    page.edit(1, old, old.replace("1", "0")), page.run(1)
+    assert list(run("w.numpy()")) == ([7, 8] if kept else [0, 0])
+
+
+@pytest.mark.parametrize("above", ["pass", FIT])
+@pytest.mark.parametrize("setter", ["kernel.assign([[3], [3]])", "set_weights([X * 0 + 3, X[0]])"])
+def test_a_refresh_follows_an_edit_of_a_line_that_sets_weights(run, above, setter):
+    page = Page(run, [DATA, NET, COMPILE, above, f"model.layers[1].{setter}"])
+    page.run_all(), page.edit(4, "3", "4")
+    assert page.marks() == [4]
+    page.press_button()
+    assert run("model.layers[1].kernel.numpy().sum()") == 8

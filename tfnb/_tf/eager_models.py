@@ -96,6 +96,8 @@ def _whole_model(original: Any, *, runs: bool = False, trains: bool = False) -> 
             return original(model, *args, **kwargs)
         finally:
             calls.in_model = calls.is_running = False
+            for sync in syncs if trains else ():
+                sync.end_training()
 
     return method
 

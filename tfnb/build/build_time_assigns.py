@@ -38,6 +38,7 @@ class VariableValues(Protocol):
     def are_trained(self, origins: Iterable[str]) -> bool: ...
     def digest(self, resource: Resource) -> str | None: ...
     def has_value(self, resource: Resource) -> bool: ...
+    def initialize(self, resources: Iterable[Resource]) -> None: ...
     def swap(self, values: Mapping[Resource, Any]) -> dict[Resource, Any]: ...
     def evaluate(self, tensor: Any) -> Any: ...
     def read(self, variable: Any) -> Any: ...
@@ -65,9 +66,13 @@ class BuildTimeAssigns:
 
     def __init__(self, cell: "OpenCell") -> None:
         self.overwritten: dict[Resource, Any] = {}  # None where it had no value yet
-        self.keeps_trained = False  # in a refresh that gives the cell no new data
-        self.keeps_loaded = False  # in a refresh that leaves its `load_weights` as they were
-        self.is_refresh = False
+        # What a refresh knows of this run, beside the last one:
+        self.keeps_trained = False  # it has no new text or data
+        self.is_derived = False  # its data comes from trained weights
+        self.repeats_copies = False  # the weights that it copies have been trained only below
+        self.keeps_training = False  # only training has changed its data
+        self.keeps_training_of_loaded = False  # so for the values from checkpoints
+        self.keeps_rates = False  # a Run All would save its checkpoint with today's learning rate
         self.has_read = False  # the value of any variable
         self._read: dict[int, tuple[Any, Resource, str]] = {}  # by id: arrays that variables gave
         self._cell = cell
@@ -105,8 +110,11 @@ class BuildTimeAssigns:
         draft = self._cell.draft
         if handle.graph is not draft.graph:
             draft.record(handle)  # says whose it is
+        is_loaded = any(f.f_code.co_name == "load_weights" for f, _ in walk_stack(None))
+        if is_loaded and self.keeps_rates and "/learning_rate" in draft.record(handle).name:
+            return
         given = self._given.setdefault(private.physical_of(handle), _Given(handle))
-        given.is_loaded = any(f.f_code.co_name == "load_weights" for f, _ in walk_stack(None))
+        given.is_loaded = is_loaded
         if _is_array(value):
             _, source, digest = self._read.get(id(written), (None, None, ""))
             is_copy = (own := array_digest(value).hex()) == digest
@@ -199,15 +207,16 @@ class BuildTimeAssigns:
         earlier = self._earlier.get(resource.identity, ())
         if not self._cell.draft.values.has_value(resource):
             return False
-        if earlier and self.keeps_trained and self.has_read:  # so other values came from training
-            return True
-        if self.keeps_loaded and given.is_loaded and self._is_trained_since(resource, earlier):
+        if earlier and self.keeps_trained and (self.has_read or self.is_derived):
+            return True  # other values came from training
+        keeps = self.keeps_training or (self.keeps_training_of_loaded and given.is_loaded)
+        if keeps and self._is_trained_since(resource, earlier):
             return True
         digests = given.digests[: len(given.values)]
         if earlier == UNKNOWN:
             return True
         if given.source and len(earlier) == len(digests) == 1:
-            is_repeat = self.is_refresh or self._is_own(given.source.handle)
+            is_repeat = self.repeats_copies or self._is_own(given.source.handle)
             if is_repeat and earlier[0].partition(" ")[2] == given.source.origin:
                 return True  # the same copy, of what training has changed since
         earlier = earlier if final else earlier[: len(digests)]

@@ -102,7 +102,7 @@ class OpenCell:
             self.draft.values.eager.start()
             late_weights.adopt_training_state(self._building)
             late_weights.note_unbuilt(self._building, self.name, self.draft.values.eager)
-        if self.origins.keeps_values:
+        if self.origins.kept_lines:
             self.settle()
             self.guard.atomically(self.origins.keep_values)
         self.assigns.apply(final=True)

@@ -76,9 +76,7 @@ class Origins:
         self.layers: tuple[LayerInfo, ...] = ()
         self.moved: list[Resource] = []  # kept from the last version, but another layer's now
         self.is_upper_half = False  # the rest of its source has been split off into another cell
-        self.keeps_values = (
-            False  # its initial values differ from run to run, and nothing else does
-        )
+        self.kept_lines: set[int] = set()  # unchanged, though their initial values vary by chance
         self.unrun_sources: list[str] = []  # of the notebook's other cells
         self._cell = cell
         self._history = cell.draft.layer_history
@@ -175,17 +173,18 @@ class Origins:
             )
 
     def keep_values(self) -> None:
-        """Give each variable the previous version's value, whatever its initial value is now."""
-        cell = self._cell
+        """Give the variables of `kept_lines` their last values, whatever they would start from."""
+        cell, pairs = self._cell, dict[Resource, Resource]()
         earlier = {r.identity[:-1]: r for r in cell.previous.origins} if cell.previous else {}
-        kept = []
-        for resource in dict.fromkeys(record.resource for record in cell.lines):
-            if resource and resource not in cell.continued and self._is_own(resource):
-                old = earlier.get(resource.identity[:-1])
-                if old and old.fingerprint != resource.fingerprint:
-                    resource.drawn_by = f"{old.fingerprint} {resource.drawn_by}".strip()
-                    kept.append(resource)
-        if kept := cell.draft.values.inherit_values(kept):
+        for record, line in cell.lines.items():
+            new = record.resource if line in self.kept_lines else None
+            if new and new.handle is record and new not in cell.continued:
+                old = earlier.get(new.identity[:-1])
+                pairs |= {new: old} if old and old.fingerprint != new.fingerprint else {}
+        cell.draft.values.initialize(pairs.values())
+        for new, old in pairs.items():
+            new.drawn_by = f"{old.fingerprint} {new.drawn_by}".strip()
+        if kept := cell.draft.values.inherit_values(pairs):
             cell.continued.update(kept)
             names = listing([resource.handle.name for resource in kept])
             cell.notices.append(

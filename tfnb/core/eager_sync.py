@@ -93,6 +93,11 @@ class EagerSync:
         if report := self._engine.runner.before_run:
             report(trains)
 
+    def end_training(self) -> None:
+        """Note that `fit` has ended, so that a `set_weights` after it is no step of its tape."""
+        for link in self._touched:
+            link.is_watched = False
+
     def note_setup(self) -> None:
         if report := self._engine.on_setup:
             report()

@@ -67,6 +67,13 @@ class Variables:
     def has_value(self, resource: Resource) -> bool:
         return resource in self._engine.runtime.initializers.done
 
+    def initialize(self, resources: Iterable[Resource]) -> None:
+        """Give their initial values to those that have had none yet."""
+        runtime = self._engine.runtime
+        with self._engine.lock:
+            if pending := list(filter(runtime.initializers.is_pending, resources)):
+                runtime.give_values(pending)
+
     def swap(self, values: Mapping[Resource, Any]) -> dict[Resource, Any]:
         """Set the values, and give the old ones. None stands for "not initialized yet"."""
         if not values:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from tfnb._tf import late_weights
 from tfnb.base.contexts import interrupt_safe_context
@@ -26,7 +25,6 @@ from tfnb.notebook.saved_cells import NotebookCell, pair_with_saved
 from tfnb.notebook.scope import CellEntry, CellRun, NameScope
 from tfnb.notebook.session_uses import SessionUses
 from tfnb.notebook.staleness import Staleness
-from tfnb.notebook.trained_values import loads_as_before, may_vary
 from tfnb.results.cell_report import CellReport
 
 _TRAINABLE = "trainable_variables"  # the collection
@@ -137,8 +135,9 @@ class Notebook:
             run.is_auto, run.can_rerun = reset is not None, is_own_work
             if core.steps != steps:
                 run.uses.training.add(source)
-                run.trained_at = entry.run.trained_at if entry.run and is_repeat else run.time
                 core.variables.restore(trained, but=())
+            if outcomes[0].overwritten or (core.steps != steps and not is_repeat):
+                self._namespace.trainings[name] = run.time
             open_run.accept_own_writes()
             run.reads_trainable = _TRAINABLE in outcomes[0].cell.collections_read
             if run.mutation:
@@ -167,7 +166,7 @@ class Notebook:
                 below=[] if reset else scope.graph_cells(below=entry),
             ) as open_cell:
                 open_cell.last_run.append(open_run.run)
-                self._say_what_is_kept(open_cell, scope, entry, source, replay=replay)
+                self._say_what_is_kept(open_cell, entry, source, replay=replay)
                 open_cell.notebook_id = place.cell_id if place and text else None
                 open_cell.origins.is_upper_half = self.cell_list.is_upper_half(
                     open_cell.previous, row
@@ -181,22 +180,29 @@ class Notebook:
             finish() if outcomes else give_up()
 
     def _say_what_is_kept(
-        self, cell: OpenCell, scope: NameScope, entry: CellEntry, source: str, *, replay: bool
+        self, cell: OpenCell, entry: CellEntry, source: str, *, replay: bool
     ) -> None:
         """Tell a graph cell which of its new values must not replace the trained ones."""
-        cell.assigns.is_refresh = replay
-        earlier = cell.previous and cell.previous.source
-        if not earlier or self.staleness.has_new_data(entry):
+        if not (earlier := cell.previous and cell.previous.source):
             return
-        cell.assigns.keeps_loaded = replay and loads_as_before(earlier, source)
-        if earlier == source:
-            cell.assigns.keeps_trained = replay
-            known = [e for e in self.staleness.needed if e.key == entry.key]
-            above = self.staleness.with_sources(known) if known else scope.entries
-            own = replace(entry, pending=source)
-            cell.origins.keeps_values = may_vary(
-                scope, [own, *(e for e in above if scope.is_above(e, entry))]
-            )
+        staleness, assigns = self.staleness, cell.assigns
+        repeats, has_new_data = (
+            staleness.repeats(entry, earlier, source),
+            staleness.has_new_data(entry),
+        )
+        is_as_before = earlier == source and not has_new_data
+        if replay:
+            assigns.repeats_copies = not has_new_data
+            assigns.keeps_trained, assigns.is_derived = is_as_before, repeats.is_derived
+            assigns.keeps_training = repeats.is_trained_since and repeats.only_training_changed
+            assigns.keeps_training_of_loaded = repeats.is_trained_since and bool(repeats.loads)
+            assigns.keeps_rates = bool(staleness.trained.loads_of_own_checkpoints(entry, source))
+        # A function's own lines do not tell what its callers gave it.
+        same = (one for one in repeats.varying if is_as_before or not one.names.bodies)
+        header = not (entry.run and entry.run.is_auto)
+        if not (entry.run and file_stamps.changed(entry.run.files)):
+            lines = (range(one.first_line, one.end[0] + 1) for one in same)
+            cell.origins.kept_lines = {line + header for some in lines for line in some}
 
     def _remarks(self, name: str, open_run: OpenRun, entry: CellEntry) -> Iterator[str]:
         if len(self.places.of(name)) > 1:

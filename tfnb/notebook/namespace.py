@@ -26,6 +26,7 @@ class Namespace:
         self.from_outside: set[str] = set()  # read before any cell had defined them
         self.modules = UserModules()
         self.clock = itertools.count()
+        self.trainings: dict[Hashable, int] = {}  # when each cell last trained or set variables
         self._outside = {KERAS_SETTINGS: NameDef(KerasSettings())}
 
     def outside(self, name: str) -> NameDef | None:

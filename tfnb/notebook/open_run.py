@@ -34,7 +34,6 @@ from tfnb.notebook.object_states import (
 )
 from tfnb.notebook.possible_changes import seeded_by_calls
 from tfnb.notebook.scope import CellEntry, CellRun, NameDef, NameRef, NameScope, is_import
-from tfnb.notebook.session_uses import SessionUses
 from tfnb.notebook.user_code import is_users_function
 from tfnb.session import Session
 
@@ -297,12 +296,11 @@ class OpenRun:
     def accept_own_writes(self) -> None:
         """Keep the files that this run wrote from making a cell stale at every Run All.
 
-        They do so only for the cells below it, and never if they may hold trained values.
+        They do so only for the cells below it.
         """
         written = set(file_stamps.changed(self._files)) - self._namespace.modules.stamps().keys()
-        is_data = self.run.uses == SessionUses()
         for entry in self._scope.entries if written else ():
-            if entry.run and not (is_data and self._scope.is_above(self._entry, entry)):
+            if entry.run and not self._scope.is_above(self._entry, entry):
                 for path in written & entry.run.files.keys():
                     if entry.run.files[path] == self._files[path]:
                         entry.run.files[path] = file_stamps.stamp(path)

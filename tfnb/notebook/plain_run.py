@@ -6,6 +6,7 @@ from typing import Any
 
 from tfnb._tf import eager_layers, object_kinds
 from tfnb.base.text import listing
+from tfnb.graph.digests import array_digest
 from tfnb.notebook.cells import Notebook
 from tfnb.notebook.front_end import first_line
 from tfnb.notebook.name_refs import names_in, names_of
@@ -15,7 +16,6 @@ from tfnb.notebook.plain_cells import PlainCells
 from tfnb.notebook.scope import CellRun
 from tfnb.notebook.session_uses import UseRecorder
 from tfnb.notebook.statements import Statement, statements_in, without
-from tfnb.notebook.trained_values import loads_of_own_checkpoints
 
 
 class PlainRun:
@@ -68,7 +68,10 @@ class PlainRun:
         self._trained = core.variables.trained_values() if uses_values else {}
         if self._last and (replay or self._last.text != text):
             notebook.hyperparameters.take_back_factors(self._last, scope)
-        self._loads = loads_of_own_checkpoints(scope, entry, text) if replay else set()
+        self._loads = staleness.trained.loads_of_own_checkpoints(entry, text) if replay else set()
+        self._repeats = (
+            staleness.repeats(entry, entry.run.text, text) if replay and entry.run else None
+        )
         self._cells, self._history_steps = core.cells, notebook.history_steps
         self._recorder = UseRecorder(text, plain.namespace.names)
         core.report_uses(self._recorder)
@@ -128,9 +131,7 @@ class PlainRun:
         run.uses = self._recorder.uses
         sets = run.uses.writing and (self._has_new_values or not self._replay)
         if sets or (run.uses.training and not self._replay):
-            run.trained_at = run.time
-        elif self._last:
-            run.trained_at = self._last.trained_at
+            self._plain.namespace.trainings[self._row] = run.time
         self._open.forget_changes({name for name in run.mutated_names if _is_only_run(name, run)})
         if run.uses.training:  # a list of losses, say, is as much a result as the weights are
             self._open.keep_changes(but=_names_set_up(run))
@@ -146,8 +147,17 @@ class PlainRun:
         if self._trained and (run.uses.writes or run.uses.running):
             earlier = self._last.uses.writes if self._last else {}
             new = {key for key, value in run.uses.writes.items() if earlier.get(key) != value}
+            if self._only_follows_training(run):
+                before = self._trained.items()
+                new -= {r.identity for r, v in before if array_digest(v) != earlier.get(r.identity)}
             variables = self._notebook.core.variables
             variables.restore(self._trained, but=new if self._has_new_values else ())
+
+    def _only_follows_training(self, run: CellRun) -> bool:
+        """Whether its new values must not replace what later cells have trained."""
+        if not (self._repeats and self._repeats.is_trained_since):
+            return False
+        return self._repeats.only_training_changed or run.uses.writing <= self._repeats.loads
 
     def _reset_metrics(self, run: CellRun) -> None:
         """`compile` takes a metric as it is, with the counts of the model that had it before."""

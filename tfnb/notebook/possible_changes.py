@@ -25,6 +25,7 @@ _SETS = re.compile(r"^[\w.\[\]()'-]+\.\w+ = |learning_rate\.assign\(", re.M)
 _USES_VALUES = re.compile(
     r"\.((get|set|load)_weights|fit|evaluate|predict|\w+_on_batch|assign\w*|apply\w*)\("
 )
+_SETS_VALUES = re.compile(r"\.((set|load)_weights|assign|restore)\(")
 _WRITES = re.compile(r"\.(save\w*|export|dump|write\w*)\(")
 _DELETES = re.compile(r"\b(rmtree|os\.remove|unlink|rmdir|gfile\.remove)\(|system\(f?.rm ")
 _MAKES_A_FOLDER = re.compile(r"\b(makedirs|mkdir)\b")
@@ -81,6 +82,9 @@ class PossibleChanges:
     def uses_values(self, source: str) -> bool:
         """Whether it runs a model, or gets, sets or trains its weights."""
         return self._has(source, _USES_VALUES)
+
+    def sets_values(self, source: str) -> bool:
+        return self._has(source, _SETS_VALUES)
 
     def writes_files(self, source: str) -> bool:
         bound = (name for code in self._with_callees(source) for name in code.binds)

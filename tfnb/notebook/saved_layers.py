@@ -45,7 +45,7 @@ def give_back(scope: NameScope, run: CellRun, waiting: list[SavedLayers]) -> Ite
         layers = eager_layers.outside_the_graph(model)
         shapes = ([array.shape for array in arrays] for arrays in saved.weights)
         kinds = [(kind, own) for (_, kind), own in zip(saved.layers, shapes, strict=True)]
-        is_trained = run.trained_at == run.time and bool(run.uses.training)
+        is_trained = bool(run.uses.training) and not run.is_replay
         if eager_layers.kinds(layers) != kinds:
             if maker.run is run and saved.name in run.models and layers:
                 names = listing([layer.name for layer in layers])

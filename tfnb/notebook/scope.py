@@ -83,7 +83,6 @@ class CellRun:
     files: Stamps = field(default_factory=dict)  # that it names, and the user's modules
     assignments: list[Assignment] = field(default_factory=list)  # of hyperparameters
     omitted: frozenset[int] = frozenset()  # the statements that a refresh left out
-    trained_at: int = -1  # the time of the cell's last run that trained or set variables
     has_failed: bool = False
     reads_values: bool = False  # a graph cell has run the graph or read a variable
     reads_trainable: bool = False  # TensorFlow's list of them, which freezing any layer changes

@@ -93,6 +93,7 @@ class Slicer:
         trained -= {
             k for one in statements if one.source in uses.setup for k in one.names.receivers
         }
+        edited_setters = self._edited_setters(entry)
         clearing, skipped = self.clearing(text), _skipped(entry)
         for index, statement in reversed(list(enumerate(statements))):
             names = statement.names
@@ -126,6 +127,7 @@ class Slicer:
                 }
                 copies = eager and statement.top not in training_blocks  # as into a clone
                 counts = bool(matters & names.defs or copies) or sets
+            counts |= statement.source in edited_setters and statement.top not in training_blocks
             counts |= self._saves_to_a_new_place(statement, entry, matters)
             would_delete = index in clearing and not matters & names.defs
             if would_delete or self._is_a_snapshot(index, entry, text):
@@ -153,6 +155,11 @@ class Slicer:
         models = [k for k in statement.names.refs if self.is_a_graphs_model(k, entry)]
         calls = tuple(f"{name}.{call}(" for name in models for call in ("fit", "train_on_batch"))
         return any(call in one.source for one in later for call in calls)
+
+    def _edited_setters(self, entry: CellEntry) -> set[str]:
+        """Give the new statements that set values, in a cell that has done so before."""
+        new = new_statements(entry) if entry.sets_values else ()
+        return set(filter(self.possible.sets_values, new))
 
     def _saves_to_a_new_place(
         self, statement: Statement, entry: CellEntry, wanted: set[str]

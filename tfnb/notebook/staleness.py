@@ -6,14 +6,12 @@ from tfnb._tf import object_kinds
 from tfnb.graph.order import postorder
 from tfnb.notebook import file_stamps
 from tfnb.notebook.dependencies import Dependencies
-from tfnb.notebook.file_refs import is_file
 from tfnb.notebook.mutations import Mutation
 from tfnb.notebook.name_refs import GLOBAL_STATES
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.object_states import ObjectReader
 from tfnb.notebook.scope import CellEntry, NameDef, NameRef, NameScope
-from tfnb.notebook.statements import Statement, statements_in
-from tfnb.notebook.trained_values import last_training
+from tfnb.notebook.trained_values import Repeats, TrainedValues
 
 
 class Staleness:
@@ -43,9 +41,10 @@ class Staleness:
             if self._is_outdated(entry)
             or any(key in outdated for key in (entry.key, *entry.blocks))
         }
-        self.stale.update(self._behind_training())
-        # Those that would save a model whose trained weights have started afresh.
-        self.overwriting = {e for e in self.needed if e.key in outdated and self._overwrites(e)}
+        self.trained = trained = TrainedValues(namespace, scope, dependencies)
+        self.stale.update(filter(trained.is_behind, self.needed))
+        restarted = (entry for entry in self.needed if entry.key in outdated)
+        self.overwriting = set(filter(trained.would_save_untrained, restarted))
         # The cells whose own text or data has changed, so that the values which they set are new.
         self.new_values = {
             entry.key
@@ -97,7 +96,7 @@ class Staleness:
                 found.get(source, []).append(entry)
         return found
 
-    def with_sources(self, entries: Iterable[CellEntry]) -> set[CellEntry]:
+    def _with_sources(self, entries: Iterable[CellEntry]) -> set[CellEntry]:
         """Give these cells and all that they depend on."""
         sources = self._dependencies.sources
         return set(postorder(entries, lambda other: sources.get(other, ())))
@@ -113,7 +112,7 @@ class Staleness:
             if self._dependencies.is_a_graphs_model(k, entry)
         )
         makers = {f.entry: f.entry.run.time for f in found if f and f.is_above and f.entry.run}
-        above = self.with_sources
+        above = self._with_sources
         behind = [maker for maker in makers if maker in self.stale]
         wanted = above(behind)
         ran = {old: old.run.time for old in wanted & self.stale if old.run}
@@ -161,46 +160,6 @@ class Staleness:
                 return True
         return any(self._has_changed(name, ref, entry) for name, ref in refs)
 
-    def _behind_training(self) -> Iterator[CellEntry]:
-        """The cells that computed from the weights before a cell above them trained again.
-
-        One that only leads to a `set_weights` is left out, since its result is a trained value.
-        """
-        behind = [
-            entry
-            for entry in self.needed
-            if entry.run
-            and entry.run.can_rerun
-            and self._reads_values(entry)
-            and last_training(self._scope, entry) > entry.run.time
-        ]
-        built = (e for e in self.needed if e.builds or (e.run and e.run.uses.setup))
-        return iter(self.with_sources(built).intersection(behind) if behind else ())
-
-    def _reads_values(self, entry: CellEntry) -> bool:
-        assert entry.run
-        uses = entry.run.uses
-        if not (sources := (uses.running | uses.reading) - uses.training - uses.setup):
-            return entry.run.reads_values and not uses.training
-        return any(one.source in sources - uses.writing for one in self._counting(entry))
-
-    def _counting(self, entry: CellEntry) -> Iterator[Statement]:
-        omitted = self.omitted.get(entry.key, ())
-        return (one for i, one in enumerate(statements_in(entry.text)) if i not in omitted)
-
-    def _overwrites(self, entry: CellEntry) -> bool:
-        read = entry.run.uses.reading if entry.run else ()
-        files = (one.names.defs for one in self._counting(entry) if one.source in read)
-        if not any(is_file(name) for names in files for name in names):
-            return False
-        built = (e.run.time for e in self.with_sources([entry]) if e.builds and e.run)
-        trains = any(
-            e.run.uses.training
-            for e in self._scope.entries
-            if e.run and e.position <= entry.position
-        )
-        return trains and last_training(self._scope, entry) < max(built, default=-1)
-
     def _has_new_surroundings(self, entry: CellEntry) -> bool:
         """Whether a file has changed, or a cell above now sets a global state that it reads."""
         assert entry.run
@@ -221,13 +180,20 @@ class Staleness:
         return not altered.isdisjoint(held)
 
     def has_new_data(self, entry: CellEntry) -> bool:
-        """Whether a value or a file that the cell read has changed, the graph's models aside."""
+        """Whether a file, a value or weights that the cell read have changed."""
+        files = entry.run.files if entry.run else {}
+        changed = set(file_stamps.changed(files)) - self._namespace.modules.stamps().keys()
+        known = self._scope.by_key.get(entry.key, entry)
+        return bool(changed or self._changed_data(entry)) or self.trained.is_behind(known)
+
+    def repeats(self, entry: CellEntry, old: str, new: str) -> Repeats:
+        """Compare a run of the cell's `new` text with its last one."""
+        return self.trained.repeats(entry, old, new, self._changed_data(entry))
+
+    def _changed_data(self, entry: CellEntry) -> set[str]:
         refs = entry.run.refs.items() if entry.run else ()
         data = ((k, ref) for k, ref in refs if not self._dependencies.is_a_graphs_model(k, entry))
-        files = entry.run.files if entry.run else {}
-        return bool(
-            set(file_stamps.changed(files)) - self._namespace.modules.stamps().keys()
-        ) or any(self._has_changed(name, ref, entry) for name, ref in data)
+        return {name for name, ref in data if self._has_changed(name, ref, entry)}
 
     def _is_lost(self, name: str, ref: NameRef, entry: CellEntry) -> bool:
         found = self._scope.find(name, entry)

@@ -3,7 +3,7 @@
 import ast
 import copy
 import functools
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 from tfnb.notebook.file_refs import is_file
@@ -50,6 +50,39 @@ def _flatten(node: ast.stmt, top: int, headers: list[ast.stmt]) -> Iterator[Stat
             node.lineno,
             (node.end_lineno or node.lineno, node.end_col_offset or 0),
         )
+
+
+def unaffected(
+    old: str,
+    new: str,
+    changed: set[str],
+    reaches: Mapping[str, set[str]],
+    *,
+    but_receivers: bool = False,
+) -> list[Statement]:
+    """Give the statements of `new` that neither an edit of `old` nor these changed names reach.
+
+    `reaches` has what each name's functions read. With `but_receivers`, the object whose method a
+    statement calls may have changed.
+    """
+
+    def touched(names: CellNames) -> set[str]:
+        return names.defs.union(names.stores, names.receivers, *names.arguments.values())
+
+    before, now = ({one.source for one in statements_in(text)} for text in (old, new))
+    gone = (one.names for one in statements_in(old) if one.source not in now)
+    changed, found = changed.union(*map(touched, gone)), []
+    for statement in statements_in(new):
+        names = statement.names
+        read = names.refs.union(names.optional, *names.bodies.values())
+        read = read.union(*(reaches.get(name, ()) for name in read))
+        if statement.source in before and changed.isdisjoint(
+            read - names.receivers if but_receivers else read
+        ):
+            found.append(statement)
+        else:
+            changed |= touched(names)
+    return found
 
 
 def without(
