@@ -9,6 +9,7 @@ import tfnb
 from tests.notebook.page import Page
 from tests.notebook.test_possible_changes import HEAD, reopen
 
+UNSEEDED = "np.random.set_bit_generator(np.random.MT19937())"  # as in a fresh kernel
 DATA = f"""{HEAD}
 from keras.layers import Dense
 X, Y = np.float32([[1], [2]]), np.float32([[3], [5]])"""
@@ -119,7 +120,7 @@ def test_a_refresh_keeps_a_variable_that_numpy_draws(run):
     page = Page(run, [DATA, "scale = 1", "%%graph x\nx = tf.ones(2, 'float64')", drawn])
     page.run_all(), page.execute("w.assign([7, 8])")
     page.edit(2, "ones", "zeros")
-    assert "Keeps its value" in page.press_button()
+    page.press_button()
     page.run(3), page.run(3)
     assert list(run("w.numpy()")) == [7, 8]
     page.edit(1, "1", "0"), page.press_button()
@@ -226,7 +227,7 @@ def test_a_plain_cells_layer_that_was_edited_since_the_save_says_so(run, tmp_pat
     trained = weights(run)
     page.edit(2, "Dense(1)", "Dense(4)"), monkeypatch.setattr(page, "press_button", lambda: None)
     reopen(run, page, tmp_path / "s.tfnb")
-    assert "does not fit the weights that were saved" in page.refresh()
+    assert "Starts afresh, as this plain cell" in page.refresh()
     page.edit(2, "Dense(4)", "Dense(1)"), page.refresh()
     assert weights(run) == trained
 
@@ -312,3 +313,73 @@ def test_a_refresh_follows_an_edit_of_a_line_that_sets_weights(run, above, sette
     assert page.marks() == [4]
     page.press_button()
     assert run("model.layers[1].kernel.numpy().sum()") == 8
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [NET, "model.add(Dense(3))", "model.add(Dense(1))"],
+        [TRUNK.replace("(2)", "(2, 'elu')"), HEAD_CELL],
+    ],
+)
+@pytest.mark.parametrize("how", ["button", "by hand", "width and back"])
+def test_the_layers_of_plain_cells_keep_their_weights_through_an_edit(run, cells, how):
+    page = Page(run, [DATA, *cells, COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    if how == "width and back":
+        page.edit(1, "Dense(2", "Dense(5"), page.press_button(), page.edit(1, "Dense(5", "Dense(2")
+    page.edit(1, "elu", "tanh")
+    [page.run(i + 1) for i in range(len(cells))] if how == "by hand" else page.press_button()
+    assert weights(run) == trained
+
+
+def test_an_up_to_date_plain_cell_makes_new_layers_as_it_does_eagerly(run):
+    page = Page(run, [DATA, TRUNK, HEAD_CELL])
+    page.run_all()
+    first = weights(run)
+    page.run(2)
+    assert weights(run) != first
+
+
+SET = "model.layers[0].set_weights([w, np.zeros(2)])"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [NET, f"w = np.random.randn(1, 2)\n{SET}\nrate = 0.5\n{COMPILE}".replace("0.01", "rate")],
+        [
+            NET,
+            f"w = np.random.default_rng().normal(size=(1, 2))\n{SET}\n{COMPILE}".replace(
+                "0.01", "0.5"
+            ),
+        ],
+        [f"{NET}\nw = np.random.randn(1, 2)\n{SET}\nrate = 0.5", COMPILE],
+        ["w = np.random.randn(1, 2)\nrate = 0.5", f"{NET}\n{SET}", COMPILE.replace("0.01", "rate")],
+    ],
+)
+@pytest.mark.parametrize("reopens", [False, True])
+def test_an_edit_beside_an_unseeded_draw_keeps_the_training(run, tmp_path, cells, reopens):
+    run(UNSEEDED)
+    page = Page(run, [DATA, *cells, FIT])
+    page.run_all()
+    trained = weights(run)
+    if reopens:
+        reopen(run, page, tmp_path / "s.tfnb")
+    else:
+        page.edit(1 + ["0.5" in text for text in cells].index(True), "0.5", "0.25")
+        page.press_button()
+    assert (weights(run), page.marks()) == (trained, [])
+
+
+def test_a_refresh_repeats_an_unseeded_split_and_leaves_the_generator_where_it_was(run):
+    run(UNSEEDED)
+    page = Page(run, [DATA, "rows = np.random.permutation(50)\nvalue = rows[:9]", USE])
+    page.run_all()
+    rows, state = list(run.names["rows"]), np.random.get_state()
+    page.edit(1, "9", "7"), page.press_button()
+    assert list(tfnb.current().run(run.names["y"])) == rows[:7]
+    assert np.random.get_state()[2] == state[2]
+    page.run(1)
+    assert list(run.names["rows"]) != rows

@@ -5,32 +5,48 @@ import warnings
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 
 from tfnb._tf import links
 from tfnb._tf.object_kinds import eager_value, is_eager_weight, items_of
 from tfnb._tf.tf2 import graph_proxies, keras_owners
 
 
-class SavedLayers(NamedTuple):
-    """The weights of the eager layers in the value that one cell gave to one name."""
+class LayerWeights(NamedTuple):
+    """The weights of one layer, apart from it."""
 
-    name: str
+    name: str  # empty if Keras generated it
+    kind: str  # its class
+    weights: list[Any]  # arrays, or the layer's variables
+
+    @classmethod
+    def of(cls, layer: Any) -> "LayerWeights":
+        return cls(keras_owners.given_name(layer), type(layer).__name__, _own_weights(layer))
+
+    @property
+    def likeness(self) -> tuple[Any, ...]:
+        return self.name, self.kind, *(tuple(weight.shape) for weight in self.weights)
+
+
+class CellLayers(NamedTuple):
+    """The eager layers of one version of a plain cell."""
+
     cell_id: str | None
-    source: str  # of that cell
-    build_configs: list[Any]  # of each model in the value
-    layers: list[tuple[str, str]]  # each one's name and class
-    weights: list[list[np.ndarray]]  # by layer
+    source: str
+    build_configs: dict[str, list[Any]]  # of the models in each name's value
+    layers: list[LayerWeights]
 
 
-def outside_the_graph(held: Any) -> list[Any]:
-    """Give the layers of a model, or of a list or dict of them, whose weights no cell has."""
+def layers_in(held: Any) -> list[Any]:
+    """Give the layers that no graph cell made, of a model or of a list or dict of them."""
+    models = (one for one in items_of(held) if issubclass(type(one), keras.Layer))
+    inner = (layer for model in models for layer in model._flatten_layers())
+    return [layer for layer in inner if not keras_owners.is_made_in_a_cell(layer)]
 
-    def is_joined(weight: Any) -> bool:
-        return bool(links.links_of(links.graph_handle(graph_proxies.tf_variable(weight))))
 
-    layers = _eager_layers(held).values()
-    return [layer for layer in layers if not all(map(is_joined, own_weights(layer)))]
+def has_eager_weights(layer: Any) -> bool:
+    """Whether it has weights of its own, which no graph cell has joined."""
+    eager = map(graph_proxies.tf_variable, filter(is_eager_weight, _own_weights(layer)))
+    return not all(links.links_of(links.graph_handle(variable)) for variable in eager)
 
 
 def build_configs(held: Any) -> list[Any]:
@@ -47,51 +63,21 @@ def build_from(held: Any, configs: list[Any]) -> None:
                 model.build_from_config(keras.saving.deserialize_keras_object(config) or {})
 
 
-def carry_weights(old: Any, new: Any, *, drawn_only: bool) -> list[str]:
-    """Give a model's new eager layers the weights of an earlier one's. Names those that get none.
-
-    With `drawn_only`, a layer keeps values of its own that no random initializer gave it.
-    """
-    build_from(new, build_configs(old))
-    before, now = _eager_layers(old), _eager_layers(new)
-    ours, theirs = (
-        [x for k, x in a.items() if k not in b] for a, b in ((now, before), (before, now))
-    )
-    if kinds(ours) != kinds(theirs):
-        return [layer.name for layer in ours or theirs] if theirs else []
-    for layer, earlier in zip(ours, theirs, strict=True):
-        if not drawn_only or _is_as_initialized(layer):
-            set_own_weights(layer, own_weights(earlier))
-    return []
-
-
-def kinds(layers: list[Any]) -> list[tuple[str, list[tuple[int, ...]]]]:
-    """Give each layer's class, and the shapes of its weights."""
-    return [(type(x).__name__, [tuple(w.shape) for w in own_weights(x)]) for x in layers]
-
-
-def own_weights(layer: Any) -> list[Any]:
-    return [*layer._trainable_variables, *layer._non_trainable_variables]
-
-
-def set_own_weights(layer: Any, values: list[Any]) -> None:
-    for weight, value in zip(own_weights(layer), values, strict=True):
+def give(layer: Any, earlier: LayerWeights) -> None:
+    for weight, value in zip(_own_weights(layer), earlier.weights, strict=True):
         weight.assign(value)
 
 
-def _is_as_initialized(layer: Any) -> bool:
-    first = graph_proxies.tf_variable(own_weights(layer)[0])
+def is_as_initialized(layer: Any) -> bool:
+    """Whether its values come from a random initializer, or are a normalization's first ones."""
+    first = graph_proxies.tf_variable(_own_weights(layer)[0])
     is_plain = isinstance(layer, keras.layers.BatchNormalization | keras.layers.LayerNormalization)
-    return bool(
-        keras_owners.drawn_by(layer, first) or (is_plain and (eager_value(first) == 1).all())
-    )
+    is_first = is_plain and (eager_value(first) == 1).all()
+    return bool(keras_owners.drawn_by(layer, first) or is_first)
 
 
-def _eager_layers(held: Any) -> dict[int, Any]:
-    models = (one for one in items_of(held) if issubclass(type(one), keras.Layer))
-    inner = (layer for model in models for layer in model._flatten_layers())
-    layers = (layer for layer in inner if not keras_owners.is_made_in_a_cell(layer))
-    return {id(layer): layer for layer in layers if any(map(is_eager_weight, own_weights(layer)))}
+def _own_weights(layer: Any) -> list[Any]:
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
 
 
 def _is_model(thing: Any) -> bool:

@@ -6,7 +6,7 @@ They are on for as long as those of `eager_calls.py`.
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import keras
@@ -57,12 +57,15 @@ def _syncs_of(model: Any) -> set[Sync]:
     return syncs
 
 
-def layers_outside(sync: Sync) -> list[str]:
-    """Name the layers that plain cells have put on this session's, and whose weights it lacks."""
+def layers_outside(sync: Sync, but: Container[int]) -> list[str]:
+    """Name the layers that eager code has put on this session's, and whose weights it lacks.
+
+    `but` has the ids of weights that do not count.
+    """
     models = [model for model, syncs in list(_known_syncs.items()) if sync in syncs]
     found = []
     for layer in (layer for model in models for layer in model._flatten_layers()):
-        own = map(graph_proxies.tf_variable, layer._trainable_variables)
+        own = (graph_proxies.tf_variable(v) for v in layer._trainable_variables if id(v) not in but)
         eager = list(filter(graph_proxies.is_eager_variable, own))
         found += [layer.name] * bool(eager and not _originals(eager))
     return list(dict.fromkeys(found))

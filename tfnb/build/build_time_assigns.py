@@ -68,7 +68,7 @@ class BuildTimeAssigns:
         self.overwritten: dict[Resource, Any] = {}  # None where it had no value yet
         # What a refresh knows of this run, beside the last one:
         self.keeps_trained = False  # it has no new text or data
-        self.is_derived = False  # its data comes from trained weights
+        self.may_vary = False  # its data comes from trained weights, or by chance
         self.repeats_copies = False  # the weights that it copies have been trained only below
         self.keeps_training = False  # only training has changed its data
         self.keeps_training_of_loaded = False  # so for the values from checkpoints
@@ -207,8 +207,8 @@ class BuildTimeAssigns:
         earlier = self._earlier.get(resource.identity, ())
         if not self._cell.draft.values.has_value(resource):
             return False
-        if earlier and self.keeps_trained and (self.has_read or self.is_derived):
-            return True  # other values came from training
+        if earlier and self.keeps_trained and (self.has_read or self.may_vary):
+            return True  # so other values are no news
         keeps = self.keeps_training or (self.keeps_training_of_loaded and given.is_loaded)
         if keeps and self._is_trained_since(resource, earlier):
             return True

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfnb._tf import draft_ops as private
 from tfnb._tf import late_weights
-from tfnb._tf.eager_layers import SavedLayers
+from tfnb._tf.eager_layers import CellLayers
 from tfnb.base.contexts import interrupt_safe_context
 from tfnb.base.guard import Guard
 from tfnb.base.text import listing
@@ -69,7 +69,7 @@ class Core(Engine):
         self.cell, self.scratch, self.changing = runs.cell, runs.scratch, runs.changing
         self.unused_name, self.close_forgotten_cell = runs.unused_name, runs.close_forgotten
         self.failed = runs.failed
-        self.saved_layers: list[SavedLayers] = []  # of an opened file, until their cells have run
+        self.saved_layers: list[CellLayers] = []  # of an opened file, until their cells have run
         self.layers_to_save = lambda: self.saved_layers  # a notebook adds its plain cells'
         self._snapshot: tuple[tuple[int, int], Snapshot] | None = None
         _cores.add(self)

@@ -36,7 +36,7 @@ def text(value: Any) -> str:
     if np.ndim(value):
         return f"[{', '.join(map(text, value))}]"
     plain = _decoded(np.asarray(value)).item()
-    return f"{plain:.6g}" if isinstance(plain, float) else repr(plain)
+    return f"{plain:z.6g}" if isinstance(plain, float) else repr(plain)
 
 
 def _decoded(array: np.ndarray) -> np.ndarray:

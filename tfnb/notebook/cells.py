@@ -12,7 +12,7 @@ from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
-from tfnb.notebook import file_stamps, saved_layers
+from tfnb.notebook import file_stamps
 from tfnb.notebook.cell_list import CellList, run_of
 from tfnb.notebook.front_end import VisibleCell, first_line
 from tfnb.notebook.hyperparameters import Hyperparameters
@@ -21,6 +21,7 @@ from tfnb.notebook.name_refs import names_in
 from tfnb.notebook.open_run import OpenRun, Rewind
 from tfnb.notebook.places import LastRun, NotebookCellId
 from tfnb.notebook.plain_cells import PlainCells
+from tfnb.notebook.plain_layers import PlainLayers
 from tfnb.notebook.saved_cells import NotebookCell, pair_with_saved
 from tfnb.notebook.scope import CellEntry, CellRun, NameScope
 from tfnb.notebook.session_uses import SessionUses
@@ -45,9 +46,8 @@ class Notebook:
         self._namespace = plain.namespace
         self._deleted: dict[str, tuple[Cell, list[str]]] = {}  # each with the order then
         self._shown = core.cells
-        core.layers_to_save = lambda: saved_layers.collect(
-            self.cell_list.scope(), core.saved_layers
-        )
+        self.plain_layers = PlainLayers(core.saved_layers)
+        core.layers_to_save = lambda: self.plain_layers.to_save(self.cell_list.scope())
 
     # Running a cell.
 
@@ -152,7 +152,7 @@ class Notebook:
             report._notes += self._remarks(name, open_run, entry)
 
         try:
-            open_run.start()
+            open_run.start(repeats_draws=not reset)
             if not reset:
                 self.hyperparameters.note_initial_values(source, is_in_graph=True)
             with core.cell(
@@ -193,7 +193,10 @@ class Notebook:
         is_as_before = earlier == source and not has_new_data
         if replay:
             assigns.repeats_copies = not has_new_data
-            assigns.keeps_trained, assigns.is_derived = is_as_before, repeats.is_derived
+            assigns.keeps_trained, assigns.may_vary = (
+                is_as_before,
+                repeats.is_derived or bool(repeats.varying),
+            )
             assigns.keeps_training = repeats.is_trained_since and repeats.only_training_changed
             assigns.keeps_training_of_loaded = repeats.is_trained_since and bool(repeats.loads)
             assigns.keeps_rates = bool(staleness.trained.loads_of_own_checkpoints(entry, source))
@@ -251,8 +254,6 @@ class Notebook:
         self._namespace.redo(scope)
         if replay:
             self._namespace.point_at_last(run.defs, scope)
-        for said in saved_layers.give_back(scope, run, self.core.saved_layers):
-            print(said)
         release_old_models(self._namespace.names, last, run)
         if not (run.has_failed or run.is_auto):
             is_in_graph = any(entry.name and entry.run is run for entry in scope.entries)

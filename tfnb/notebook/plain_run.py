@@ -4,7 +4,7 @@ import re
 from contextlib import AbstractContextManager
 from typing import Any
 
-from tfnb._tf import eager_layers, object_kinds
+from tfnb._tf import object_kinds
 from tfnb.base.text import listing
 from tfnb.graph.digests import array_digest
 from tfnb.notebook.cells import Notebook
@@ -41,7 +41,10 @@ class PlainRun:
             entry.run.keep_assignments_of(text)
         notebook.announcements += notebook.hyperparameters.follow(scope)
         notebook.hyperparameters.note_initial_values(text, is_in_graph=False)
-        self._last = entry.run
+        self._last, self._place = entry.run, (scope, entry)
+        # To run a cell that is up to date asks for new draws, as it does without tfnb.
+        is_edited = row in staleness.needed_keys and self._last and self._last.text != text
+        self._is_due = bool(replay or is_edited or any(e.key == row for e in staleness.stale))
         self._omitted = staleness.omitted.get(row, frozenset()) if replay else frozenset()
         if replay or (row in staleness.needed_keys and not (entry.run and entry.run.uses.training)):
             rewind = Rewind.ALL
@@ -81,7 +84,10 @@ class PlainRun:
         self._counts = dict(counts)
         self._names = names_of(without(text, self._omitted)) if self._omitted else names_in(text)
         self._open = OpenRun(plain.namespace, scope, entry, text, self._names, rewind)
-        self._open.start()
+        self._open.start(
+            repeats_draws=self._is_due
+            and not (self._last and self._last.uses.training and not replay)
+        )
 
     def leave_out_statements(self, shell: Any) -> None:
         """Have the shell's next cell run without those that a refresh does not need."""
@@ -115,9 +121,12 @@ class PlainRun:
             self._reset_metrics(run)
         if self._replay and self._last:
             self._keep_records_of_training(run, self._last)
-            self._keep_eager_weights(run, self._last)
         if left_out and self._last:
             self._keep_the_rest(run, self._last)
+        if notebook is self._notebook and not has_failed:
+            self._keep_eager_weights(run)
+        elif self._last:
+            run.layers, run.held_models = self._last.layers, self._last.held_models
         if not self._row.part:
             self._plain.forget([self._row.cell_id])
         self._plain.runs[self._row] = run
@@ -150,8 +159,17 @@ class PlainRun:
             if self._only_follows_training(run):
                 before = self._trained.items()
                 new -= {r.identity for r, v in before if array_digest(v) != earlier.get(r.identity)}
-            variables = self._notebook.core.variables
-            variables.restore(self._trained, but=new if self._has_new_values else ())
+            unchanged = {one.source for one in self._repeats.varying} if self._repeats else set()
+            if not self._has_new_values or run.uses.writing <= unchanged:
+                new = set()
+            self._notebook.core.variables.restore(self._trained, but=new)
+            trained = (
+                r
+                for r, v in self._trained.items()
+                if r.identity in new and array_digest(v) != earlier.get(r.identity)
+            )
+            if names := listing([resource.handle.name for resource in trained]):
+                print(f"Replaced, as this cell now sets other values: {names}.")
 
     def _only_follows_training(self, run: CellRun) -> bool:
         """Whether its new values must not replace what later cells have trained."""
@@ -176,12 +194,12 @@ class PlainRun:
             if is_filled and not old.is_dropped and old.version == namespace.version_of(new):
                 run.defs[name], namespace.names[name] = old, old.value
 
-    def _keep_eager_weights(self, run: CellRun, last: CellRun) -> None:
+    def _keep_eager_weights(self, run: CellRun) -> None:
         """Layers that this cell puts on a graph cell's are eager, and `fit` has trained them."""
-        for name in sorted(run.models & last.defs.keys()):
-            old, new = last.defs[name].value, run.defs[name].value
-            if lost := eager_layers.carry_weights(old, new, drawn_only=self._has_new_values):
-                print(f"Starts afresh, as this plain cell has made it anew: {listing(lost)}.")
+        layers, (scope, entry) = self._notebook.plain_layers, self._place
+        layers.note(run, entry, scope, self._plain.namespace.names)
+        for said in layers.carry(run, entry, keeps=self._is_due, drawn_only=self._has_new_values):
+            print(said)
 
     @staticmethod
     def _keep_the_rest(run: CellRun, last: CellRun) -> None:

@@ -80,6 +80,9 @@ class CellRun:
     reaches: dict[str, set[str]] = field(default_factory=dict)  # what each ref's functions read
     uses: SessionUses = field(default_factory=SessionUses)
     models: set[str] = field(default_factory=set)  # its defs that hold a graph cell's layers
+    held_models: dict[str, Any] = field(default_factory=dict)  # those, and any that it changed
+    layers: list[Any] = field(default_factory=list)  # the eager ones that it put on those
+    random_state: Any = None  # NumPy's as it began, if nothing had seeded that
     files: Stamps = field(default_factory=dict)  # that it names, and the user's modules
     assignments: list[Assignment] = field(default_factory=list)  # of hyperparameters
     omitted: frozenset[int] = frozenset()  # the statements that a refresh left out

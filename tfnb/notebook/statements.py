@@ -69,11 +69,14 @@ def unaffected(
     def touched(names: CellNames) -> set[str]:
         return names.defs.union(names.stores, names.receivers, *names.arguments.values())
 
-    before, now = ({one.source for one in statements_in(text)} for text in (old, new))
-    gone = (one.names for one in statements_in(old) if one.source not in now)
-    changed, found = changed.union(*map(touched, gone)), []
+    now, gone = {one.source for one in statements_in(new)}, set[str]()
+    before: dict[str, set[str]] = {}  # each with what the deleted statements above it touched
+    for one in statements_in(old):
+        before[one.source] = gone = gone if one.source in now else gone | touched(one.names)
+    changed, found = set(changed), []
     for statement in statements_in(new):
         names = statement.names
+        changed |= before.get(statement.source, set())
         read = names.refs.union(names.optional, *names.bodies.values())
         read = read.union(*(reaches.get(name, ()) for name in read))
         if statement.source in before and changed.isdisjoint(

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfnb._tf import collections
 from tfnb._tf.eager_access import without_frozen
-from tfnb._tf.eager_layers import SavedLayers
+from tfnb._tf.eager_layers import CellLayers, LayerWeights
 from tfnb.build import resources
 from tfnb.build.cell import Cell, CollectionDelta
 from tfnb.build.layer_matching import LayerInfo
@@ -110,24 +111,23 @@ def _dump_cell(cell: Cell, number: Mapping[Record, int]) -> dict[str, Any]:
     }
 
 
-def dump_layers(found: list[SavedLayers]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def dump_layers(found: list[CellLayers]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Give data for JSON, in which each weight is the key of an array; and those arrays."""
     arrays: dict[str, Any] = {}
 
-    def key_of(array: Any) -> str:
-        arrays[key := f"eager/{len(arrays)}"] = as_array(array)
-        return key
+    def dumped(layer: LayerWeights) -> dict[str, Any]:
+        own = {f"eager/{len(arrays) + i}": np.asarray(w) for i, w in enumerate(layer.weights)}
+        arrays.update(own)
+        return layer._replace(weights=list(own))._asdict()
 
-    keys = ([list(map(key_of, own)) for own in one.weights] for one in found)
-    data = [one._asdict() | {"weights": own} for one, own in zip(found, keys, strict=True)]
-    return data, arrays
+    return [one._asdict() | {"layers": list(map(dumped, one.layers))} for one in found], arrays
 
 
-def restore_layers(data: list[dict[str, Any]], arrays: Mapping[str, Any]) -> list[SavedLayers]:
-    weights = ([[arrays[key] for key in keys] for keys in one["weights"]] for one in data)
-    return [
-        SavedLayers(**one)._replace(weights=own) for one, own in zip(data, weights, strict=True)
-    ]
+def restore_layers(data: list[dict[str, Any]], arrays: Mapping[str, Any]) -> list[CellLayers]:
+    def restored(layer: dict[str, Any]) -> LayerWeights:
+        return LayerWeights(layer["name"], layer["kind"], [arrays[k] for k in layer["weights"]])
+
+    return [CellLayers(**one)._replace(layers=list(map(restored, one["layers"]))) for one in data]
 
 
 def restore(data: Mapping[str, Any], graph_def: Any, arrays: Mapping[str, Any]) -> Contents:

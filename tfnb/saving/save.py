@@ -33,8 +33,8 @@ def save(core: Core, path: StrPath) -> Written:
         # Nodes may be placed on these devices. A target is left out: opening connects to nothing.
         settings = {"cpus": core.settings.proto().device_count.get("CPU", 1)}
         session_file.write(target, session_file.SessionFile(settings, data, graph_def, arrays))
-    saved = {name for one in layers for name, _ in one.layers}
-    if outside := [x for x in eager_models.layers_outside(core.variables.eager) if x not in saved]:
+    saved = {id(weight) for one in layers for layer in one.layers for weight in layer.weights}
+    if outside := eager_models.layers_outside(core.variables.eager, saved):
         warn(
             f"Not saved, as no cell holds them: the weights of {listing(outside)}. Make "
             "these layers in a cell, or keep them with model.save_weights."

@@ -52,7 +52,7 @@ class Owner(NamedTuple):
 def note(building: CellContext, owner: Any) -> None:
     """Take in an object that the cell uses, whichever cell made it."""
     if id(owner) not in building.keras_objects and not _is_inside_sequential(owner):
-        naming = _made_in_cells.get(owner) or (_given_name(owner), _target())
+        naming = _made_in_cells.get(owner) or (given_name(owner), _target())
         building.keras_objects[id(owner)] = (owner, *naming)
 
 
@@ -74,7 +74,8 @@ def _is_inside_sequential(owner: Any) -> bool:
     return _made_in_cells.get(owner) is _INNER
 
 
-def _given_name(owner: Any) -> str:
+def given_name(owner: Any) -> str:
+    """Give its name, unless Keras generated that."""
     generated = re.escape(to_snake_case(type(owner).__name__)) + r"(_\d+)?"
     return "" if re.fullmatch(generated, owner.name) else str(owner.name)
 
@@ -219,7 +220,7 @@ def _made(building: CellContext, original: Any, owner: Any, /, *args: Any, **kwa
     elif isinstance(owner, keras.Operation):
         return
     else:
-        name = _given_name(owner)
+        name = given_name(owner)
     _made_in_cells.setdefault(owner, (name, _target()))  # a Functional is initialized twice
     building.made.add(id(owner))
     note(building, owner)
