@@ -282,3 +282,26 @@ def test_a_logit_or_a_mask_with_no_loss_gets_no_false_all_clear(
     assert found.agreement is None
     assert ("of its decisions change" in str(found)) == (outlier > 1), str(found)
     assert outlier == 12 or bool(found) == (outlier > 1)  # at 12, one logit flips for only 1%
+
+
+@pytest.mark.parametrize("outlier", [1, 80])
+def test_an_offset_hides_no_ruined_regression(tmp_path, outlier):
+    keras.utils.set_random_seed(0)
+    head = layers.Dense(1, bias_initializer=keras.initializers.Constant(20))
+    model = keras.Sequential([keras.Input((16,)), head])
+    model.compile(loss="mse")
+    path = lite(model, tmp_path, np.concatenate([X, X[:20] * outlier]), "int8")
+    rising = X[np.argsort(model(X).numpy().ravel())]  # so that one batch hardly varies
+    for inputs in (X, tf.data.Dataset.from_tensor_slices(rising).batch(20)):
+        found = tfnb.compare(model, path, inputs)
+        assert ("of the output's standard deviation" in str(found)) <= bool(found) == (outlier > 1)
+
+
+def test_the_background_hides_no_change_of_a_small_mask(tmp_path):
+    keras.utils.set_random_seed(0)
+    x = np.random.default_rng(0).normal(size=(400, 6, 6, 4)).astype("float32")
+    head = layers.Dense(1, bias_initializer=keras.initializers.Constant(-2.5))
+    model = keras.Sequential([keras.Input(x.shape[1:]), head])
+    assert 0.005 < np.mean(model(x) > 0) < 0.05
+    assert not tfnb.compare(model, lite(model, tmp_path, x, "int8"), x)
+    assert tfnb.compare(model, lite(model, tmp_path, np.concatenate([x, x * 12]), "int8"), x)

@@ -49,7 +49,7 @@ class Comparison(Result):
         admits: Callable[[Batch], bool] = lambda batch: False,
     ) -> None:
         self._a, self._b, self._tally, self._admits = a, b, tally, admits
-        self._verdicts = found = Verdicts(a, b, tolerance)
+        self._verdicts = found = Verdicts(a, b, tolerance, tally.large_errors)
         if not found.of:
             raise GraphError(
                 f"Nothing of {a.label} could be paired with anything of {b.label}. "

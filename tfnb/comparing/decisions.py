@@ -16,8 +16,8 @@ _COARSEST_TIE = 0.01  # of the scores' spread. A coarser step loses answers that
 # Of the spread, for sigmoids: near 0.5, one step of a logit is many of theirs.
 _TIE_OF_LABELS = 0.05
 # A faithful copy of a regression crosses 0 now and then, but not by this share of its spread,
-# nor for this share of its values.
-_CLEAR_MARGIN, _COMMON = 0.15, 0.015
+# nor for this share of the values on its rarer side.
+_CLEAR_MARGIN, _COMMON = 0.15, 0.03
 _RARE = 0.001  # Among a picture's many decisions, this share may be twice as far from a tie.
 _REGRESSES = re.compile(r"m(s|a|sl|ap)e$|mean_?(squared|absolute)|huber|log_?cosh")
 
@@ -115,7 +115,8 @@ class OutputPair(NamedTuple):
         low, high = np.percentile(ours[np.isfinite(ours)], [5, 95])
         is_clear = found.margins[found.changed] > _CLEAR_MARGIN * max(high - low, self.step)
         is_binary = self.kind is OutputKind.SIGMOID or ours.ndim < 2 or ours.shape[-1] == 1
-        is_common = is_binary and found.changed.sum() > max(_COMMON * found.changed.size, 2)
+        rarer = min(found.ours.sum(), (found.ours == 0).sum())  # as a mask's foreground is
+        is_common = is_binary and found.changed.sum() > max(_COMMON * rarer, 2)
         return bool(is_clear.any() or is_common)
 
     def _scores(self, value: Any) -> np.ndarray | None:

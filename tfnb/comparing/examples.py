@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfnb.analysis import tensor_errors
-from tfnb.analysis.tensor_errors import Tolerance
+from tfnb.analysis.tensor_errors import ROUNDING, Tolerance
 from tfnb.comparing.decisions import OutputPair
 from tfnb.comparing.matching.base import Pairing
 from tfnb.comparing.model import ComparedModel
@@ -15,6 +15,7 @@ from tfnb.graph.snapshot import Ref
 from tfnb.models.base import Feeds, examples_in
 
 _MOST_EXAMPLES = 5
+_FEWEST_VALUES = 16  # that have a standard deviation to speak of
 _MOST_KEPT_BYTES = 32 * 2**20  # of the first batches' feeds
 
 
@@ -69,7 +70,8 @@ class Tally:
     def __init__(self) -> None:
         self.batches = self.examples = self.changed = self._decided = self._bytes = 0
         self._agreeing = 0.0
-        self._possible = np.zeros(2, int)  # the decisions that may have changed, and all
+        self._possible = np.zeros(3, int)  # decisions: changed beyond a tie, changed, and all
+        self._sums: dict[Ref, Any] = {}  # of each quantized output that holds no scores
         self.worst: list[Example] = []
         self.kept: list[Batch] = []
 
@@ -79,8 +81,23 @@ class Tally:
 
     @property
     def possibly_changed(self) -> float:
-        """The share of decisions that change, in outputs that may be logits or segmentations."""
-        return float(self._possible[0] / max(self._possible[1], 1))
+        """The share of decisions that change, in outputs that may be logits or segmentations.
+
+        It is 0 if all of those are ties.
+        """
+        beyond_ties, changed, total = self._possible
+        return float(changed / total) if beyond_ties else 0.0
+
+    @property
+    def large_errors(self) -> dict[Ref, float]:
+        """Each quantized regression's error over its standard deviation, where that is large."""
+        found = {}
+        for ref, sums in self._sums.items():
+            _, error, *moments = sums / max(sums[0], 1)
+            variance = max(moments[1] - moments[0] ** 2, moments[3] - moments[2] ** 2)
+            if sums[0] >= _FEWEST_VALUES and error > ROUNDING["int8"] ** 2 * variance > 0:
+                found[ref] = float(np.sqrt(error / variance))
+        return found
 
     def add(
         self,
@@ -104,8 +121,11 @@ class Tally:
             errors = np.maximum(errors, _by_example(own, other, any_mask))
             if (found := output.decided(own, other)) is None:
                 if (found := output.possibly_decided(own, other)) is not None:
-                    self._possible += found.changed.sum(), found.changed.size
-                    is_other |= output.changes_answers(own, other)
+                    others = found.ours != found.theirs
+                    self._possible += found.changed.sum(), others.sum(), others.size
+                if output.precision == "int8":
+                    self._sums[output.a] = self._sums.get(output.a, 0) + _sums(own, other)
+                is_other |= output.changes_answers(own, other)
                 continue
             same = np.minimum(same, (found.ours == found.theirs).reshape(size, -1).mean(1))
             for row in range(size) if found.ours.ndim == 1 else ():
@@ -137,6 +157,16 @@ def difference(ours: np.ndarray, theirs: np.ndarray, any_mask: bool = True) -> n
         is_same |= tensor_errors.masked_in_both(ours, theirs)
     with np.errstate(all="ignore"):
         return np.where(is_same, 0, theirs - ours)
+
+
+def _sums(ours: Any, theirs: Any) -> np.ndarray:
+    """Give the count, and the sums of the squared errors, and of each side's values and squares."""
+    are_floats = all(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in (ours, theirs))
+    if not (are_floats and ours.shape == theirs.shape):
+        return np.zeros(6)
+    is_ordinary = np.isfinite(ours) & np.isfinite(theirs) & ~tensor_errors.huge_elements(ours)
+    a, b = (x[is_ordinary].astype(np.float64) for x in (ours, theirs))
+    return np.array([a.size, *(x.sum() for x in ((a - b) ** 2, a, a**2, b, b**2))])
 
 
 def _by_example(ours: Any, theirs: Any, any_mask: bool) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -38,7 +38,15 @@ class Verdicts:
     holds only rounding errors, or the models come by one result in two ways.
     """
 
-    def __init__(self, a: ComparedModel, b: ComparedModel, tolerance: Tolerance | None) -> None:
+    def __init__(
+        self,
+        a: ComparedModel,
+        b: ComparedModel,
+        tolerance: Tolerance | None,
+        large_errors: Mapping[Ref, float],
+    ) -> None:
+        """`large_errors` is that of the `Tally`, which has seen all the examples."""
+        self._large = {a.source(ref, past_casts=True): x for ref, x in large_errors.items()}
         self.a, self.b, self.is_given = a, b, tolerance is not None
         self.precision = rounding.precision_of_both(a, b)
         self.tolerance = tolerance or Tolerance(tensor_errors.ROUNDING[self.precision])
@@ -68,7 +76,13 @@ class Verdicts:
         """Whether either model has run in less than float32."""
         return self.precision not in ("float32", "float64") and bool(self.a.captured)
 
+    def large_error(self, pair: Pair) -> float:
+        """Give an output's error over its standard deviation, if that is too large; else 0."""
+        return self._large.get(self.a.source(pair.a, past_casts=True), 0.0)
+
     def _decides(self, pair: Pair) -> bool:
+        if self.large_error(pair):
+            return True
         output = decisions.OutputPair.of(self.a, self.b, pair.a, pair.b)
         return bool(self.a.captured) and output.changes_answers(*arrays(self.a, self.b, pair))
 

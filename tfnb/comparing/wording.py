@@ -65,6 +65,11 @@ class Wording:
         lone = next((one for one in self._left if one.kind), None)
         if found.by_decision:
             name = self._blame(found.by_decision)[0]
+            if share := found.large_error(found.by_decision):
+                return (
+                    f"The models differ at {name!r}, where rounding makes an error of {share:.0%} "
+                    "of the output's standard deviation."
+                )
             return f"The models differ at {name!r}, though rounding may explain each error."
         if found.first:
             name, layer = self._blame(found.first)
