@@ -383,3 +383,59 @@ def test_a_refresh_repeats_an_unseeded_split_and_leaves_the_generator_where_it_w
     assert np.random.get_state()[2] == state[2]
     page.run(1)
     assert list(run.names["rows"]) != rows
+
+
+NAMED = "z = Dense(3, name='wide')(h)\nmodel = keras.Model(x, Dense(1)(z))"
+ONES = "model.layers[-1].set_weights([np.ones((3, 1)), np.zeros(1)])"
+
+
+def cut_and_paste(page):
+    text = page.delete(2)["text"]
+    page.sync(), page.insert(2, text), page.run(2)
+
+
+@pytest.mark.parametrize(
+    ("cells", "change"),
+    [
+        (["top = Dense(1)", "model = keras.Model(x, top(h))"], None),
+        ([NAMED, ONES], None),
+        ([NAMED], cut_and_paste),
+        ([NAMED], lambda page: page.split(2, *NAMED.split("\n"))),
+        ([NAMED], lambda page: page.edit(2, "z = ", "%%graph head\nz = ")),
+    ],
+)
+def test_a_plain_cells_head_keeps_its_weights_wherever_its_code_goes(run, cells, change):
+    page = Page(run, [DATA, TRUNK, *cells, COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    change(page) if change else page.edit(1, "Dense(2)", "Dense(2, 'tanh')")
+    page.press_button()
+    assert (weights(run), page.marks()) == (trained, [])
+
+
+def test_a_plain_cells_head_follows_an_edit_of_its_initializer(run):
+    head = "model = keras.Model(x, Dense(1, bias_initializer=keras.initializers.Constant(5))(h))"
+    page = Page(run, [DATA, TRUNK, head])
+    page.run_all(), page.edit(2, "5", "7"), page.press_button()
+    assert weights(run)[-1] == 7
+
+
+@pytest.mark.parametrize("reopens", [False, True])
+@pytest.mark.parametrize("cells", [[NET.replace("Dense(2", "Dense(3")], [TRUNK, NAMED]])
+def test_an_edited_line_sets_all_of_its_weights(run, tmp_path, monkeypatch, reopens, cells):
+    page = Page(run, [DATA, *cells, ONES, COMPILE, FIT])
+    page.run_all()
+    if reopens:
+        monkeypatch.setattr(page, "press_button", lambda: None)
+        reopen(run, page, tmp_path / "s.tfnb")
+    page.edit(len(cells) + 1, "np.ones", "2 * np.ones"), page.refresh()
+    assert weights(run)[-4:] == [2, 2, 2, 0]
+
+
+def test_a_reopen_keeps_an_unseeded_split(run, tmp_path):
+    run(UNSEEDED)
+    page = Page(run, [DATA, "rows = np.random.permutation(50)", NET])
+    page.run_all()
+    rows = list(run.names["rows"])
+    reopen(run, page, tmp_path / "s.tfnb"), page.run(1)
+    assert list(run.names["rows"]) == rows

@@ -15,12 +15,20 @@ class LayerWeights(NamedTuple):
     """The weights of one layer, apart from it."""
 
     name: str  # empty if Keras generated it
-    kind: str  # its class
+    kind: str  # its class, and its initializers
     weights: list[Any]  # arrays, or the layer's variables
 
     @classmethod
     def of(cls, layer: Any) -> "LayerWeights":
-        return cls(keras_owners.given_name(layer), type(layer).__name__, _own_weights(layer))
+        drawn = (x for _, x in sorted(vars(layer).items()) if isinstance(x, keras.Initializer))
+        kind = " ".join([type(layer).__name__, *map(_settings, drawn)])
+        return cls(keras_owners.given_name(layer), kind, _own_weights(layer))
+
+    def frozen(self) -> "LayerWeights":
+        """Give it with today's values, which share the variables' buffers."""
+        return self._replace(
+            weights=[eager_value(graph_proxies.tf_variable(w)) for w in self.weights]
+        )
 
     @property
     def likeness(self) -> tuple[Any, ...]:
@@ -71,9 +79,17 @@ def give(layer: Any, earlier: LayerWeights) -> None:
 def is_as_initialized(layer: Any) -> bool:
     """Whether its values come from a random initializer, or are a normalization's first ones."""
     first = graph_proxies.tf_variable(_own_weights(layer)[0])
+    if not graph_proxies.is_eager_variable(first):
+        return True
     is_plain = isinstance(layer, keras.layers.BatchNormalization | keras.layers.LayerNormalization)
     is_first = is_plain and (eager_value(first) == 1).all()
     return bool(keras_owners.drawn_by(layer, first) or is_first)
+
+
+def _settings(initializer: Any) -> str:
+    public = ((k, v) for k, v in vars(initializer).items() if "seed" not in k)
+    scalars = sorted((k, v) for k, v in public if isinstance(v, int | float | str))
+    return f"{type(initializer).__name__}{scalars}"
 
 
 def _own_weights(layer: Any) -> list[Any]:

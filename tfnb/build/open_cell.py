@@ -108,6 +108,10 @@ class OpenCell:
         self.assigns.apply(final=True)
         self.assigns.withdraw()
 
+    def made_layers(self) -> list[Any]:
+        """Give the Keras layers that the cell has made, in that order."""
+        return keras_owners.made_layers(self._building)
+
     def claim_name(self, requested: str, keep: bool = True) -> str:
         frame, leaf = sys._getframe(2), requested.rpartition("/")[2]
         site = build_state.keras_scope_site(frame)

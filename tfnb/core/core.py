@@ -70,6 +70,8 @@ class Core(Engine):
         self.unused_name, self.close_forgotten_cell = runs.unused_name, runs.close_forgotten
         self.failed = runs.failed
         self.saved_layers: list[CellLayers] = []  # of an opened file, until their cells have run
+        self.saved_draws: list[Any] = []  # so for the states of NumPy's generator
+        self.draws_to_save = lambda: self.saved_draws
         self.layers_to_save = lambda: self.saved_layers  # a notebook adds its plain cells'
         self._snapshot: tuple[tuple[int, int], Snapshot] | None = None
         _cores.add(self)

@@ -126,7 +126,7 @@ class CellList:
                 is_visible=visible is not None,
             )
         self._was_opened |= any(c.source is not None and not run_of(c) for c in cells.values())
-        is_restored = self._was_opened
+        is_restored, first_texts = self._was_opened, self._plain.first_texts.get(places.path, {})
         for visible in (c for c in places.visible if c.id in unrun or c.id not in taken):
             code, place = visible.graph_code, NotebookCellId(visible.id)
             is_restored &= not code or visible.id in unrun
@@ -138,6 +138,7 @@ class CellList:
                     pending=code[1] if code else visible.text,
                     builds=visible.id in unrun,
                     is_restored=is_restored,
+                    opened_text=first_texts.get(visible.id, "") if is_restored else "",
                     is_headless=visible.id in places.headless,
                     is_visible=True,
                 )
@@ -187,7 +188,7 @@ class CellList:
         places, cells, due = self.places, self._core.cells, []
         reached = False
         held = set(cells).difference(places.given_up())
-        first_texts = self._plain.first_texts.get(places.path, set())
+        first_texts = set(self._plain.first_texts.get(places.path, {}).values())
         for cell in reversed(places.visible):
             reached |= cell.id in places.executed or NotebookCellId(cell.id) in places.made
             if cell.id in places.headless:

@@ -12,7 +12,7 @@ from tfnb.build.open_cell import OpenCell
 from tfnb.build.publishing import Outcome
 from tfnb.build.source_lines import line_in_notebook_cell
 from tfnb.core.core import Core
-from tfnb.notebook import file_stamps
+from tfnb.notebook import draws, file_stamps
 from tfnb.notebook.cell_list import CellList, run_of
 from tfnb.notebook.front_end import VisibleCell, first_line
 from tfnb.notebook.hyperparameters import Hyperparameters
@@ -48,6 +48,7 @@ class Notebook:
         self._shown = core.cells
         self.plain_layers = PlainLayers(core.saved_layers)
         core.layers_to_save = lambda: self.plain_layers.to_save(self.cell_list.scope())
+        core.draws_to_save = lambda: draws.to_save(self.cell_list.scope(), core.saved_draws)
 
     # Running a cell.
 
@@ -146,13 +147,15 @@ class Notebook:
             self.cell_list.note(name, replaces, row)
             if place:
                 self.places.note(place, LastRun(name, source, text))
+            if not (entry.run or run.is_auto):
+                self.plain_layers.carry_to_graph(run, entry, scope, open_cell.made_layers())
             self.after_run(run, entry.run, replay=replay)
             report._fill(core, outcomes[0], was_stale)
             report._made_stale = [*report._made_stale, *self.stale_labels()[len(core.stale) :]]
             report._notes += self._remarks(name, open_run, entry)
 
         try:
-            open_run.start(repeats_draws=not reset)
+            open_run.start(None if reset else self.random_state_of(entry, source))
             if not reset:
                 self.hyperparameters.note_initial_values(source, is_in_graph=True)
             with core.cell(
@@ -178,6 +181,12 @@ class Notebook:
                 has_failed = False
         finally:
             finish() if outcomes else give_up()
+
+    def random_state_of(self, entry: CellEntry, text: str) -> draws.State | None:
+        """Give the state of NumPy's generator in the cell's last run, also before a save."""
+        if entry.run:
+            return entry.run.random_state
+        return draws.take_saved(self.core.saved_draws, entry, text)
 
     def _say_what_is_kept(
         self, cell: OpenCell, entry: CellEntry, source: str, *, replay: bool
@@ -364,7 +373,7 @@ class Notebook:
     def see(self, path: str, cells: list[VisibleCell]) -> None:
         """Take in the notebook as the extension reports it."""
         self._plain.see(cells, self.places.left(path, cells))
-        self._plain.first_texts.setdefault(path, {cell.text for cell in cells})
+        self._plain.first_texts.setdefault(path, {cell.id: cell.text for cell in cells})
         self._meet_saved(path, cells)
         left, back = self.places.see(path, cells)
         self.leave(left)

@@ -105,7 +105,9 @@ class Dependencies:
             # The seed decides the first values of an untrained layer.
             seeds = entry.position < last and _SEEDING.search(entry.pending or "")
             sets_up = run and entry.cell_id and run.uses.setup and not run.has_failed
-            sets = entry.sets_values or entry.drops_an_assignment
+            setters = map(names_in, self._slicer.edited_setters(entry))
+            is_edit = any(self.is_a_graphs_model(k, entry) for one in setters for k in one.refs)
+            sets = entry.sets_values or entry.drops_an_assignment or is_edit
             if entry.builds or wanted or sets or seeds or sets_up:
                 yield entry, wanted
 

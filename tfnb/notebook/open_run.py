@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
-import numpy as np
-
 from tfnb.graph.order import postorder
 from tfnb.notebook import file_stamps
+from tfnb.notebook.draws import Draws, State
 from tfnb.notebook.file_refs import is_file
 from tfnb.notebook.mutations import Mutation
 from tfnb.notebook.name_refs import (
@@ -78,7 +77,7 @@ class OpenRun:
         self._reached: dict[str, dict[int, ObjectState]] = {}
         self._before = namespace.names
         self._is_dynamic = False
-        self._random_state: Any = None  # from which NumPy goes on after the cell
+        self._draws = Draws(None)
         self._files: file_stamps.Stamps = {}  # those that other cells name, as this one began
 
     def _reader(self) -> ObjectReader:
@@ -102,14 +101,9 @@ class OpenRun:
                     return True
         return False
 
-    def start(self, *, repeats_draws: bool) -> None:
-        """With `repeats_draws`, NumPy's unseeded generator gives what it gave the last run."""
-        if _is_unseeded():
-            now, last = np.random.get_state(), self._entry.run
-            self.run.random_state = (repeats_draws and last and last.random_state) or now
-            if self.run.random_state is not now:
-                self._random_state = now
-                np.random.set_state(self.run.random_state)
+    def start(self, random_state: State | None) -> None:
+        """`random_state` is that of an earlier run, whose unseeded draws this one repeats."""
+        self._draws = Draws(random_state)
         names, namespace = self._names, self._namespace
         wanted = {KERAS_SETTINGS, *names.refs, *names.optional, *names.defs - names.certain}
         while self._look_up(sorted(wanted)):
@@ -200,7 +194,7 @@ class OpenRun:
         """Record what the cell did, and put back the names that it did not bind."""
         run, names, now = self.run, self._names, self._namespace.names
         run.has_failed = has_failed
-        self._resume_draws()
+        run.random_state = self._draws.finish()
         bound = set() if has_failed else names.certain
         self._bind_global_states()
         now.update(dict.fromkeys(filter(is_file, names.defs), run.time))  # any write is a change
@@ -223,10 +217,6 @@ class OpenRun:
             self._namespace.once_defined.update(run.defs)
         self._restore(name for name in self.replaced if name not in changed | bound)
         return run
-
-    def _resume_draws(self) -> None:
-        if self._random_state and _is_unseeded():
-            np.random.set_state(self._random_state)
 
     def _bind_global_states(self) -> None:
         now = self._namespace.names
@@ -276,7 +266,7 @@ class OpenRun:
 
     def cancel(self, *, names_too: bool) -> None:
         """Take back what a failed graph cell did to objects, and perhaps to names."""
-        self._resume_draws()
+        self._draws.finish()
         mutation = Mutation(self._entry.key)
         mutation.observe(self._objects)
         mutation.undo()
@@ -357,11 +347,6 @@ class OpenRun:
                 is_it = self._before.get(name) is definition.value
                 identity = definition.identity if is_it else object()
                 run.refs[name] = run.refs[name]._replace(identity=identity)
-
-
-def _is_unseeded() -> bool:
-    """Whether NumPy's global generator is as it started. `np.random.seed` drops its sequence."""
-    return np.random.get_bit_generator().seed_seq is not None  # type: ignore[attr-defined]
 
 
 def is_tfnb(value: Any) -> bool:

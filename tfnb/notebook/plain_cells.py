@@ -21,7 +21,7 @@ class PlainCells:
         self.namespace = Namespace(names)
         self.order = CellOrder()
         self.runs: dict[NotebookCellId, CellRun] = {}
-        self.first_texts: dict[str, set[str]] = {}  # of each notebook's cells, when first seen
+        self.first_texts: dict[str, dict[str, str]] = {}  # by notebook and cell id, when first seen
         self._before_loading: list[str] = []  # the rows of cells that ran before tfnb was loaded
 
     def forget(self, cell_ids: Iterable[str]) -> None:

@@ -1,9 +1,10 @@
 """Keeps the weights of the layers that plain cells put on the graph's, as of a new head.
 
-They pass to the cell's next version, and into a saved session.
+They pass to the cell's next version, to a cell that takes over its code, and into a saved session.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tfnb._tf import eager_layers, object_kinds
@@ -11,81 +12,117 @@ from tfnb._tf.eager_layers import CellLayers, LayerWeights
 from tfnb.base.text import listing
 from tfnb.notebook.scope import CellEntry, CellRun, NameScope
 
-_VERSIONS_KEPT = 3  # of each cell, for the layers that an edit has taken out or reshaped
+_VERSIONS_KEPT = 8  # with layers that an edit has taken out or reshaped
 
 
 class PlainLayers:
+    """Has the layers of today's plain cells, and those that no cell makes now."""
+
     def __init__(self, opened: list[CellLayers]) -> None:
-        self._opened = opened  # from a file, until their cells have run
-        self._earlier: dict[Hashable, list[CellLayers]] = {}  # the latest first
+        self._opened = opened  # from a file, until cells have taken them
+        self._free: list[CellLayers] = []  # the latest first
+        self._held: dict[Hashable, tuple[str | None, CellRun]] = {}  # by cell, with its id
 
     def to_save(self, scope: NameScope) -> list[CellLayers]:
-        found = (_of(entry, entry.run) for entry in scope.entries if entry.run and entry.run.layers)
+        self._follow(scope)
+        found = [_of(cell_id, run) for cell_id, run in self._held.values()]
         return [one for one in (*found, *self._opened) if one.layers]
 
-    def note(self, run: CellRun, entry: CellEntry, scope: NameScope, names: dict[str, Any]) -> None:
+    def _follow(self, scope: NameScope) -> None:
+        """Free the layers of the cells that are gone."""
+        held = {e.key: (e.cell_id, e.run) for e in scope.entries if e.run and e.run.layers}
+        runs = {id(run) for _, run in held.values()}
+        self._free[:0] = (_of(*one) for one in self._held.values() if id(one[1]) not in runs)
+        self._held = held
+
+    def before_run(self, entry: CellEntry, scope: NameScope) -> CellLayers | None:
+        """Give the cell's layers. Call before its changes are undone, which unbuilds some."""
+        self._follow(scope)
+        return _of(*self._held[entry.key]) if entry.key in self._held else None
+
+    def note(self, run: CellRun, entry: CellEntry, names: dict[str, Any]) -> None:
         """Find the layers that a run has put on the graph's, and that are no other cell's."""
         changed = (k for k in run.mutated_names if object_kinds.holds_graph_parts(names.get(k)))
-        run.held_models = {
-            name: names[name] for name in sorted({*run.models, *changed} & names.keys())
-        }
-        found = [x for value in run.held_models.values() for x in eager_layers.layers_in(value)]
-        others = (e.run for e in scope.entries if found and e.run and e is not entry)
-        taken = {id(layer) for other in others for layer in other.layers}
+        run.held_models = {k: names[k] for k in sorted({*run.models, *changed} & names.keys())}
+        self._held.pop(entry.key, None)
+        taken = {id(layer) for _, other in self._held.values() for layer in other.layers}
+        found = (x for value in run.held_models.values() for x in eager_layers.layers_in(value))
         run.layers = list({id(x): x for x in found if id(x) not in taken}.values())
+        if run.layers:
+            self._held[entry.key] = entry.cell_id, run
 
-    def carry(self, run: CellRun, entry: CellEntry, *, keeps: bool, drawn_only: bool) -> list[str]:
-        """Give a run's layers the weights of the cell's earlier ones. Says which get none.
+    def carry(
+        self, run: CellRun, entry: CellEntry, last: CellLayers | None, *, drawn_only: bool
+    ) -> Iterator[str]:
+        """Give a run's new layers the weights of their forerunners. Says which get none.
 
-        `entry` still has the last run. With `drawn_only`, a layer keeps values that no random
-        initializer gave it.
+        With `drawn_only`, a layer keeps values that no random initializer gave it.
         """
-        last = entry.run
-        if not (run.layers or (last and last.layers)):
-            return []
-        versions = self._earlier.pop(entry.key, [])
+        old = {id(one.weights[0]) for one in last.layers} if last else set()
         if last:
-            versions.insert(0, _of(entry, last, but=run))
-        elif saved := self._take_saved(entry, run):
-            versions, keeps, drawn_only = [saved], True, False
-        if not keeps or (run.uses.training and not run.is_replay):
-            return []
-        for name, configs in versions[0].build_configs.items() if versions else ():
+            now = {id(w) for layer in run.layers for w in LayerWeights.of(layer).weights}
+            gone = [one for one in last.layers if id(one.weights[0]) not in now]
+            self._free.insert(0, last._replace(layers=gone))
+        own = [one for one in (*self._free, *self._opened) if _is_of(one, entry, run)]
+        for name, configs in own[0].build_configs.items() if own else ():
             eager_layers.build_from(run.held_models.get(name), configs)
-        reused = set(map(id, last.layers if last else ()))
-        new = [x for x in run.layers if id(x) not in reused and eager_layers.has_eager_weights(x)]
-        had_any, left = any(version.layers for version in versions), []
-        for version in versions:
-            pairs = _pairs(new, version.layers)
-            for layer, earlier in pairs:
+        weighted = filter(eager_layers.has_eager_weights, run.layers)
+        new = [x for x in weighted if id(LayerWeights.of(x).weights[0]) not in old]
+        had_any = any(one.layers for one in own)
+        if (new := self._give(new, entry, run, drawn_only)) and had_any:
+            names = listing([layer.name for layer in new])
+            yield f"Starts afresh, as this plain cell has made it anew: {names}."
+
+    def carry_to_graph(
+        self, run: CellRun, entry: CellEntry, scope: NameScope, layers: list[Any]
+    ) -> None:
+        """Give the layers of a new graph cell the weights that they had in a plain cell."""
+        self._follow(scope)
+        if self._free or self._opened:
+            self._give([x for x in layers if LayerWeights.of(x).weights], entry, run, True)
+
+    def _give(self, new: list[Any], entry: CellEntry, run: CellRun, drawn_only: bool) -> list[Any]:
+        """Gives those that found no weights. Only a named layer may come from any cell."""
+        versions = (*self._free, *self._opened)
+        for version in sorted(versions, key=lambda one: not _is_of(one, entry, run)) if new else ():
+            is_own = _is_of(version, entry, run)
+            for layer, earlier in _pairs(new, [x for x in version.layers if is_own or x.name]):
                 if not drawn_only or eager_layers.is_as_initialized(layer):
                     eager_layers.give(layer, earlier)
-            new = [x for x in new if all(x is not layer for layer, _ in pairs)]
-            if rest := [x for x in version.layers if all(x is not old for _, old in pairs)]:
-                left.append(version._replace(layers=rest))
-        self._earlier[entry.key] = left[:_VERSIONS_KEPT]
-        names = listing([layer.name for layer in new])
-        return [f"Starts afresh, as this plain cell has made it anew: {names}."] * bool(
-            new and had_any
-        )
+                new = [x for x in new if x is not layer]
+                version.layers[:] = [x for x in version.layers if x is not earlier]
+        self._free = [one for one in self._free if one.layers][:_VERSIONS_KEPT]
+        return new
 
-    def _take_saved(self, entry: CellEntry, run: CellRun) -> CellLayers | None:
-        by_id = (
-            i for i, one in enumerate(self._opened) if one.cell_id and one.cell_id == entry.cell_id
-        )
-        by_text = (i for i, one in enumerate(self._opened) if one.source == run.text)
-        index = next(by_id, next(by_text, None))
-        return None if index is None else self._opened.pop(index)
+    @contextmanager
+    def keeping_values(self) -> Iterator[None]:
+        """Take back what the code inside sets in layers that have been trained or set before."""
+        layers = (layer for _, run in self._held.values() for layer in run.layers)
+        weighted = filter(eager_layers.has_eager_weights, layers)
+        held = [
+            (x, LayerWeights.of(x).frozen())
+            for x in weighted
+            if not eager_layers.is_as_initialized(x)
+        ]
+        yield
+        for layer, earlier in held:
+            eager_layers.give(layer, earlier)
 
 
-def _of(entry: CellEntry, run: CellRun, but: CellRun | None = None) -> CellLayers:
-    reused = set(map(id, but.layers if but else ()))
-    layers = (x for x in run.layers if id(x) not in reused and eager_layers.has_eager_weights(x))
+def _of(cell_id: str | None, run: CellRun) -> CellLayers:
+    layers = map(LayerWeights.of, filter(eager_layers.has_eager_weights, run.layers))
     configs = {name: eager_layers.build_configs(value) for name, value in run.held_models.items()}
-    return CellLayers(entry.cell_id, run.text, configs, list(map(LayerWeights.of, layers)))
+    return CellLayers(cell_id, run.text, configs, list(layers))
 
 
-def _pairs(new: list[Any], old: list[LayerWeights]) -> list[tuple[Any, LayerWeights]]:
+def _is_of(version: CellLayers, entry: CellEntry, run: CellRun) -> bool:
+    """Whether it is of this cell, or of one whose code this has a share of."""
+    has_its_id = version.cell_id is not None and version.cell_id == entry.cell_id
+    old, new = version.source.strip(), run.text.strip()
+    return has_its_id or new in old or old in new
+
+
+def _pairs(new: Iterable[Any], old: list[LayerWeights]) -> list[tuple[Any, LayerWeights]]:
     """Pair like layers in their order. If their number has changed, any could be the new one."""
     groups: dict[Hashable, tuple[list[Any], list[LayerWeights]]] = {}
     for layer in new:

@@ -1,7 +1,8 @@
 """One run of a plain cell, by hand or in a refresh."""
 
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tfnb._tf import object_kinds
@@ -13,6 +14,7 @@ from tfnb.notebook.name_refs import names_in, names_of
 from tfnb.notebook.open_run import OpenRun, Rewind
 from tfnb.notebook.places import NotebookCellId
 from tfnb.notebook.plain_cells import PlainCells
+from tfnb.notebook.possible_changes import sets_values
 from tfnb.notebook.scope import CellRun
 from tfnb.notebook.session_uses import UseRecorder
 from tfnb.notebook.statements import Statement, statements_in, without
@@ -41,10 +43,13 @@ class PlainRun:
             entry.run.keep_assignments_of(text)
         notebook.announcements += notebook.hyperparameters.follow(scope)
         notebook.hyperparameters.note_initial_values(text, is_in_graph=False)
-        self._last, self._place = entry.run, (scope, entry)
+        self._last, self._entry = entry.run, entry
+        self._layers = notebook.plain_layers.before_run(entry, scope)
         # To run a cell that is up to date asks for new draws, as it does without tfnb.
         is_edited = row in staleness.needed_keys and self._last and self._last.text != text
-        self._is_due = bool(replay or is_edited or any(e.key == row for e in staleness.stale))
+        self._is_due = bool(
+            replay or is_edited or not entry.run or any(e.key == row for e in staleness.stale)
+        )
         self._omitted = staleness.omitted.get(row, frozenset()) if replay else frozenset()
         if replay or (row in staleness.needed_keys and not (entry.run and entry.run.uses.training)):
             rewind = Rewind.ALL
@@ -65,7 +70,7 @@ class PlainRun:
         if replay:  # an unnamed block is a new cell each time
             core.remove([name for name in entry.blocks if name.startswith("#")])
         # A cell that has not run since a session was opened has had its effect on the saved values.
-        is_old = not entry.run and text in plain.first_texts.get(notebook.places.path, ())
+        is_old = not entry.run and text in plain.first_texts.get(notebook.places.path, {}).values()
         self._has_new_values = row in staleness.new_values and not is_old
         uses_values = replay and row in staleness.omitted
         self._trained = core.variables.trained_values() if uses_values else {}
@@ -84,9 +89,9 @@ class PlainRun:
         self._counts = dict(counts)
         self._names = names_of(without(text, self._omitted)) if self._omitted else names_in(text)
         self._open = OpenRun(plain.namespace, scope, entry, text, self._names, rewind)
+        goes_on = self._last and self._last.uses.training and not replay
         self._open.start(
-            repeats_draws=self._is_due
-            and not (self._last and self._last.uses.training and not replay)
+            notebook.random_state_of(entry, text) if self._is_due and not goes_on else None
         )
 
     def leave_out_statements(self, shell: Any) -> None:
@@ -94,10 +99,15 @@ class PlainRun:
         if self._replay and self._row in self._notebook.staleness.omitted:
             self._recorder.leave_out(self._omitted, shell, self._around)
 
-    def _around(self, statement: Statement) -> AbstractContextManager[None]:
-        """A checkpoint holds a learning rate too, and a Run All would have saved today's."""
+    @contextmanager
+    def _around(self, statement: Statement) -> Iterator[None]:
+        """Keep one statement of a refresh from taking back a learning rate, or training."""
+        # A checkpoint holds a learning rate too, and a Run All would have saved today's.
         models = statement.names.refs if statement.source in self._loads else ()
-        return self._notebook.hyperparameters.keeping_rates(models)
+        repeats = not self._has_new_values and sets_values(statement.source)
+        layers = self._notebook.plain_layers.keeping_values() if repeats else nullcontext()
+        with self._notebook.hyperparameters.keeping_rates(models), layers:
+            yield
 
     def finish(
         self, notebook: Notebook, *, has_failed: bool = False, can_rerun: bool = True
@@ -156,6 +166,8 @@ class PlainRun:
         if self._trained and (run.uses.writes or run.uses.running):
             earlier = self._last.uses.writes if self._last else {}
             new = {key for key, value in run.uses.writes.items() if earlier.get(key) != value}
+            edited = {run.uses.writers[key] for key in new & earlier.keys()}
+            new |= {key for key, writer in run.uses.writers.items() if writer in edited}
             if self._only_follows_training(run):
                 before = self._trained.items()
                 new -= {r.identity for r, v in before if array_digest(v) != earlier.get(r.identity)}
@@ -196,10 +208,11 @@ class PlainRun:
 
     def _keep_eager_weights(self, run: CellRun) -> None:
         """Layers that this cell puts on a graph cell's are eager, and `fit` has trained them."""
-        layers, (scope, entry) = self._notebook.plain_layers, self._place
-        layers.note(run, entry, scope, self._plain.namespace.names)
-        for said in layers.carry(run, entry, keeps=self._is_due, drawn_only=self._has_new_values):
-            print(said)
+        layers, entry = self._notebook.plain_layers, self._entry
+        layers.note(run, entry, self._plain.namespace.names)
+        if self._is_due and (self._replay or not run.uses.training):
+            for said in layers.carry(run, entry, self._layers, drawn_only=self._has_new_values):
+                print(said)
 
     @staticmethod
     def _keep_the_rest(run: CellRun, last: CellRun) -> None:

@@ -121,6 +121,11 @@ class PossibleChanges:
         return {name for name in found if not self._is_import(name)}
 
 
+def sets_values(source: str) -> bool:
+    """Whether a statement itself sets or loads weights."""
+    return bool(_SETS_VALUES.search(source))
+
+
 def seeded_by_calls(text: str, values: dict[str, Any]) -> set[str]:
     """Give the global random states that the functions which a cell has called may have seeded."""
     called = {name for one in statements_in(text) for name in _read(one.source).called}

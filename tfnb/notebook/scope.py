@@ -82,7 +82,7 @@ class CellRun:
     models: set[str] = field(default_factory=set)  # its defs that hold a graph cell's layers
     held_models: dict[str, Any] = field(default_factory=dict)  # those, and any that it changed
     layers: list[Any] = field(default_factory=list)  # the eager ones that it put on those
-    random_state: Any = None  # NumPy's as it began, if nothing had seeded that
+    random_state: list[Any] | None = None  # NumPy's as it began, if it drew from that with no seed
     files: Stamps = field(default_factory=dict)  # that it names, and the user's modules
     assignments: list[Assignment] = field(default_factory=list)  # of hyperparameters
     omitted: frozenset[int] = frozenset()  # the statements that a refresh left out
@@ -117,6 +117,7 @@ class CellEntry:
     row: NotebookCellId | None = None  # where a graph cell last ran
     is_visible: bool = False  # the extension has said where it is
     is_restored: bool = False  # it may have run before the session was saved
+    opened_text: str = ""  # of a restored cell, when the notebook was first seen
     is_headless: bool = False  # the lower half of a split graph cell, with no %%graph yet
     # A graph cell that is defined again further down keeps its position, and runs from here.
     redefined_at: Position | None = None

@@ -30,6 +30,7 @@ class SessionUses:
     setup: set[str] = field(default_factory=set)  # compiling or building a model that cells made
     variables: set[Any] = field(default_factory=set)  # the identities of those read or written
     writes: dict[Any, bytes] = field(default_factory=dict)  # digests, by identity
+    writers: dict[Any, str] = field(default_factory=dict)  # the last statement, by identity
 
     @property
     def on_values(self) -> set[str]:
@@ -86,6 +87,7 @@ class UseRecorder:
         uses.variables.add(resource.identity)
         if value is not None:
             uses.writes[resource.identity] = array_digest(value)
+            uses.writers[resource.identity] = statement
         (uses.running if in_call else uses.reading if value is None else uses.writing).add(
             statement
         )

@@ -93,7 +93,7 @@ class Slicer:
         trained -= {
             k for one in statements if one.source in uses.setup for k in one.names.receivers
         }
-        edited_setters = self._edited_setters(entry)
+        edited_setters = self.edited_setters(entry)
         clearing, skipped = self.clearing(text), _skipped(entry)
         for index, statement in reversed(list(enumerate(statements))):
             names = statement.names
@@ -156,10 +156,16 @@ class Slicer:
         calls = tuple(f"{name}.{call}(" for name in models for call in ("fit", "train_on_batch"))
         return any(call in one.source for one in later for call in calls)
 
-    def _edited_setters(self, entry: CellEntry) -> set[str]:
+    def edited_setters(self, entry: CellEntry) -> set[str]:
         """Give the new statements that set values, in a cell that has done so before."""
-        new = new_statements(entry) if entry.sets_values else ()
-        return set(filter(self.possible.sets_values, new))
+        if entry.pending is None or entry.builds:
+            return set()
+        old = {
+            one.source for one in statements_in(entry.run.text if entry.run else entry.opened_text)
+        }
+        if not (entry.sets_values or any(map(self.possible.sets_values, old))):
+            return set()
+        return set(filter(self.possible.sets_values, new_statements(entry) - old))
 
     def _saves_to_a_new_place(
         self, statement: Statement, entry: CellEntry, wanted: set[str]

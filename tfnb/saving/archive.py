@@ -125,7 +125,7 @@ def dump_layers(found: list[CellLayers]) -> tuple[list[dict[str, Any]], dict[str
 
 def restore_layers(data: list[dict[str, Any]], arrays: Mapping[str, Any]) -> list[CellLayers]:
     def restored(layer: dict[str, Any]) -> LayerWeights:
-        return LayerWeights(layer["name"], layer["kind"], [arrays[k] for k in layer["weights"]])
+        return LayerWeights(**layer)._replace(weights=[arrays[key] for key in layer["weights"]])
 
     return [CellLayers(**one)._replace(layers=list(map(restored, one["layers"]))) for one in data]
 

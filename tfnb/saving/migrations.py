@@ -63,8 +63,8 @@ def _with_order(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
 
 
 def _with_eager_layers(data: Mapping[str, Any], protos: Any) -> Mapping[str, Any]:
-    """Up to version 4, the layers of plain cells were not saved."""
-    return {**data, "eager_layers": []}
+    """Up to version 4, the layers and the random numbers of plain cells were not saved."""
+    return {**data, "eager_layers": [], "draws": []}
 
 
 _STEPS = (_with_presets, _with_layers, _with_order, _with_eager_layers)

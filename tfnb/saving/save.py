@@ -29,6 +29,7 @@ def save(core: Core, path: StrPath) -> Written:
         data, graph_def, arrays = dump(core)
         variables, layers = sum(key.endswith("/value") for key in arrays), core.layers_to_save()
         data["eager_layers"], weights = archive.dump_layers(layers)
+        data["draws"] = core.draws_to_save()
         arrays |= weights
         # Nodes may be placed on these devices. A target is left out: opening connects to nothing.
         settings = {"cpus": core.settings.proto().device_count.get("CPU", 1)}
@@ -54,6 +55,7 @@ def open_session(new: Callable[..., Any], path: StrPath, options: Mapping[str, A
             data = migrations.upgraded(saved)
             restore(session._core, data, saved.graph_def, saved.arrays)
             session._core.saved_layers += archive.restore_layers(data["eager_layers"], saved.arrays)
+            session._core.saved_draws += data["draws"]
         except (*session_file.DAMAGE, tf.errors.OpError) as error:
             session.close()
             raise session_file.damaged(source, error) from error

@@ -56,6 +56,11 @@ def note(building: CellContext, owner: Any) -> None:
         building.keras_objects[id(owner)] = (owner, *naming)
 
 
+def made_layers(building: CellContext) -> list[Any]:
+    noted = (owner for owner, _, _ in building.keras_objects.values())
+    return [x for x in noted if id(x) in building.made and isinstance(x, keras.Layer)]
+
+
 def is_made_in_a_cell(owner: Any) -> bool:
     return owner in _made_in_cells
 
