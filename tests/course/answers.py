@@ -63,7 +63,7 @@ ANSWERS = {
     "ticket": [
         (("tf.identity(number,", "tf.add(number, 1,"), "Nothing makes the read wait"),
         (("tf.identity(number,", "tf.add(issued, 1,"), "is 2, and should be 1"),
-        (ISSUED + 'tf.add(issued, 1, name="ticket")', "from 0 to 0"),
+        (ISSUED + 'tf.add(issued, 1, name="ticket")', "No edge leads from an addition"),
         (ISSUED + 'issued.assign(1, name="ticket")', "from 41 to 1"),
         (ISSUED + 'issued.assign_add(1, name="ticket", read_value=False)', "gives no value"),
         (ISSUED + 'issued.assign_add(1, name="ticket")', "Solved"),
@@ -206,6 +206,7 @@ ANSWERS = {
     "saliency": [
         (("logits[:, 0]", "logits"), "largest logit"),
         (("logits[:, 0]", "tf.reduce_max(logits)"), "largest logit"),
+        (("logits[:, 0]", "tf.reduce_max(tf.abs(logits), axis=1)"), "largest logit"),
         (("logits[:, 0]", "tf.gather(logits, tf.argmax(logits, 1), batch_dims=1)"), "Solved"),
         (("logits[:, 0]", "tf.reduce_max(logits, axis=1)"), "Solved"),
     ],
@@ -301,6 +302,9 @@ ANSWERS = {
         (('"sigmoid"', '"relu", kernel_initializer="ones"'), "explodes"),
         (('"sigmoid"', '"relu", name="h"'), "no name"),
         (('"sigmoid"', '"relu", kernel_initializer="zeros"'), "default initializer"),
+        (('"sigmoid"', '"tanh", kernel_initializer=keras.initializers.Constant(1 / 16)'), "alike"),
+        (('"sigmoid"', '"softplus"'), "hardly depends"),
+        (('"sigmoid"', '"gelu"'), "Solved"),
         (('"sigmoid"', '"tanh"'), "Solved"),
         (('"sigmoid"', '"relu"'), "Solved"),
     ],

@@ -389,6 +389,11 @@ NAMED = "z = Dense(3, name='wide')(h)\nmodel = keras.Model(x, Dense(1)(z))"
 ONES = "model.layers[-1].set_weights([np.ones((3, 1)), np.zeros(1)])"
 
 
+def split_and_run(page):
+    upper, lower = NAMED.split("\n")
+    page.edit(2, NAMED, upper), page.run(2), page.insert(3, lower), page.run(3)
+
+
 def cut_and_paste(page):
     text = page.delete(2)["text"]
     page.sync(), page.insert(2, text), page.run(2)
@@ -400,6 +405,7 @@ def cut_and_paste(page):
         (["top = Dense(1)", "model = keras.Model(x, top(h))"], None),
         ([NAMED, ONES], None),
         ([NAMED], cut_and_paste),
+        ([NAMED], split_and_run),
         ([NAMED], lambda page: page.split(2, *NAMED.split("\n"))),
         ([NAMED], lambda page: page.edit(2, "z = ", "%%graph head\nz = ")),
     ],
@@ -439,3 +445,9 @@ def test_a_reopen_keeps_an_unseeded_split(run, tmp_path):
     rows = list(run.names["rows"])
     reopen(run, page, tmp_path / "s.tfnb"), page.run(1)
     assert list(run.names["rows"]) == rows
+
+
+def test_a_call_of_a_model_that_is_edited_away_leaves_no_mark(run):
+    page = Page(run, [DATA, TRUNK, "%%graph use\ny = trunk(x)"])
+    page.run_all(), page.edit(2, "trunk(x)", "h + 1"), page.run(2)
+    assert page.marks() == []

@@ -121,3 +121,11 @@ a, b = (keras.Input(batch_shape=(), name=name) for name in "ab")
 y = tf.norm([a, b]) + tf.reduce_sum([[a, 1.0], [b, a * b]])""",
     )
     assert cell.run("y", a=3, b=4) == 25
+
+
+@pytest.mark.parametrize("name", ["multiply", "divide", "pow", "math.multiply"])
+def test_arithmetic_takes_a_keras_tensor_beside_a_keras_variable(s, name):
+    with s.cell():
+        x = keras.Input(batch_shape=())
+        y = eval(f"tf.{name}")(x, keras.Variable(3.0))
+    assert s.run(y, {x: 2}) == pytest.approx(float(eval(f"tf.{name}")(2.0, 3.0)))

@@ -215,6 +215,8 @@ def is_of_these_libraries(thing: Any) -> bool:
 def without_notes(attributes: dict[str, Any]) -> dict[str, Any]:
     """A Keras object's attributes that its later calls depend on."""
     state = {name: value for name, value in attributes.items() if not is_a_note(name)}
+    if "_outputs_struct" in state:  # a Functional model's `output` is from no call
+        state.pop("_inbound_nodes", None)
     if "_inbound_nodes" in state:  # only the first call counts, as `layer.output`
         state["_inbound_nodes"] = _Calls(state["_inbound_nodes"]) or _NO_CALLS
     return state

@@ -12,6 +12,7 @@ from tfnb.base import html
 from tfnb.course.hints import Unsolved, describe
 from tfnb.course.work import Work
 from tfnb.errors import Error, NotFoundError
+from tfnb.runtime.failures import HOW_TO_FEED
 from tfnb.session import Session, current
 
 Exercise = Callable[[Work], Any]
@@ -59,7 +60,7 @@ def check(exercise: str, answer: Any = None, *, session: Session | None = None) 
         work._require_current_answer()
         outcome = EXERCISES[exercise](work)
     except (Unsolved, Error, AssertionError) as hint:
-        problem = str(hint)
+        problem = str(hint).replace(HOW_TO_FEED, "The exercise has no such input.")
     except tf.errors.OpError as error:
         problem = f"Your graph fails when it runs: {error.message.splitlines()[0]}"
     except Exception as error:  # no exercise foresees every answer

@@ -6,7 +6,7 @@ from tfnb.base.text import count, listing
 from tfnb.course.checking import exercise
 from tfnb.course.hints import Hint, require
 from tfnb.course.work import Work
-from tfnb.graph import order
+from tfnb.graph import kinds, order
 from tfnb.graph.snapshot import Node, Snapshot
 
 
@@ -93,6 +93,11 @@ def ticket(work: Work) -> str:
             "Nothing makes the read wait for the addition. Read the variable inside the "
             "tf.control_dependencies block: it is not enough that a later op waits.",
         )
+    require(
+        writes or any(kinds.calls_functions(node.op) for node in needed),
+        'No edge leads from an addition to "ticket", so a run of it adds nothing. Make it inside '
+        "with tf.control_dependencies([...]), with the addition in that list.",
+    )
     for start in (0, 41):
         state = {"issued": start}
         after = work.changes("ticket", variables=state).get("issued", start)

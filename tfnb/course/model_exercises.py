@@ -85,7 +85,11 @@ def _images(work: Work) -> dict[str, np.ndarray]:
     images = np.random.default_rng(0).uniform(-0.5, 0.5, (24, 12, 12, 1))
     for number, image in enumerate(images[:16]):
         (image if number % 2 else image.swapaxes(0, 1))[2 + number // 2] += noise(12, 1)
-    return {work.node("serving_default_image").name: images}
+    # Like the lesson's own. In a few of them, the smaller logit is the further from 0.
+    plain = np.random.default_rng(1).normal(0, 0.2, (240, 12, 12, 1))
+    for number, image in enumerate(plain):
+        (image if number % 2 else image.swapaxes(0, 1))[2 + number // 30, 2:10] += 1
+    return {work.node("serving_default_image").name: np.concatenate([images, plain])}
 
 
 @exercise

@@ -142,8 +142,9 @@ def _how_to_make(name: str, is_input: bool) -> str:
         remedy = f'give your input name="{own}"{_in_scope(scope)}.'
     else:
         remedy = (
-            f'give your last op name="{own}"{_in_scope(scope)}, or wrap its result'
-            f'{" there" * bool(scope)} in tf.identity(..., name="{own}").'
+            f'give your last op name="{own}"{_in_scope(scope)}. If that has no effect, as with '
+            f"tf.gradients, wrap its result{' there' * bool(scope)} in "
+            f'tf.identity(..., name="{own}").'
         )
     return f'The graph has no node named "{name}". Run the cell that makes it, or {remedy}'
 
@@ -154,6 +155,11 @@ def _place(node: Node) -> str:
 
 def _about_namesake(name: str, node: Node | None, other_name: str, other: Node) -> str:
     theirs = f'"{other_name}" of {_place(other)}'
+    if node and node.op in kinds.PLACEHOLDERS:
+        return (
+            f'The check feeds "{name}" of {_place(node)}, not {theirs}. Delete the second input, '
+            "and build on the first."
+        )
     if node:
         return (
             f'The check looked at "{name}" of {_place(node)}, not at {theirs}. A second op that '

@@ -16,6 +16,7 @@ from tfnb.formats.keras_files.loading import leaving_no_trace
 
 _DEPTH, _UNITS, _TRIES = 10, 16, 3
 _VANISHED, _EXPLODED = 1e-4, 1e4  # the norm of a gradient, which starts near 1
+_FADED = 0.02  # the spread of an output over the examples, as a share of its size
 
 
 @exercise
@@ -37,24 +38,35 @@ def deep_layer(work: Work) -> str:
         require(
             not is_linear, "The layer is linear, and so are ten of them. Give it an activation."
         )
-        norm = float(np.median([_first_gradient(work, x) for _ in range(_TRIES)]))
+        norm, spread = np.median([_through_ten(work, x) for _ in range(_TRIES)], axis=0)
     require(
         norm > _VANISHED,
         f"The gradient vanishes: at the first of ten layers its norm is {norm:.1g}. Choose an "
         "activation whose slope is near 1 for many inputs, and keep the default initializer.",
     )
     require(norm < _EXPLODED, f"The gradient explodes, to {norm:.1g}. Start with smaller weights.")
+    require(
+        np.ptp(ends[1], 1).max() > 1e-4,
+        "Its 16 units are all alike, so they learn as one. Keep the default initializer.",
+    )
+    require(
+        spread > _FADED,
+        "After ten layers the output hardly depends on the input, so there is little to learn "
+        "from. Choose an activation that is 0 at 0.",
+    )
     return "The gradient reaches the first layer."
 
 
-def _first_gradient(work: Work, x: Any) -> float:
+def _through_ten(work: Work, x: Any) -> tuple[float, float]:
+    """Give the norm of the first layer's gradient, and how much the last one's output varies."""
     stack, h = [work.call() for _ in range(_DEPTH)], x
     with tf.GradientTape() as tape:
         for layer in stack:
             h = work.call(h, function=partial(layer, training=True))
         loss = tf.reduce_sum(h * x) / len(x)
     found = tape.gradient(loss, stack[0].trainable_weights)
-    return float(tf.linalg.global_norm([0.0, *(one for one in found if one is not None)]))
+    norm = tf.linalg.global_norm([0.0, *(one for one in found if one is not None)])
+    return float(norm), float(np.std(h, 0).mean() / (np.abs(h).mean() or 1))
 
 
 def _with_gradient(work: Work, *arguments: Any) -> tuple[np.ndarray, Any, np.ndarray]:

@@ -46,7 +46,8 @@ class PlainRun:
         self._last, self._entry = entry.run, entry
         self._layers = notebook.plain_layers.before_run(entry, scope)
         # To run a cell that is up to date asks for new draws, as it does without tfnb.
-        is_edited = row in staleness.needed_keys and self._last and self._last.text != text
+        matters = row in staleness.needed_keys or self._layers
+        is_edited = matters and self._last and self._last.text != text
         self._is_due = bool(
             replay or is_edited or not entry.run or any(e.key == row for e in staleness.stale)
         )

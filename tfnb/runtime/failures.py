@@ -13,6 +13,8 @@ from tfnb.errors import FeedError, in_brief
 from tfnb.graph.record import Port, Record
 from tfnb.runtime.live import LiveGraph
 
+HOW_TO_FEED = "Give a value in feed_dict, or after %fetch as name=value."
+
 
 def with_node_context(
     error: tf.errors.OpError,
@@ -68,5 +70,4 @@ def unfed(placeholders: Iterable[Record], needer: str = "This run") -> FeedError
         record.describe() + (f" of type {record.outputs[0]}" if record.outputs else "")
         for record in placeholders
     ]
-    remedy = "Give a value in feed_dict, or after %fetch as name=value."
-    return FeedError(f"{needer} needs a feed for {listing(described)}. {remedy}")
+    return FeedError(f"{needer} needs a feed for {listing(described)}. {HOW_TO_FEED}")

@@ -252,6 +252,12 @@ GROUPS = {
         in_cells(ops._EagerTensorBase, "__tf_tensor__", _eager_as_tensor),
         in_cells(keras.KerasTensor, "__tf_tensor__", _keras_as_tensor),
     ],
+    # Beside a Keras variable, these take a KerasTensor for a plain number.
+    "arithmetic": [
+        in_cells(module, name, with_proxies)
+        for module in (tf, tf.math)
+        for name in ("multiply", "divide", "pow")
+    ],
     "lists of tensors": [
         in_cells(array_ops, "_get_dtype_from_nested_lists", _list_dtype),
         in_cells(array_ops, "_autopacking_helper", _list_packed),
