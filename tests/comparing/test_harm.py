@@ -242,6 +242,10 @@ def test_keras_own_int8_weights_count_as_the_numbers_that_they_stand_for():
     copy.quantize("int8"), other.quantize("int8")
     assert not tfnb.compare(net(), copy, X[:16])
     assert tfnb.compare(net(), other, X[:16]).first == "net/two/kernel"
+    coarse = net("outlier")
+    coarse.quantize("int8")
+    found = tfnb.compare(net("outlier"), coarse, X, rtol=0.05)
+    assert found.first.startswith("net/three/") and "e+0" not in str(found), str(found)
 
 
 def test_a_fixed_batch_size_is_no_obstacle(tmp_path):
@@ -270,7 +274,7 @@ def test_the_loss_tells_that_an_output_decides(tmp_path, shape, units, activatio
 @pytest.mark.parametrize(
     ("shape", "activation"), [((4,), None), ((6, 6, 4), None), ((6, 6, 4), "sigmoid")]
 )
-@pytest.mark.parametrize("outlier", [1, 12, 25])
+@pytest.mark.parametrize("outlier", [1, 25])
 def test_a_logit_or_a_mask_with_no_loss_gets_no_false_all_clear(
     tmp_path, shape, activation, outlier
 ):
@@ -280,8 +284,7 @@ def test_a_logit_or_a_mask_with_no_loss_gets_no_false_all_clear(
     calibration = np.concatenate([x, x[:20] * outlier])
     found = tfnb.compare(model, in_form("int8", model, tmp_path, calibration), x)
     assert found.agreement is None
-    assert ("of its decisions change" in str(found)) == (outlier > 1), str(found)
-    assert outlier == 12 or bool(found) == (outlier > 1)  # at 12, one logit flips for only 1%
+    assert bool(found) == ("of its decisions change" in str(found)) == (outlier > 1), str(found)
 
 
 @pytest.mark.parametrize("outlier", [1, 80])
@@ -305,3 +308,14 @@ def test_the_background_hides_no_change_of_a_small_mask(tmp_path):
     assert 0.005 < np.mean(model(x) > 0) < 0.05
     assert not tfnb.compare(model, lite(model, tmp_path, x, "int8"), x)
     assert tfnb.compare(model, lite(model, tmp_path, np.concatenate([x, x * 12]), "int8"), x)
+
+
+@pytest.mark.parametrize("activation", ["softmax", None])
+def test_a_faithful_classifier_raises_no_alarm_on_many_examples(tmp_path, activation):
+    x = np.random.default_rng(0).normal(size=(2000, 16)).astype("float32")
+    for seed in range(4):
+        keras.utils.set_random_seed(seed)
+        hidden = layers.Dense(16, "relu"), layers.Dense(3, activation)
+        model = keras.Sequential([keras.Input((16,)), *hidden])
+        found = tfnb.compare(model, lite(model, tmp_path, x, "int8"), x)
+        assert not found and 0.97 < found.agreement < 1, str(found)

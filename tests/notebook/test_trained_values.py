@@ -335,10 +335,10 @@ def test_the_layers_of_plain_cells_keep_their_weights_through_an_edit(run, cells
 
 
 def test_an_up_to_date_plain_cell_makes_new_layers_as_it_does_eagerly(run):
-    page = Page(run, [DATA, TRUNK, HEAD_CELL])
+    page = Page(run, [DATA, TRUNK, HEAD_CELL, COMPILE, FIT])
     page.run_all()
     first = weights(run)
-    page.run(2)
+    assert "Starts afresh" in page.run(2) and "Starts afresh" not in page.run(2)
     assert weights(run) != first
 
 
@@ -451,3 +451,38 @@ def test_a_call_of_a_model_that_is_edited_away_leaves_no_mark(run):
     page = Page(run, [DATA, TRUNK, "%%graph use\ny = trunk(x)"])
     page.run_all(), page.edit(2, "trunk(x)", "h + 1"), page.run(2)
     assert page.marks() == []
+
+
+TOP = "top = Dense(1)\nmodel = keras.Model(x, top(h))"
+FILL = "top.set_weights([np.full((2, 1), k), np.zeros(1)])"
+
+
+@pytest.mark.parametrize("cells", [[TOP, FILL], [f"{TOP}\n{FILL}"]])
+def test_a_heads_set_weights_follows_its_data_and_takes_back_no_training(run, cells):
+    page = Page(run, [DATA, TRUNK, "k = 1", *cells, COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    page.edit(1, "Dense(2)", "Dense(2, 'tanh')"), page.press_button()
+    assert weights(run) == trained
+    page.edit(2, "1", "5"), page.run(2)
+    assert page.marks()
+    page.press_button()
+    assert weights(run) == [*trained[:-3], 5, 5, 0]
+
+
+def test_an_edited_assign_in_a_heads_cell_sets_that_weight_alone(run):
+    page = Page(run, [DATA, TRUNK, f"{TOP}\ntop.bias.assign([4])", COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    page.edit(2, "[4]", "[9]"), page.press_button()
+    assert weights(run) == [*trained[:-1], 9]
+
+
+def test_a_head_follows_an_initial_value_that_changed_after_the_save(run, tmp_path):
+    fill = "k = 1.0\ndef fill(shape, dtype):\n    return tf.fill(shape, k)"
+    page = Page(
+        run, [DATA, TRUNK, fill, TOP.replace("Dense(1", "Dense(1, kernel_initializer=fill")]
+    )
+    page.run_all(), page.edit(2, "1.0", "4.0")
+    reopen(run, page, tmp_path / "s.tfnb")
+    assert weights(run)[-3:] == [4, 4, 0]

@@ -1,7 +1,9 @@
 """Layers that a plain cell puts on a graph cell's. They are eager, and so are their weights."""
 
 import contextlib
+import hashlib
 import warnings
+import weakref
 from typing import Any, NamedTuple
 
 import keras
@@ -10,6 +12,8 @@ from tfnb._tf import links
 from tfnb._tf.object_kinds import eager_value, is_eager_weight, items_of
 from tfnb._tf.tf2 import graph_proxies, keras_owners
 
+_first = weakref.WeakKeyDictionary[Any, list[str]]()  # by layer
+
 
 class LayerWeights(NamedTuple):
     """The weights of one layer, apart from it."""
@@ -17,12 +21,13 @@ class LayerWeights(NamedTuple):
     name: str  # empty if Keras generated it
     kind: str  # its class, and its initializers
     weights: list[Any]  # arrays, or the layer's variables
+    first: list[str]  # see `note_first_values`; empty if they are not known
 
     @classmethod
     def of(cls, layer: Any) -> "LayerWeights":
         drawn = (x for _, x in sorted(vars(layer).items()) if isinstance(x, keras.Initializer))
         kind = " ".join([type(layer).__name__, *map(_settings, drawn)])
-        return cls(keras_owners.given_name(layer), kind, _own_weights(layer))
+        return cls(keras_owners.given_name(layer), kind, _own_weights(layer), _first.get(layer, []))
 
     def frozen(self) -> "LayerWeights":
         """Give it with today's values, which share the variables' buffers."""
@@ -71,16 +76,34 @@ def build_from(held: Any, configs: list[Any]) -> None:
                 model.build_from_config(keras.saving.deserialize_keras_object(config) or {})
 
 
-def give(layer: Any, earlier: LayerWeights) -> None:
+def note_first_values(layer: Any) -> None:
+    """Keep a digest of each weight as its cell leaves it, or "" for one that was drawn."""
+    _first[layer] = _digests(layer)
+
+
+def is_trained(layer: Any) -> bool:
+    return _digests(layer) != _first.get(layer)
+
+
+def give(layer: Any, earlier: LayerWeights, *, drawn_only: bool = False) -> None:
+    """Give it those values; with `drawn_only`, only for weights that an initializer drew."""
     for weight, value in zip(_own_weights(layer), earlier.weights, strict=True):
-        weight.assign(value)
+        if not drawn_only or keras_owners.drawn_by(layer, graph_proxies.tf_variable(weight)):
+            weight.assign(value)
+
+
+def _digests(layer: Any) -> list[str]:
+    def digest(variable: Any) -> str:
+        if keras_owners.drawn_by(layer, variable):
+            return ""
+        return hashlib.sha256(eager_value(variable).tobytes()).hexdigest()
+
+    return [digest(graph_proxies.tf_variable(weight)) for weight in _own_weights(layer)]
 
 
 def is_as_initialized(layer: Any) -> bool:
     """Whether its values come from a random initializer, or are a normalization's first ones."""
     first = graph_proxies.tf_variable(_own_weights(layer)[0])
-    if not graph_proxies.is_eager_variable(first):
-        return True
     is_plain = isinstance(layer, keras.layers.BatchNormalization | keras.layers.LayerNormalization)
     is_first = is_plain and (eager_value(first) == 1).all()
     return bool(keras_owners.drawn_by(layer, first) or is_first)

@@ -18,7 +18,9 @@ _TIE_OF_LABELS = 0.05
 # A faithful copy of a regression crosses 0 now and then, but not by this share of its spread,
 # nor for this share of the values on its rarer side.
 _CLEAR_MARGIN, _COMMON = 0.15, 0.03
-_RARE = 0.001  # Among a picture's many decisions, this share may be twice as far from a tie.
+# The roundings of several layers add up now and then: for this share of the decisions, to this
+# share of the scores' spread.
+_RARE, _RARE_TIE = 0.02, 0.04
 _REGRESSES = re.compile(r"m(s|a|sl|ap)e$|mean_?(squared|absolute)|huber|log_?cosh")
 
 
@@ -86,8 +88,8 @@ class OutputPair(NamedTuple):
         undefined = np.isnan(own).any(-1) != np.isnan(other).any(-1)  # a NaN is no answer
         chosen, margins = np.where(undefined, -1, chosen), np.where(undefined, np.inf, margins)
         changed = (best != chosen) & ~(margins <= (tie := self._tie(finer)))
-        if self.precision == "int8" and changed.mean() <= _RARE:
-            changed &= ~(margins <= 2 * tie)
+        if self.precision == "int8" and changed.any() and _is_rare(changed, best):
+            changed &= ~(margins <= max(tie, _RARE_TIE * np.ptp(_ordinary(finer))))
         return Decided(best, chosen, changed, margins)
 
     def possibly_decided(self, ours: Any, theirs: Any) -> Decided | None:
@@ -138,10 +140,7 @@ class OutputPair(NamedTuple):
         return None if is_picture and self.kind is not OutputKind.CLASSES else scores
 
     def _tie(self, scores: np.ndarray) -> float:
-        scores = scores[np.isfinite(scores)]
-        scores = scores[~tensor_errors.huge_elements(scores)]
-        if not scores.size:
-            return 0.0
+        scores = _ordinary(scores)
         largest = float(np.abs(scores).max())
         spread = max(float(np.ptp(scores)), min(largest, 1.0))
         if self.precision == "int8" and self.kind in (OutputKind.SIGMOID, OutputKind.LABELS):
@@ -150,3 +149,16 @@ class OutputPair(NamedTuple):
             return min(2 * self.step or np.inf, _COARSEST_TIE * spread)
         is_fine = ROUNDING[self.precision] < _COARSEST_TIE
         return ROUNDING[self.precision] * spread + is_fine * 4 * EPSILON[self.precision] * largest
+
+
+def _ordinary(scores: np.ndarray) -> np.ndarray:
+    """Give the scores but for NaNs, infinities and masks; or else a single 0."""
+    scores = scores[np.isfinite(scores)]
+    scores = scores[~tensor_errors.huge_elements(scores)]
+    return scores if scores.size else np.zeros(1)
+
+
+def _is_rare(changed: np.ndarray, answers: np.ndarray) -> bool:
+    """Whether few decisions change. A background that has most of them does not count."""
+    size = min(answers.size, 2 * (answers.size - np.bincount(answers.ravel()).max()))
+    return bool(changed.sum() <= max(_RARE * size, min(2, answers.size // 8)))

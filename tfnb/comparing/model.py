@@ -100,6 +100,12 @@ class ComparedModel:
             self.precisions = {**self.precisions, **dict.fromkeys(grids, "int8")}
             self.scales = {f"{ref.node}_scale" for ref in grids}
 
+    def is_unscaled(self, ref: Ref) -> bool:
+        """Whether it is computed from Keras's int8 weights, and has yet to be scaled back."""
+        if not self.scales or self.is_cast(ref) or self.source(ref).node in self.stored:
+            return False
+        return any(f"{one.node}_scale" in self.scales for one in self.operands(ref.node))
+
     @property
     def fusion(self) -> int:
         """How far its runtime merges TensorFlow's ops: the least is nearest to the source."""

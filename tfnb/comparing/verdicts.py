@@ -50,7 +50,8 @@ class Verdicts:
         self.a, self.b, self.is_given = a, b, tolerance is not None
         self.precision = rounding.precision_of_both(a, b)
         self.tolerance = tolerance or Tolerance(tensor_errors.ROUNDING[self.precision])
-        self._pairs = pairs = counterparts(a, b, self.tolerance if a.captured else Tolerance(0))
+        pairs = counterparts(a, b, self.tolerance if a.captured else Tolerance(0))
+        self._pairs = pairs = [p for p in pairs if not (a.is_unscaled(p.a) or b.is_unscaled(p.b))]
         self._uses = _uses(p.a for p in pairs), _uses(p.b for p in pairs)
         self._ends = [{side.source(ref) for ref in side.outputs.values()} for side in (a, b)]
         self._inputs = [self._nearest(index) for index in range(len(pairs))]

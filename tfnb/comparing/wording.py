@@ -201,6 +201,8 @@ def _clipped(ours: Any, theirs: Any) -> str:
     low, high, wanted = theirs.min(), theirs.max(), ours.flat[worst]
     if abs(wanted - theirs.flat[worst]) < (high - low) / 50:  # a step or two
         return ""
+    if low == high == 0:
+        return "In b it is all 0. Has a huge value, such as a mask's, made its step too coarse?"
     if theirs.flat[worst] != np.clip(wanted, low, high) or (theirs == theirs.flat[worst]).sum() < 2:
         return ""
     return (

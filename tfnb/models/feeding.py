@@ -25,7 +25,7 @@ def feeds_by_key(
     elif hasattr(inputs, "iloc") and inputs.ndim == 1 and named.keys() <= set(inputs.index):
         inputs = {key: np.asarray([inputs[key]]) for key in named}  # one row
     if isinstance(inputs, Mapping):  # a session's feed_dict
-        inputs = {k if isinstance(k, str) else _name(k): value for k, value in inputs.items()}
+        inputs = {k if isinstance(k, str) else name_of_key(k): value for k, value in inputs.items()}
     inputs = arguments.tidy(inputs)
     takes = listing((f"{k} {snapshot.output(Ref.parse(t)) or ''}" for k, t in named.items()), 10)
     if isinstance(inputs, dict):
@@ -50,7 +50,7 @@ def feeds_by_key(
     return {key: _array(value) for key, value in zip(named, values, strict=True)}
 
 
-def _name(key: Any) -> str:
+def name_of_key(key: Any) -> str:
     proxy = own_proxy(key) if hasattr(key, "__dict__") else None
     return str(getattr(key if proxy is None else proxy, "name", key))
 

@@ -12,6 +12,7 @@ from tfnb.formats import arguments
 from tfnb.graph import rewrite
 from tfnb.graph.snapshot import Ref, Snapshot
 from tfnb.models.base import Feeds, RunnableModel, Subgraph
+from tfnb.models.feeding import name_of_key
 from tfnb.probes.editing import Edit
 from tfnb.sandbox.run import Rerun
 from tfnb.sandbox.values import Loops, Sink
@@ -35,7 +36,7 @@ class OpenVINOModel(RunnableModel):
 
     def _in_order(self, inputs: Any) -> list[Any]:
         if isinstance(inputs, dict):
-            given = {str(Ref.parse(str(name))): value for name, value in inputs.items()}
+            given = {str(Ref.parse(name_of_key(key))): value for key, value in inputs.items()}
             arrays = [given[name] for name in self.inputs if name in given]
         elif isinstance(inputs, tuple):
             arrays = list(inputs)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tfnb.notebook.name_refs import GLOBAL_STATES, KERAS_SETTINGS, names_in
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.open_run import is_tfnb
+from tfnb.notebook.possible_changes import sets_values
 from tfnb.notebook.scope import CellEntry, NameDef, NameScope
 from tfnb.notebook.session_uses import SessionUses
 from tfnb.notebook.slicing import Slice, Slicer, new_statements
@@ -90,11 +91,13 @@ class Dependencies:
                 changed |= names_in(entry.pending).stores
             changed.update(*self._slicer.reshaped(entry).values())
             wanted = {name for name in changed if self._is_a_graphs_object(name, entry)}
+            wanted |= self._plain_layers_set(entry)
             if wanted:  # such as a base from a plain cell, which is a part of that object
                 makers = ((name, scope.find(name, entry)) for name in changed)
                 wanted |= {k for k, found in makers if found and found.definition.holds_a_model}
             if run and entry.cell_id and not run.has_failed:
-                wanted |= run.models
+                layers = set(map(id, run.layers))
+                wanted |= run.models | {k for k, d in run.defs.items() if id(d.value) in layers}
             elif entry.is_restored and not run:
                 for one in statements_in(entry.text):
                     is_ours = any(self.is_a_graphs_model(k, entry) for k in one.names.refs)
@@ -132,6 +135,24 @@ class Dependencies:
         if not (found.entry.builds or (entry.is_restored and name in found.entry.run.models)):
             return False
         return self._namespace.version_of(found.definition) is found.definition.identity
+
+    def _plain_layers_set(self, entry: CellEntry) -> set[str]:
+        """The names by which the cell sets weights of plain cells' layers on the graph's."""
+        run, scope = entry.run, self._scope
+        if (
+            not (run and entry.cell_id and sets_values(entry.text))
+            or run.uses.training
+            or entry.builds
+        ):
+            return set()
+        layers = [id(layer) for e in scope.entries if e.run for layer in e.run.layers]
+        setters = (one for one in statements_in(entry.text) if sets_values(one.source))
+        makers = ((k, scope.find(k, entry)) for one in setters for k in one.names.receivers)
+        return {
+            k
+            for k, found in makers
+            if found and not found.definition.parts.keys().isdisjoint(layers)
+        }
 
     def _visit(self, entry: CellEntry) -> Iterator[CellEntry]:
         """Work out the cell's sources. Gives those of which more is wanted than was known."""

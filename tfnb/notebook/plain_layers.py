@@ -4,7 +4,6 @@ They pass to the cell's next version, to a cell that takes over its code, and in
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from tfnb._tf import eager_layers, object_kinds
@@ -52,24 +51,39 @@ class PlainLayers:
             self._held[entry.key] = entry.cell_id, run
 
     def carry(
-        self, run: CellRun, entry: CellEntry, last: CellLayers | None, *, drawn_only: bool
+        self,
+        run: CellRun,
+        entry: CellEntry,
+        last: CellLayers | None,
+        *,
+        keeps: bool,
+        is_new: bool,
+        varies: bool,
     ) -> Iterator[str]:
         """Give a run's new layers the weights of their forerunners. Says which get none.
 
-        With `drawn_only`, a layer keeps values that no random initializer gave it.
+        `is_new` says that the cell's text or data has changed, and `varies` that it may give other
+        values even so. Unless it `keeps` them, the layers are new, as without tfnb.
         """
         old = {id(one.weights[0]) for one in last.layers} if last else set()
-        if last:
-            now = {id(w) for layer in run.layers for w in LayerWeights.of(layer).weights}
-            gone = [one for one in last.layers if id(one.weights[0]) not in now]
+        now = {id(w) for layer in run.layers for w in LayerWeights.of(layer).weights}
+        gone = [one for one in last.layers if id(one.weights[0]) not in now] if last else []
+        if last and keeps:
             self._free.insert(0, last._replace(layers=gone))
-        own = [one for one in (*self._free, *self._opened) if _is_of(one, entry, run)]
+        own = [one for one in (*self._free, *self._opened) if keeps and _is_of(one, entry, run)]
         for name, configs in own[0].build_configs.items() if own else ():
             eager_layers.build_from(run.held_models.get(name), configs)
         weighted = filter(eager_layers.has_eager_weights, run.layers)
         new = [x for x in weighted if id(LayerWeights.of(x).weights[0]) not in old]
-        had_any = any(one.layers for one in own)
-        if (new := self._give(new, entry, run, drawn_only)) and had_any:
+        for layer in new if run.is_replay or not run.uses.training else ():
+            eager_layers.note_first_values(layer)
+        is_lost = any(one.layers for one in own)
+        if keeps:
+            new = self._give(new, entry, run, is_new=is_new, varies=varies)
+        elif gone and entry.run:
+            earlier = filter(eager_layers.has_eager_weights, entry.run.layers)
+            is_lost = any(map(eager_layers.is_trained, earlier))
+        if new and is_lost:
             names = listing([layer.name for layer in new])
             yield f"Starts afresh, as this plain cell has made it anew: {names}."
 
@@ -79,34 +93,33 @@ class PlainLayers:
         """Give the layers of a new graph cell the weights that they had in a plain cell."""
         self._follow(scope)
         if self._free or self._opened:
-            self._give([x for x in layers if LayerWeights.of(x).weights], entry, run, True)
+            self._give([x for x in layers if LayerWeights.of(x).weights], entry, run, is_new=False)
 
-    def _give(self, new: list[Any], entry: CellEntry, run: CellRun, drawn_only: bool) -> list[Any]:
+    def _give(
+        self, new: list[Any], entry: CellEntry, run: CellRun, *, is_new: bool, varies: bool = False
+    ) -> list[Any]:
         """Gives those that found no weights. Only a named layer may come from any cell."""
         versions = (*self._free, *self._opened)
         for version in sorted(versions, key=lambda one: not _is_of(one, entry, run)) if new else ():
             is_own = _is_of(version, entry, run)
             for layer, earlier in _pairs(new, [x for x in version.layers if is_own or x.name]):
-                if not drawn_only or eager_layers.is_as_initialized(layer):
-                    eager_layers.give(layer, earlier)
+                first = LayerWeights.of(layer).first
+                if first and earlier.first and (is_new or not varies):
+                    is_set_anew = first != earlier.first
+                else:
+                    is_set_anew = is_new and not eager_layers.is_as_initialized(layer)
+                eager_layers.give(layer, earlier, drawn_only=is_set_anew)
                 new = [x for x in new if x is not layer]
                 version.layers[:] = [x for x in version.layers if x is not earlier]
         self._free = [one for one in self._free if one.layers][:_VERSIONS_KEPT]
         return new
 
-    @contextmanager
-    def keeping_values(self) -> Iterator[None]:
-        """Take back what the code inside sets in layers that have been trained or set before."""
+    def values(self) -> list[tuple[Any, LayerWeights]]:
+        """Give today's layers that have been trained or set, each with its values."""
         layers = (layer for _, run in self._held.values() for layer in run.layers)
         weighted = filter(eager_layers.has_eager_weights, layers)
-        held = [
-            (x, LayerWeights.of(x).frozen())
-            for x in weighted
-            if not eager_layers.is_as_initialized(x)
-        ]
-        yield
-        for layer, earlier in held:
-            eager_layers.give(layer, earlier)
+        used = (layer for layer in weighted if not eager_layers.is_as_initialized(layer))
+        return [(layer, LayerWeights.of(layer).frozen()) for layer in used]
 
 
 def _of(cell_id: str | None, run: CellRun) -> CellLayers:

@@ -1,11 +1,10 @@
 """One run of a plain cell, by hand or in a refresh."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
-from tfnb._tf import object_kinds
+from tfnb._tf import eager_layers, object_kinds
 from tfnb.base.text import listing
 from tfnb.graph.digests import array_digest
 from tfnb.notebook.cells import Notebook
@@ -78,8 +77,11 @@ class PlainRun:
         if self._last and (replay or self._last.text != text):
             notebook.hyperparameters.take_back_factors(self._last, scope)
         self._loads = staleness.trained.loads_of_own_checkpoints(entry, text) if replay else set()
-        self._repeats = (
-            staleness.repeats(entry, entry.run.text, text) if replay and entry.run else None
+        earlier = entry.run.text if entry.run else entry.opened_text or text
+        is_relevant = replay or self._layers or core.saved_layers
+        self._repeats = staleness.repeats(entry, earlier, text) if is_relevant else None
+        self._layer_values = (
+            notebook.plain_layers.values() if self._repeats_its_setters(text) else []
         )
         self._cells, self._history_steps = core.cells, notebook.history_steps
         self._recorder = UseRecorder(text, plain.namespace.names)
@@ -95,20 +97,22 @@ class PlainRun:
             notebook.random_state_of(entry, text) if self._is_due and not goes_on else None
         )
 
+    def _repeats_its_setters(self, text: str) -> bool:
+        """Whether a refresh runs lines that set weights, and no change has reached any of them."""
+        if not (self._replay and self._repeats):
+            return False
+        setters = {one.source for one in statements_in(text) if sets_values(one.source)}
+        return bool(setters) and setters <= self._repeats.unchanged
+
     def leave_out_statements(self, shell: Any) -> None:
         """Have the shell's next cell run without those that a refresh does not need."""
         if self._replay and self._row in self._notebook.staleness.omitted:
             self._recorder.leave_out(self._omitted, shell, self._around)
 
-    @contextmanager
-    def _around(self, statement: Statement) -> Iterator[None]:
-        """Keep one statement of a refresh from taking back a learning rate, or training."""
-        # A checkpoint holds a learning rate too, and a Run All would have saved today's.
+    def _around(self, statement: Statement) -> AbstractContextManager[None]:
+        """A checkpoint holds a learning rate too, and a Run All would have saved today's."""
         models = statement.names.refs if statement.source in self._loads else ()
-        repeats = not self._has_new_values and sets_values(statement.source)
-        layers = self._notebook.plain_layers.keeping_values() if repeats else nullcontext()
-        with self._notebook.hyperparameters.keeping_rates(models), layers:
-            yield
+        return self._notebook.hyperparameters.keeping_rates(models)
 
     def finish(
         self, notebook: Notebook, *, has_failed: bool = False, can_rerun: bool = True
@@ -116,6 +120,8 @@ class PlainRun:
         """`notebook` is another one than at the start if the cell reset or opened a session."""
         self._notebook.core.report_uses(None)
         self._recorder.close()
+        for layer, values in self._layer_values:
+            eager_layers.give(layer, values)
         is_own_work = self._notebook.history_steps == self._history_steps
         run = self._open.finish(has_failed=has_failed, observe=is_own_work)
         counts = object_kinds.name_counts().items()
@@ -211,9 +217,13 @@ class PlainRun:
         """Layers that this cell puts on a graph cell's are eager, and `fit` has trained them."""
         layers, entry = self._notebook.plain_layers, self._entry
         layers.note(run, entry, self._plain.namespace.names)
-        if self._is_due and (self._replay or not run.uses.training):
-            for said in layers.carry(run, entry, self._layers, drawn_only=self._has_new_values):
-                print(said)
+        keeps = self._is_due and (self._replay or not run.uses.training)
+        repeats = self._repeats
+        varies = bool(repeats and (repeats.varying or repeats.is_derived))
+        for said in layers.carry(
+            run, entry, self._layers, keeps=keeps, is_new=self._has_new_values, varies=varies
+        ):
+            print(said)
 
     @staticmethod
     def _keep_the_rest(run: CellRun, last: CellRun) -> None:

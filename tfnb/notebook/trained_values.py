@@ -24,6 +24,7 @@ class Repeats(NamedTuple):
     is_derived: bool  # the cell's data comes from the weights, or from a checkpoint
     is_trained_since: bool  # by a cell that is not above it
     loads: set[str]  # the statements that load weights, unless a change has reached one of them
+    unchanged: set[str]  # the statements that none has reached, but for their receivers
     only_training_changed: bool  # and neither its text nor its other data
     varying: list[Statement]  # the unchanged ones, if they may give other numbers each time
 
@@ -98,6 +99,7 @@ class TrainedValues:
             is_derived,
             since,
             loads if loads <= same else set(),
+            same,
             is_derived and old == new and not others,
             unaffected(old, new, changed, reaches) if varies else [],
         )
