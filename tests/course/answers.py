@@ -97,6 +97,7 @@ ANSWERS = {
     "magnitude": [
         ('tf.abs(x, name="magnitude")', "Send x through"),
         (("[one, -other]", "[-one, -other]"), "With x = 2"),
+        (("[one, -other]", "[-x, other]"), "does not come from a Switch"),
         (("pred=positive", "pred=x < 0"), "Solved"),
         (("[one, -other]", "[-one, other]"), "Solved"),
     ],
@@ -178,7 +179,7 @@ ANSWERS = {
         (("function\n", "function(reduce_retracing=True)\n"), "make 5 traces"),
         (("function\n", "function" + TWO_SPECS.format([2])), "raises TypeError"),
         (("function\n", "function" + TWO_SPECS.format(None), "- amount", "- 0.5"), "should be"),
-        (("@tf.function\n", ""), "needs your tf.function"),
+        (("@tf.function\n", ""), "not a plain function"),
         (("function\n", "function" + TWO_SPECS.format(None)), "Solved"),
         (("function\n", "function" + TWO_SPECS.format([None])), "Solved"),
     ],

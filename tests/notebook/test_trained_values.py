@@ -486,3 +486,23 @@ def test_a_head_follows_an_initial_value_that_changed_after_the_save(run, tmp_pa
     page.run_all(), page.edit(2, "1.0", "4.0")
     reopen(run, page, tmp_path / "s.tfnb")
     assert weights(run)[-3:] == [4, 4, 0]
+
+
+HEADS = """heads = {}
+for k in ('elu', 'tanh'):
+    m = keras.Sequential([trunk, Dense(3, k), Dense(1)])
+    m.compile('sgd', 'mse')
+    heads[k] = m"""
+
+
+@pytest.mark.parametrize("how", ["base", "reopen", "insert"])
+def test_heads_from_a_loop_keep_their_own_weights(run, tmp_path, how):
+    def values():
+        return [run(f"heads['{k}'].get_weights()[2].tolist()") for k in ("elu", "tanh")]
+
+    page = Page(run, [DATA, TRUNK, HEADS, f"for model in heads.values():\n    {FIT}"])
+    page.run_all()
+    trained = values()
+    page.edit(*((2, "('elu'", "('relu', 'elu'") if how == "insert" else (1, "(2)", "(2, 'elu')")))
+    reopen(run, page, tmp_path / "s.tfnb") if how == "reopen" else page.press_button()
+    assert (values(), page.marks()) == (trained, [])

@@ -2,8 +2,10 @@
 
 import contextlib
 import hashlib
+import itertools
 import warnings
 import weakref
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -13,6 +15,7 @@ from tfnb._tf.object_kinds import eager_value, is_eager_weight, items_of
 from tfnb._tf.tf2 import graph_proxies, keras_owners
 
 _first = weakref.WeakKeyDictionary[Any, list[str]]()  # by layer
+_places = weakref.WeakKeyDictionary[Any, str]()
 
 
 class LayerWeights(NamedTuple):
@@ -22,12 +25,19 @@ class LayerWeights(NamedTuple):
     kind: str  # its class, and its initializers
     weights: list[Any]  # arrays, or the layer's variables
     first: list[str]  # see `note_first_values`; empty if they are not known
+    place: str  # the name that holds its model, with that model's key or given name
 
     @classmethod
     def of(cls, layer: Any) -> "LayerWeights":
         drawn = (x for _, x in sorted(vars(layer).items()) if isinstance(x, keras.Initializer))
         kind = " ".join([type(layer).__name__, *map(_settings, drawn)])
-        return cls(keras_owners.given_name(layer), kind, _own_weights(layer), _first.get(layer, []))
+        return cls(
+            keras_owners.given_name(layer),
+            kind,
+            _own_weights(layer),
+            _first.get(layer, []),
+            _places.get(layer, ""),
+        )
 
     def frozen(self) -> "LayerWeights":
         """Give it with today's values, which share the variables' buffers."""
@@ -49,11 +59,22 @@ class CellLayers(NamedTuple):
     layers: list[LayerWeights]
 
 
-def layers_in(held: Any) -> list[Any]:
-    """Give the layers that no graph cell made, of a model or of a list or dict of them."""
-    models = (one for one in items_of(held) if issubclass(type(one), keras.Layer))
-    inner = (layer for model in models for layer in model._flatten_layers())
-    return [layer for layer in inner if not keras_owners.is_made_in_a_cell(layer)]
+def layers_in(held: Mapping[str, Any], but: Container[int]) -> list[Any]:
+    """Give the layers that no graph cell made, of each name's model, or list or dict of models.
+
+    `but` has the ids of those to leave out. A loop's last model counts under its list.
+    """
+    found: dict[int, Any] = {}
+    for name, value in sorted(held.items(), key=lambda item: (_is_model(item[1]), item[0])):
+        keys = map(repr, value) if type(value) is dict else itertools.repeat("")
+        for key, model in zip(keys, items_of(value), strict=False):
+            for layer in model._flatten_layers() if issubclass(type(model), keras.Layer) else ():
+                if not (
+                    id(layer) in found or id(layer) in but or keras_owners.is_made_in_a_cell(layer)
+                ):
+                    found[id(layer)] = layer
+                    _places[layer] = f"{name} {key or keras_owners.given_name(model)}"
+    return list(found.values())
 
 
 def has_eager_weights(layer: Any) -> bool:

@@ -172,9 +172,17 @@ def magnitude(work: Work) -> str:
         {"Switch", "Merge"} <= {*work.ops("magnitude")},
         "Send x through a tf.raw_ops.Switch, and join its two sides with a tf.raw_ops.Merge.",
     )
+    graph = Snapshot({node.name: node for node in work.needs("magnitude")})
+    for ref in (ref for node in graph if node.op == "Merge" for ref in node.inputs):
+        require(
+            any(graph.nodes[name].op == "Switch" for name in order.ancestors(graph, [ref.node])),
+            f'The input "{ref.node}" of the Merge does not come from a Switch, so it is never '
+            "dead, and Merge takes whichever input is ready first. Build both on the Switch.",
+        )
     goal = "Where x is above 0 it is x, and elsewhere -x."
     for x in (-3.0, 2.0, 0.0, 0.001, -0.001, 500.0):
-        hint = hint_if(-abs(x), "The sign is wrong. Switch gives its false output first.", goal)
+        cause = "Switch gives its false output first." if abs(x) > 1 else "Compare x with 0."
+        hint = hint_if(-abs(x), f"The sign is wrong. {cause}", goal)
         work.expect("magnitude", {"x": x}, abs(x), hint)
     return "In each run one output of the Switch is dead, and Merge passes on what is alive."
 
@@ -214,7 +222,8 @@ def energy(work: Work) -> str:
     require(
         sent <= 4,
         f"CPU:1 sends {sent:,} bytes, in {listing(one.tensor for one in back)}. One float32 is 4 "
-        "bytes, so finish the sum on CPU:1 and send that.",
+        "bytes, so finish the sum on CPU:1, and let nothing else come from there, not even a "
+        "constant.",
     )
     there = [one.tensor for one in transfers if one not in back and one.bytes]
     return f"CPU:1 sends {sent} bytes." + f" It still receives {listing(there)}." * bool(there)
@@ -262,7 +271,7 @@ def head_only(work: Work) -> str:
             require(
                 work.value("loss", feeds, variables=nudged) < before,
                 f"It moves {name} in a direction that does not lower the loss. Step against the "
-                "gradient.",
+                "gradient of loss.",
             )
     return "Only the head learns, so the loaded model keeps its weights."
 

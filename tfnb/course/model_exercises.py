@@ -18,9 +18,10 @@ from tfnb.session import Session
 
 @exercise
 def one_trace(work: Work) -> str:
+    require(callable(work.answer), "The check needs your tf.function after the exercise's name.")
     require(
         isinstance(work.answer, tf.types.experimental.PolymorphicFunction),
-        "The check needs your tf.function after the exercise's name.",
+        "Give the check what @tf.function makes, and not a plain function or one of its traces.",
     )
     fresh = functions.untraced_copy(work.answer)
 

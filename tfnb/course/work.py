@@ -80,6 +80,7 @@ class Work:
         lead = f"With {' and '.join(shown)}, " if shown else "On a test input, " if given else ""
         needed = {node.name for node in self.needs(name)}
         unused = [key for key in variables if self._names.variable(key).name not in needed]
+        unused += [key for key in feeds if self._names.find(key)[0].name not in needed]
         note = f" It does not use {listing(unused)}." if unused else ""
         is_comparable = found.shape == wanted.shape and is_numeric(found)
         advice = hint if isinstance(hint, str) else hint(found) if is_comparable else ""

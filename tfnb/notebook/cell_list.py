@@ -139,9 +139,15 @@ class CellList:
                     builds=visible.id in unrun,
                     is_restored=is_restored,
                     opened_text=first_texts.get(visible.id, "") if is_restored else "",
+                    saved_models=self._saved_models(visible),
                     is_headless=visible.id in places.headless,
                     is_visible=True,
                 )
+
+    def _saved_models(self, cell: VisibleCell) -> frozenset[str]:
+        saved = (one for one in self._core.saved_layers if one.layers)
+        own = (one for one in saved if one.cell_id == cell.id or one.source == cell.text)
+        return frozenset(name for one in own for name in one.build_configs)
 
     def _graph_entry(self, name: str, cell: Cell, shown: dict[str, VisibleCell]) -> CellEntry:
         run, places = run_of(cell), self.places.of(name)

@@ -98,11 +98,12 @@ class Dependencies:
             if run and entry.cell_id and not run.has_failed:
                 layers = set(map(id, run.layers))
                 wanted |= run.models | {k for k, d in run.defs.items() if id(d.value) in layers}
+                wanted.update(run.held_models if layers else ())
             elif entry.is_restored and not run:
                 for one in statements_in(entry.text):
                     is_ours = any(self.is_a_graphs_model(k, entry) for k in one.names.refs)
                     wanted |= one.names.defs if is_ours and _ASSEMBLES.search(one.source) else set()
-            wanted |= self._lost_changes(entry)
+            wanted |= self._lost_changes(entry) | entry.saved_models
             if run and entry.cell_id and not entry.builds:
                 wanted.update(*(names_in(one.target.path).refs for one in run.assignments))
             # The seed decides the first values of an untrained layer.

@@ -3,7 +3,7 @@
 They pass to the cell's next version, to a cell that takes over its code, and into a saved session.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from tfnb._tf import eager_layers, object_kinds
@@ -41,12 +41,11 @@ class PlainLayers:
 
     def note(self, run: CellRun, entry: CellEntry, names: dict[str, Any]) -> None:
         """Find the layers that a run has put on the graph's, and that are no other cell's."""
-        changed = (k for k in run.mutated_names if object_kinds.holds_graph_parts(names.get(k)))
-        run.held_models = {k: names[k] for k in sorted({*run.models, *changed} & names.keys())}
+        held = ((k, names.get(k)) for k in sorted({*run.defs, *run.mutated_names}))
+        run.held_models = {k: value for k, value in held if object_kinds.holds_graph_parts(value)}
         self._held.pop(entry.key, None)
         taken = {id(layer) for _, other in self._held.values() for layer in other.layers}
-        found = (x for value in run.held_models.values() for x in eager_layers.layers_in(value))
-        run.layers = list({id(x): x for x in found if id(x) not in taken}.values())
+        run.layers = eager_layers.layers_in(run.held_models, but=taken)
         if run.layers:
             self._held[entry.key] = entry.cell_id, run
 
@@ -135,11 +134,19 @@ def _is_of(version: CellLayers, entry: CellEntry, run: CellRun) -> bool:
     return has_its_id or new in old or old in new
 
 
-def _pairs(new: Iterable[Any], old: list[LayerWeights]) -> list[tuple[Any, LayerWeights]]:
-    """Pair like layers in their order. If their number has changed, any could be the new one."""
-    groups: dict[Hashable, tuple[list[Any], list[LayerWeights]]] = {}
-    for layer in new:
-        groups.setdefault(LayerWeights.of(layer).likeness, ([], []))[0].append(layer)
-    for earlier in old:
-        groups.setdefault(earlier.likeness, ([], []))[1].append(earlier)
-    return [pair for a, b in groups.values() if len(a) == len(b) for pair in zip(a, b, strict=True)]
+def _pairs(new: list[Any], old: list[LayerWeights]) -> list[tuple[Any, LayerWeights]]:
+    """Pair like layers in their order: first those in the same place, and then the rest.
+
+    Where their number has changed, any could be the new one, so none is paired.
+    """
+    pairs: list[tuple[Any, LayerWeights]] = []
+    for by_place in (True, False):
+        paired = {id(one) for pair in pairs for one in pair}
+        groups: dict[Hashable, tuple[list[Any], list[Any]]] = {}
+        sides = [(x, LayerWeights.of(x)) for x in new], [(x, x) for x in old]
+        for side, found in enumerate(sides):
+            for one, weights in (pair for pair in found if id(pair[0]) not in paired):
+                key = weights.likeness, weights.place * by_place
+                groups.setdefault(key, ([], []))[side].append(one)
+        pairs += (p for a, b in groups.values() if len(a) == len(b) for p in zip(a, b, strict=True))
+    return pairs

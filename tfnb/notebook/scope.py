@@ -118,6 +118,7 @@ class CellEntry:
     is_visible: bool = False  # the extension has said where it is
     is_restored: bool = False  # it may have run before the session was saved
     opened_text: str = ""  # of a restored cell, when the notebook was first seen
+    saved_models: frozenset[str] = frozenset()  # its names that held saved layers of its own
     is_headless: bool = False  # the lower half of a split graph cell, with no %%graph yet
     # A graph cell that is defined again further down keeps its position, and runs from here.
     redefined_at: Position | None = None
