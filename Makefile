@@ -32,7 +32,8 @@ sweep: setup
 	TFNB_SEEDS=200 $(BIN)/pytest --numprocesses 2 tests/comparing/test_pairings.py
 	TFNB_SEEDS=300 $(BIN)/pytest --numprocesses 2 tests/explaining/test_values.py
 	TFNB_SEEDS=60 $(BIN)/pytest --numprocesses 2 tests/diagnosing/test_diagnose.py
-	TFNB_SEEDS=1 $(BIN)/pytest --numprocesses 2 tests/course tests/tf2/test_layers.py
+	TFNB_SEEDS=1 $(BIN)/pytest --numprocesses 2 tests/course tests/tf2/test_layers.py \
+		tests/notebook/test_trained_values.py tests/notebook/test_plain_layers.py
 	$(BIN)/python -m tests.stop_training
 
 menagerie: setup

@@ -57,7 +57,7 @@ def zero_channel(a):
     return a
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 10))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 6))))
 def test_random_edits_of_random_models(seed, tmp_path):
     draw = random.Random(seed)
     steps, model = random_model(draw)

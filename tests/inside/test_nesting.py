@@ -75,7 +75,7 @@ def by_turn(value, turns=()):
     return {at: one for turn, part in items for at, one in by_turn(part, (*turns, turn)).items()}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 8))))
 def test_inner_values_and_effects_are_those_of_eager_execution(s, seed):
     rng = random.Random(seed)
     steps = [("call", -1, 0, [draw(rng, itertools.count())])]

@@ -367,7 +367,7 @@ def structure(session):
     return {n: (rows[n]["op"], named.intersection(session.ancestors(n))) for n in named}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 15))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 8))))
 def test_after_any_moves_a_refresh_gives_the_graph_of_the_visible_cells(run, seed):
     draw, fresh, s = random.Random(seed), itertools.count(), tfnb.current()
     page = Page(run, ["rate = 1.0", "%%graph x\nh = v1.placeholder('float32', [2, 2], name='x')"])

@@ -14,7 +14,7 @@ from tests.notebook import styles
 from tests.notebook.page import Page
 
 FIRST = int(os.environ.get("TFNB_FIRST_HISTORY", 0))
-HISTORIES = int(os.environ.get("TFNB_HISTORIES", 12))
+HISTORIES = int(os.environ.get("TFNB_HISTORIES", 8))
 BATCH = np.linspace(-2, 1, 12, dtype="f4").reshape(3, 4)
 
 

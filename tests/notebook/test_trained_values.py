@@ -1,6 +1,7 @@
 """A refresh keeps trained values, and what is computed from them follows them."""
 
-import warnings
+import itertools
+import os
 
 import numpy as np
 import pytest
@@ -23,6 +24,17 @@ USE = "%%graph use\ny = tf.constant(value)"
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+BOTH = (False, True)
+
+
+def some_of(cases, *ways):
+    """Each case in one of the ways, in rotation; or in all of them, in a sweep."""
+    ways = list(itertools.product(*ways))
+    if os.environ.get("TFNB_SEEDS"):
+        return [(case, *way) for case in cases for way in ways]
+    return [(case, *way) for case, way in zip(cases, itertools.cycle(ways[::-1]))]
 
 
 def weights(run, name="model"):
@@ -84,23 +96,25 @@ DRAWN = "keras.layers.Dense(2, kernel_initializer=keras.initializers.Constant({}
 
 
 @pytest.mark.parametrize(
-    "cells",
-    [
-        [BASE, PRETRAIN, ON_BASE],
-        [f"{BASE}\n{PRETRAIN}\nbase.trainable = False", ON_BASE],
+    ("cells", "by_hand"),
+    some_of(
         [
-            f"{BASE}\n{PRETRAIN}\nbase.save('b.keras')",
-            "base = keras.models.load_model('b.keras')",
-            ON_BASE,
+            [BASE, PRETRAIN, ON_BASE],
+            [f"{BASE}\n{PRETRAIN}\nbase.trainable = False", ON_BASE],
+            [
+                f"{BASE}\n{PRETRAIN}\nbase.save('b.keras')",
+                "base = keras.models.load_model('b.keras')",
+                ON_BASE,
+            ],
+            [ON_BASE.replace("base", DRAWN.format("np.random.randn(1, 2)"))],
+            [
+                "w = np.random.default_rng().normal(size=(1, 2))",
+                ON_BASE.replace("base", DRAWN.format("w")),
+            ],
         ],
-        [ON_BASE.replace("base", DRAWN.format("np.random.randn(1, 2)"))],
-        [
-            "w = np.random.default_rng().normal(size=(1, 2))",
-            ON_BASE.replace("base", DRAWN.format("w")),
-        ],
-    ],
+        [False, True],
+    ),
 )
-@pytest.mark.parametrize("by_hand", [False, True])
 def test_a_reopen_finds_weights_whose_initial_values_vary(
     run, tmp_path, cells, by_hand, monkeypatch
 ):
@@ -189,49 +203,6 @@ def test_a_reopen_saves_weights_again_in_a_new_temporary_folder(run, tmp_path):
     assert (weights(run), page.marks()) == (trained, [])
 
 
-TRUNK = "%%graph trunk\nx = keras.Input((1,))\nh = Dense(2)(x)\ntrunk = keras.Model(x, h)"
-HEAD_CELL = "model = keras.Model(x, Dense(1)(keras.layers.BatchNormalization()(h)))"
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        [TRUNK, HEAD_CELL],
-        [TRUNK, "model = keras.Sequential([trunk, Dense(1)])"],
-        [TRUNK, "top = Dense(1)", "model = keras.Model(x, top(h))"],
-        [TRUNK, HEAD_CELL, HEAD_CELL + "  # another"],
-        [NET, "model.add(Dense(3))", "model.add(Dense(1))"],
-    ],
-)
-@pytest.mark.parametrize("how", ["button", "by hand", "twice"])
-def test_a_reopen_finds_the_layers_of_plain_cells(run, tmp_path, cells, how, monkeypatch):
-    page = Page(run, [DATA, *cells, COMPILE, FIT])
-    page.run_all()
-    trained, press = weights(run), page.press_button
-    if how == "by hand":
-        monkeypatch.setattr(
-            page, "press_button", lambda: [page.run(i + 1) for i in range(len(cells))]
-        )
-    if how == "twice":  # saved again before any cell has run
-        monkeypatch.setattr(page, "press_button", lambda: None)
-        reopen(run, page, tmp_path / "s.tfnb")
-        monkeypatch.setattr(page, "press_button", press)
-    with warnings.catch_warnings(action="error", category=tfnb.Notice):
-        reopen(run, page, tmp_path / "s.tfnb")
-    assert weights(run) == trained
-
-
-def test_a_plain_cells_layer_that_was_edited_since_the_save_says_so(run, tmp_path, monkeypatch):
-    page = Page(run, [DATA, TRUNK, HEAD_CELL, COMPILE, FIT])
-    page.run_all()
-    trained = weights(run)
-    page.edit(2, "Dense(1)", "Dense(4)"), monkeypatch.setattr(page, "press_button", lambda: None)
-    reopen(run, page, tmp_path / "s.tfnb")
-    assert "Starts afresh, as this plain cell" in page.refresh()
-    page.edit(2, "Dense(4)", "Dense(1)"), page.refresh()
-    assert weights(run) == trained
-
-
 OTHER = NET.replace("net", "other").replace("model =", "other =")
 FIT_OTHER = "other.compile('sgd', 'mse')\nother.fit(X, Y, verbose=0)"
 WHOLE = "model.fit(X, Y, verbose=0, callbacks=[keras.callbacks.ModelCheckpoint('m.keras')])"
@@ -246,8 +217,7 @@ COPIES = {
 }
 
 
-@pytest.mark.parametrize("name", COPIES)
-@pytest.mark.parametrize("is_tuned", [False, True])
+@pytest.mark.parametrize(("name", "is_tuned"), some_of(COPIES, BOTH))
 def test_a_copy_of_the_weights_follows_them_until_it_is_trained(run, name, is_tuned):
     page = Page(run, [DATA, NET, COMPILE, *COPIES[name], *[FIT_OTHER] * is_tuned])
     page.run_all()
@@ -259,9 +229,7 @@ def test_a_copy_of_the_weights_follows_them_until_it_is_trained(run, name, is_tu
     assert (weights(run, "other"), page.marks()) == (tuned if is_tuned else weights(run), [])
 
 
-@pytest.mark.parametrize("name", COPIES)
-@pytest.mark.parametrize("is_tuned", [False, True])
-@pytest.mark.parametrize("reopens", [False, True])
+@pytest.mark.parametrize(("name", "is_tuned", "reopens"), some_of(COPIES, BOTH, BOTH))
 def test_a_copy_does_not_follow_the_training_below_it(run, tmp_path, name, is_tuned, reopens):
     page = Page(run, [DATA, NET, COMPILE, *COPIES[name], *[FIT_OTHER] * is_tuned, FIT])
     page.run_all()
@@ -315,51 +283,33 @@ def test_a_refresh_follows_an_edit_of_a_line_that_sets_weights(run, above, sette
     assert run("model.layers[1].kernel.numpy().sum()") == 8
 
 
-@pytest.mark.parametrize(
-    "cells",
-    [
-        [NET, "model.add(Dense(3))", "model.add(Dense(1))"],
-        [TRUNK.replace("(2)", "(2, 'elu')"), HEAD_CELL],
-    ],
-)
-@pytest.mark.parametrize("how", ["button", "by hand", "width and back"])
-def test_the_layers_of_plain_cells_keep_their_weights_through_an_edit(run, cells, how):
-    page = Page(run, [DATA, *cells, COMPILE, FIT])
-    page.run_all()
-    trained = weights(run)
-    if how == "width and back":
-        page.edit(1, "Dense(2", "Dense(5"), page.press_button(), page.edit(1, "Dense(5", "Dense(2")
-    page.edit(1, "elu", "tanh")
-    [page.run(i + 1) for i in range(len(cells))] if how == "by hand" else page.press_button()
-    assert weights(run) == trained
-
-
-def test_an_up_to_date_plain_cell_makes_new_layers_as_it_does_eagerly(run):
-    page = Page(run, [DATA, TRUNK, HEAD_CELL, COMPILE, FIT])
-    page.run_all()
-    first = weights(run)
-    assert "Starts afresh" in page.run(2) and "Starts afresh" not in page.run(2)
-    assert weights(run) != first
-
-
 SET = "model.layers[0].set_weights([w, np.zeros(2)])"
 
 
 @pytest.mark.parametrize(
-    "cells",
-    [
-        [NET, f"w = np.random.randn(1, 2)\n{SET}\nrate = 0.5\n{COMPILE}".replace("0.01", "rate")],
+    ("cells", "reopens"),
+    some_of(
         [
-            NET,
-            f"w = np.random.default_rng().normal(size=(1, 2))\n{SET}\n{COMPILE}".replace(
-                "0.01", "0.5"
-            ),
+            [
+                NET,
+                f"w = np.random.randn(1, 2)\n{SET}\nrate = 0.5\n{COMPILE}".replace("0.01", "rate"),
+            ],
+            [
+                NET,
+                f"w = np.random.default_rng().normal(size=(1, 2))\n{SET}\n{COMPILE}".replace(
+                    "0.01", "0.5"
+                ),
+            ],
+            [f"{NET}\nw = np.random.randn(1, 2)\n{SET}\nrate = 0.5", COMPILE],
+            [
+                "w = np.random.randn(1, 2)\nrate = 0.5",
+                f"{NET}\n{SET}",
+                COMPILE.replace("0.01", "rate"),
+            ],
         ],
-        [f"{NET}\nw = np.random.randn(1, 2)\n{SET}\nrate = 0.5", COMPILE],
-        ["w = np.random.randn(1, 2)\nrate = 0.5", f"{NET}\n{SET}", COMPILE.replace("0.01", "rate")],
-    ],
+        [False, True],
+    ),
 )
-@pytest.mark.parametrize("reopens", [False, True])
 def test_an_edit_beside_an_unseeded_draw_keeps_the_training(run, tmp_path, cells, reopens):
     run(UNSEEDED)
     page = Page(run, [DATA, *cells, FIT])
@@ -385,59 +335,6 @@ def test_a_refresh_repeats_an_unseeded_split_and_leaves_the_generator_where_it_w
     assert list(run.names["rows"]) != rows
 
 
-NAMED = "z = Dense(3, name='wide')(h)\nmodel = keras.Model(x, Dense(1)(z))"
-ONES = "model.layers[-1].set_weights([np.ones((3, 1)), np.zeros(1)])"
-
-
-def split_and_run(page):
-    upper, lower = NAMED.split("\n")
-    page.edit(2, NAMED, upper), page.run(2), page.insert(3, lower), page.run(3)
-
-
-def cut_and_paste(page):
-    text = page.delete(2)["text"]
-    page.sync(), page.insert(2, text), page.run(2)
-
-
-@pytest.mark.parametrize(
-    ("cells", "change"),
-    [
-        (["top = Dense(1)", "model = keras.Model(x, top(h))"], None),
-        ([NAMED, ONES], None),
-        ([NAMED], cut_and_paste),
-        ([NAMED], split_and_run),
-        ([NAMED], lambda page: page.split(2, *NAMED.split("\n"))),
-        ([NAMED], lambda page: page.edit(2, "z = ", "%%graph head\nz = ")),
-    ],
-)
-def test_a_plain_cells_head_keeps_its_weights_wherever_its_code_goes(run, cells, change):
-    page = Page(run, [DATA, TRUNK, *cells, COMPILE, FIT])
-    page.run_all()
-    trained = weights(run)
-    change(page) if change else page.edit(1, "Dense(2)", "Dense(2, 'tanh')")
-    page.press_button()
-    assert (weights(run), page.marks()) == (trained, [])
-
-
-def test_a_plain_cells_head_follows_an_edit_of_its_initializer(run):
-    head = "model = keras.Model(x, Dense(1, bias_initializer=keras.initializers.Constant(5))(h))"
-    page = Page(run, [DATA, TRUNK, head])
-    page.run_all(), page.edit(2, "5", "7"), page.press_button()
-    assert weights(run)[-1] == 7
-
-
-@pytest.mark.parametrize("reopens", [False, True])
-@pytest.mark.parametrize("cells", [[NET.replace("Dense(2", "Dense(3")], [TRUNK, NAMED]])
-def test_an_edited_line_sets_all_of_its_weights(run, tmp_path, monkeypatch, reopens, cells):
-    page = Page(run, [DATA, *cells, ONES, COMPILE, FIT])
-    page.run_all()
-    if reopens:
-        monkeypatch.setattr(page, "press_button", lambda: None)
-        reopen(run, page, tmp_path / "s.tfnb")
-    page.edit(len(cells) + 1, "np.ones", "2 * np.ones"), page.refresh()
-    assert weights(run)[-4:] == [2, 2, 2, 0]
-
-
 def test_a_reopen_keeps_an_unseeded_split(run, tmp_path):
     run(UNSEEDED)
     page = Page(run, [DATA, "rows = np.random.permutation(50)", NET])
@@ -445,64 +342,3 @@ def test_a_reopen_keeps_an_unseeded_split(run, tmp_path):
     rows = list(run.names["rows"])
     reopen(run, page, tmp_path / "s.tfnb"), page.run(1)
     assert list(run.names["rows"]) == rows
-
-
-def test_a_call_of_a_model_that_is_edited_away_leaves_no_mark(run):
-    page = Page(run, [DATA, TRUNK, "%%graph use\ny = trunk(x)"])
-    page.run_all(), page.edit(2, "trunk(x)", "h + 1"), page.run(2)
-    assert page.marks() == []
-
-
-TOP = "top = Dense(1)\nmodel = keras.Model(x, top(h))"
-FILL = "top.set_weights([np.full((2, 1), k), np.zeros(1)])"
-
-
-@pytest.mark.parametrize("cells", [[TOP, FILL], [f"{TOP}\n{FILL}"]])
-def test_a_heads_set_weights_follows_its_data_and_takes_back_no_training(run, cells):
-    page = Page(run, [DATA, TRUNK, "k = 1", *cells, COMPILE, FIT])
-    page.run_all()
-    trained = weights(run)
-    page.edit(1, "Dense(2)", "Dense(2, 'tanh')"), page.press_button()
-    assert weights(run) == trained
-    page.edit(2, "1", "5"), page.run(2)
-    assert page.marks()
-    page.press_button()
-    assert weights(run) == [*trained[:-3], 5, 5, 0]
-
-
-def test_an_edited_assign_in_a_heads_cell_sets_that_weight_alone(run):
-    page = Page(run, [DATA, TRUNK, f"{TOP}\ntop.bias.assign([4])", COMPILE, FIT])
-    page.run_all()
-    trained = weights(run)
-    page.edit(2, "[4]", "[9]"), page.press_button()
-    assert weights(run) == [*trained[:-1], 9]
-
-
-def test_a_head_follows_an_initial_value_that_changed_after_the_save(run, tmp_path):
-    fill = "k = 1.0\ndef fill(shape, dtype):\n    return tf.fill(shape, k)"
-    page = Page(
-        run, [DATA, TRUNK, fill, TOP.replace("Dense(1", "Dense(1, kernel_initializer=fill")]
-    )
-    page.run_all(), page.edit(2, "1.0", "4.0")
-    reopen(run, page, tmp_path / "s.tfnb")
-    assert weights(run)[-3:] == [4, 4, 0]
-
-
-HEADS = """heads = {}
-for k in ('elu', 'tanh'):
-    m = keras.Sequential([trunk, Dense(3, k), Dense(1)])
-    m.compile('sgd', 'mse')
-    heads[k] = m"""
-
-
-@pytest.mark.parametrize("how", ["base", "reopen", "insert"])
-def test_heads_from_a_loop_keep_their_own_weights(run, tmp_path, how):
-    def values():
-        return [run(f"heads['{k}'].get_weights()[2].tolist()") for k in ("elu", "tanh")]
-
-    page = Page(run, [DATA, TRUNK, HEADS, f"for model in heads.values():\n    {FIT}"])
-    page.run_all()
-    trained = values()
-    page.edit(*((2, "('elu'", "('relu', 'elu'") if how == "insert" else (1, "(2)", "(2, 'elu')")))
-    reopen(run, page, tmp_path / "s.tfnb") if how == "reopen" else page.press_button()
-    assert (values(), page.marks()) == (trained, [])

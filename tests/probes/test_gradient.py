@@ -63,7 +63,7 @@ def test_no_path_one_open_path_and_bad_arguments(s, x):
             s.explain_gradient(*bad)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TFNB_SEEDS", 8))))
 def test_random_graphs_agree_with_an_eager_tape(s, x, seed):
     random = np.random.default_rng(seed)
     smooth = [lambda a, b: a * b, lambda a, b: tf.tanh(a) + b, lambda a, b: tf.sin(a)]

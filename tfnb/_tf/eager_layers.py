@@ -18,7 +18,7 @@ _first = weakref.WeakKeyDictionary[Any, list[str]]()  # by layer
 _places = weakref.WeakKeyDictionary[Any, str]()
 
 
-class LayerWeights(NamedTuple):
+class EagerLayer(NamedTuple):
     """The weights of one layer, apart from it."""
 
     name: str  # empty if Keras generated it
@@ -28,7 +28,7 @@ class LayerWeights(NamedTuple):
     place: str  # the name that holds its model, with that model's key or given name
 
     @classmethod
-    def of(cls, layer: Any) -> "LayerWeights":
+    def of(cls, layer: Any) -> "EagerLayer":
         drawn = (x for _, x in sorted(vars(layer).items()) if isinstance(x, keras.Initializer))
         kind = " ".join([type(layer).__name__, *map(_settings, drawn)])
         return cls(
@@ -39,7 +39,7 @@ class LayerWeights(NamedTuple):
             _places.get(layer, ""),
         )
 
-    def frozen(self) -> "LayerWeights":
+    def frozen(self) -> "EagerLayer":
         """Give it with today's values, which share the variables' buffers."""
         return self._replace(
             weights=[eager_value(graph_proxies.tf_variable(w)) for w in self.weights]
@@ -56,7 +56,7 @@ class CellLayers(NamedTuple):
     cell_id: str | None
     source: str
     build_configs: dict[str, list[Any]]  # of the models in each name's value
-    layers: list[LayerWeights]
+    layers: list[EagerLayer]
 
 
 def layers_in(held: Mapping[str, Any], but: Container[int]) -> list[Any]:
@@ -106,7 +106,7 @@ def is_trained(layer: Any) -> bool:
     return _digests(layer) != _first.get(layer)
 
 
-def give(layer: Any, earlier: LayerWeights, *, drawn_only: bool = False) -> None:
+def give(layer: Any, earlier: EagerLayer, *, drawn_only: bool = False) -> None:
     """Give it those values; with `drawn_only`, only for weights that an initializer drew."""
     for weight, value in zip(_own_weights(layer), earlier.weights, strict=True):
         if not drawn_only or keras_owners.drawn_by(layer, graph_proxies.tf_variable(weight)):

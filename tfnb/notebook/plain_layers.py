@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from tfnb._tf import eager_layers, object_kinds
-from tfnb._tf.eager_layers import CellLayers, LayerWeights
+from tfnb._tf.eager_layers import CellLayers, EagerLayer
 from tfnb.base.text import listing
 from tfnb.notebook.scope import CellEntry, CellRun, NameScope
 
@@ -65,7 +65,7 @@ class PlainLayers:
         values even so. Unless it `keeps` them, the layers are new, as without tfnb.
         """
         old = {id(one.weights[0]) for one in last.layers} if last else set()
-        now = {id(w) for layer in run.layers for w in LayerWeights.of(layer).weights}
+        now = {id(w) for layer in run.layers for w in EagerLayer.of(layer).weights}
         gone = [one for one in last.layers if id(one.weights[0]) not in now] if last else []
         if last and keeps:
             self._free.insert(0, last._replace(layers=gone))
@@ -73,7 +73,7 @@ class PlainLayers:
         for name, configs in own[0].build_configs.items() if own else ():
             eager_layers.build_from(run.held_models.get(name), configs)
         weighted = filter(eager_layers.has_eager_weights, run.layers)
-        new = [x for x in weighted if id(LayerWeights.of(x).weights[0]) not in old]
+        new = [x for x in weighted if id(EagerLayer.of(x).weights[0]) not in old]
         for layer in new if run.is_replay or not run.uses.training else ():
             eager_layers.note_first_values(layer)
         is_lost = any(one.layers for one in own)
@@ -92,7 +92,7 @@ class PlainLayers:
         """Give the layers of a new graph cell the weights that they had in a plain cell."""
         self._follow(scope)
         if self._free or self._opened:
-            self._give([x for x in layers if LayerWeights.of(x).weights], entry, run, is_new=False)
+            self._give([x for x in layers if EagerLayer.of(x).weights], entry, run, is_new=False)
 
     def _give(
         self, new: list[Any], entry: CellEntry, run: CellRun, *, is_new: bool, varies: bool = False
@@ -102,7 +102,7 @@ class PlainLayers:
         for version in sorted(versions, key=lambda one: not _is_of(one, entry, run)) if new else ():
             is_own = _is_of(version, entry, run)
             for layer, earlier in _pairs(new, [x for x in version.layers if is_own or x.name]):
-                first = LayerWeights.of(layer).first
+                first = EagerLayer.of(layer).first
                 if first and earlier.first and (is_new or not varies):
                     is_set_anew = first != earlier.first
                 else:
@@ -113,16 +113,16 @@ class PlainLayers:
         self._free = [one for one in self._free if one.layers][:_VERSIONS_KEPT]
         return new
 
-    def values(self) -> list[tuple[Any, LayerWeights]]:
+    def values(self) -> list[tuple[Any, EagerLayer]]:
         """Give today's layers that have been trained or set, each with its values."""
         layers = (layer for _, run in self._held.values() for layer in run.layers)
         weighted = filter(eager_layers.has_eager_weights, layers)
         used = (layer for layer in weighted if not eager_layers.is_as_initialized(layer))
-        return [(layer, LayerWeights.of(layer).frozen()) for layer in used]
+        return [(layer, EagerLayer.of(layer).frozen()) for layer in used]
 
 
 def _of(cell_id: str | None, run: CellRun) -> CellLayers:
-    layers = map(LayerWeights.of, filter(eager_layers.has_eager_weights, run.layers))
+    layers = map(EagerLayer.of, filter(eager_layers.has_eager_weights, run.layers))
     configs = {name: eager_layers.build_configs(value) for name, value in run.held_models.items()}
     return CellLayers(cell_id, run.text, configs, list(layers))
 
@@ -134,16 +134,16 @@ def _is_of(version: CellLayers, entry: CellEntry, run: CellRun) -> bool:
     return has_its_id or new in old or old in new
 
 
-def _pairs(new: list[Any], old: list[LayerWeights]) -> list[tuple[Any, LayerWeights]]:
+def _pairs(new: list[Any], old: list[EagerLayer]) -> list[tuple[Any, EagerLayer]]:
     """Pair like layers in their order: first those in the same place, and then the rest.
 
     Where their number has changed, any could be the new one, so none is paired.
     """
-    pairs: list[tuple[Any, LayerWeights]] = []
+    pairs: list[tuple[Any, EagerLayer]] = []
     for by_place in (True, False):
         paired = {id(one) for pair in pairs for one in pair}
         groups: dict[Hashable, tuple[list[Any], list[Any]]] = {}
-        sides = [(x, LayerWeights.of(x)) for x in new], [(x, x) for x in old]
+        sides = [(x, EagerLayer.of(x)) for x in new], [(x, x) for x in old]
         for side, found in enumerate(sides):
             for one, weights in (pair for pair in found if id(pair[0]) not in paired):
                 key = weights.likeness, weights.place * by_place

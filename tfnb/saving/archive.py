@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfnb._tf import collections
 from tfnb._tf.eager_access import without_frozen
-from tfnb._tf.eager_layers import CellLayers, LayerWeights
+from tfnb._tf.eager_layers import CellLayers, EagerLayer
 from tfnb.build import resources
 from tfnb.build.cell import Cell, CollectionDelta
 from tfnb.build.layer_matching import LayerInfo
@@ -115,7 +115,7 @@ def dump_layers(found: list[CellLayers]) -> tuple[list[dict[str, Any]], dict[str
     """Give data for JSON, in which each weight is the key of an array; and those arrays."""
     arrays: dict[str, Any] = {}
 
-    def dumped(layer: LayerWeights) -> dict[str, Any]:
+    def dumped(layer: EagerLayer) -> dict[str, Any]:
         own = {f"eager/{len(arrays) + i}": np.asarray(w) for i, w in enumerate(layer.weights)}
         arrays.update(own)
         return layer._replace(weights=list(own))._asdict()
@@ -124,8 +124,8 @@ def dump_layers(found: list[CellLayers]) -> tuple[list[dict[str, Any]], dict[str
 
 
 def restore_layers(data: list[dict[str, Any]], arrays: Mapping[str, Any]) -> list[CellLayers]:
-    def restored(layer: dict[str, Any]) -> LayerWeights:
-        return LayerWeights(**layer)._replace(weights=[arrays[key] for key in layer["weights"]])
+    def restored(layer: dict[str, Any]) -> EagerLayer:
+        return EagerLayer(**layer)._replace(weights=[arrays[key] for key in layer["weights"]])
 
     return [CellLayers(**one)._replace(layers=list(map(restored, one["layers"]))) for one in data]
 
