@@ -201,3 +201,48 @@ def test_heads_from_a_loop_keep_their_own_weights(run, tmp_path, how):
     page.edit(*((2, "('elu'", "('relu', 'elu'") if how == "insert" else (1, "(2)", "(2, 'elu')")))
     reopen(run, page, tmp_path / "s.tfnb") if how == "reopen" else page.press_button()
     assert (values(), page.marks()) == (trained, [])
+
+
+MAKE = """def head(kind):
+    return keras.Sequential([trunk, Dense(3, kind, name='wide'), Dense(1, name='out')])"""
+
+
+@pytest.mark.parametrize(
+    ("make", "models"),
+    [
+        ("found = [head(k) for k in ('elu', 'tanh')]", "found"),
+        (
+            "found = [{'k': k, 'm': head('elu')} for k in ('elu', 'tanh')]",
+            "[r['m'] for r in found]",
+        ),
+    ],
+)
+def test_reordered_heads_take_their_weights_along(run, make, models):
+    values = f"[m.get_weights()[-2].tolist() for m in {models}]"
+    page = Page(run, [DATA, TRUNK, MAKE, make])
+    page.run_all()
+    before = run(values)
+    page.edit(3, "'elu', 'tanh'", "'tanh', 'elu'"), page.press_button()
+    assert run(values) == before[::-1]
+
+
+def test_the_heads_of_a_cross_validation_follow_an_edit_of_the_trunk(run):
+    steps = ["for k in range(2):", "model = head('elu')", COMPILE, FIT, "found.append(model)"]
+    folds = "\n    ".join(steps)
+    values = "[m.get_weights()[-2].tolist() for m in found]"
+    page = Page(run, [DATA, TRUNK, MAKE, "found = []", folds])
+    page.run_all()
+    trained = run(values)
+    page.edit(1, "(2)", "(2, 'tanh')"), page.press_button()
+    assert (run(values), page.marks()) == (trained, [])
+    assert run("found[-1] is model and found[0].layers[0] is trunk")
+
+
+def test_a_new_cell_takes_no_weights_that_were_saved_for_another(run, tmp_path, monkeypatch):
+    page = Page(run, [DATA, TRUNK, MAKE, "model = head('elu')"])
+    page.run_all()
+    saved = weights(run)
+    monkeypatch.setattr(page, "press_button", lambda: [page.run(1), page.run(2)])
+    reopen(run, page, tmp_path / "s.tfnb")
+    page.insert(3, "other = head('elu')"), page.run(3), page.refresh()
+    assert weights(run) == saved != weights(run, "other")

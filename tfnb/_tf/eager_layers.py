@@ -5,17 +5,18 @@ import hashlib
 import itertools
 import warnings
 import weakref
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
 
 from tfnb._tf import links
-from tfnb._tf.object_kinds import eager_value, is_eager_weight, items_of
+from tfnb._tf.object_kinds import eager_value, holds_graph_parts, is_eager_weight, items_of
 from tfnb._tf.tf2 import graph_proxies, keras_owners
 
 _first = weakref.WeakKeyDictionary[Any, list[str]]()  # by layer
-_places = weakref.WeakKeyDictionary[Any, str]()
+_places = weakref.WeakKeyDictionary[Any, list[str]]()
+_MOST_MODELS = 200  # a longer list holds data
 
 
 class EagerLayer(NamedTuple):
@@ -25,7 +26,7 @@ class EagerLayer(NamedTuple):
     kind: str  # its class, and its initializers
     weights: list[Any]  # arrays, or the layer's variables
     first: list[str]  # see `note_first_values`; empty if they are not known
-    place: str  # the name that holds its model, with that model's key or given name
+    place: list[str]  # where the notebook keeps its model, and a digest of that model's settings
 
     @classmethod
     def of(cls, layer: Any) -> "EagerLayer":
@@ -36,7 +37,7 @@ class EagerLayer(NamedTuple):
             kind,
             _own_weights(layer),
             _first.get(layer, []),
-            _places.get(layer, ""),
+            _places.get(layer, []),
         )
 
     def frozen(self) -> "EagerLayer":
@@ -59,21 +60,34 @@ class CellLayers(NamedTuple):
     layers: list[EagerLayer]
 
 
+def models_in(value: Any, place: str = "", depth: int = 3) -> Iterator[tuple[str, Any]]:
+    """Give each model or layer in nested lists and dicts, with the keys and words beside it."""
+    if issubclass(type(value), keras.Layer):
+        yield f"{place} {keras_owners.given_name(value)}", value
+    elif depth and type(value) in (dict, list, tuple) and len(value) <= _MOST_MODELS:
+        keys = map(repr, value) if type(value) is dict else itertools.repeat("")
+        words = " ".join(one for one in items_of(value) if type(one) is str)
+        for key, one in zip(keys, items_of(value), strict=False):
+            yield from models_in(one, f"{place} {key} {words}", depth - 1)
+
+
+def builds_on_the_graph(value: Any) -> bool:
+    return any(holds_graph_parts(model) for _, model in models_in(value))
+
+
 def layers_in(held: Mapping[str, Any], but: Container[int]) -> list[Any]:
-    """Give the layers that no graph cell made, of each name's model, or list or dict of models.
+    """Give the layers that no graph cell made, of the models in each name's value.
 
     `but` has the ids of those to leave out. A loop's last model counts under its list.
     """
     found: dict[int, Any] = {}
     for name, value in sorted(held.items(), key=lambda item: (_is_model(item[1]), item[0])):
-        keys = map(repr, value) if type(value) is dict else itertools.repeat("")
-        for key, model in zip(keys, items_of(value), strict=False):
-            for layer in model._flatten_layers() if issubclass(type(model), keras.Layer) else ():
-                if not (
-                    id(layer) in found or id(layer) in but or keras_owners.is_made_in_a_cell(layer)
-                ):
-                    found[id(layer)] = layer
-                    _places[layer] = f"{name} {key or keras_owners.given_name(model)}"
+        for place, model in models_in(value, name):
+            own = [x for x in model._flatten_layers() if not keras_owners.is_made_in_a_cell(x)]
+            settings = hashlib.sha256(repr(list(map(keras_owners.settings_of, own))).encode())
+            for layer in (x for x in own if id(x) not in found and id(x) not in but):
+                found[id(layer)] = layer
+                _places[layer] = [place, settings.hexdigest()[:12]]
     return list(found.values())
 
 
@@ -85,13 +99,13 @@ def has_eager_weights(layer: Any) -> bool:
 
 def build_configs(held: Any) -> list[Any]:
     """Give what each model was built with, as data for JSON."""
-    configs = (one.get_build_config() if _is_model(one) else None for one in items_of(held))
+    configs = (one.get_build_config() if _is_model(one) else None for _, one in models_in(held))
     return list(map(keras.saving.serialize_keras_object, configs))
 
 
 def build_from(held: Any, configs: list[Any]) -> None:
     """Build the models that have no `Input`, as their forerunners were built."""
-    for model, config in zip(items_of(held), configs, strict=False):
+    for (_, model), config in zip(models_in(held), configs, strict=False):
         if _is_model(model) and not all(layer.built for layer in model._flatten_layers()):
             with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
                 model.build_from_config(keras.saving.deserialize_keras_object(config) or {})

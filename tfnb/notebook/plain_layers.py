@@ -6,7 +6,7 @@ They pass to the cell's next version, to a cell that takes over its code, and in
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from tfnb._tf import eager_layers, object_kinds
+from tfnb._tf import eager_layers
 from tfnb._tf.eager_layers import CellLayers, EagerLayer
 from tfnb.base.text import listing
 from tfnb.notebook.scope import CellEntry, CellRun, NameScope
@@ -21,6 +21,7 @@ class PlainLayers:
         self._opened = opened  # from a file, until cells have taken them
         self._free: list[CellLayers] = []  # the latest first
         self._held: dict[Hashable, tuple[str | None, CellRun]] = {}  # by cell, with its id
+        self._ids: set[str | None] = set()  # of today's cells
 
     def to_save(self, scope: NameScope) -> list[CellLayers]:
         self._follow(scope)
@@ -32,7 +33,7 @@ class PlainLayers:
         held = {e.key: (e.cell_id, e.run) for e in scope.entries if e.run and e.run.layers}
         runs = {id(run) for _, run in held.values()}
         self._free[:0] = (_of(*one) for one in self._held.values() if id(one[1]) not in runs)
-        self._held = held
+        self._held, self._ids = held, {entry.cell_id for entry in scope.entries}
 
     def before_run(self, entry: CellEntry, scope: NameScope) -> CellLayers | None:
         """Give the cell's layers. Call before its changes are undone, which unbuilds some."""
@@ -42,7 +43,7 @@ class PlainLayers:
     def note(self, run: CellRun, entry: CellEntry, names: dict[str, Any]) -> None:
         """Find the layers that a run has put on the graph's, and that are no other cell's."""
         held = ((k, names.get(k)) for k in sorted({*run.defs, *run.mutated_names}))
-        run.held_models = {k: value for k, value in held if object_kinds.holds_graph_parts(value)}
+        run.held_models = {k: value for k, value in held if eager_layers.builds_on_the_graph(value)}
         self._held.pop(entry.key, None)
         taken = {id(layer) for _, other in self._held.values() for layer in other.layers}
         run.layers = eager_layers.layers_in(run.held_models, but=taken)
@@ -98,7 +99,9 @@ class PlainLayers:
         self, new: list[Any], entry: CellEntry, run: CellRun, *, is_new: bool, varies: bool = False
     ) -> list[Any]:
         """Gives those that found no weights. Only a named layer may come from any cell."""
-        versions = (*self._free, *self._opened)
+        gone = (one for one in self._opened if entry.is_visible and one.cell_id not in self._ids)
+        own = (one for one in self._opened if _is_of(one, entry, run))
+        versions = (*self._free, *own, *gone)
         for version in sorted(versions, key=lambda one: not _is_of(one, entry, run)) if new else ():
             is_own = _is_of(version, entry, run)
             for layer, earlier in _pairs(new, [x for x in version.layers if is_own or x.name]):
@@ -135,18 +138,18 @@ def _is_of(version: CellLayers, entry: CellEntry, run: CellRun) -> bool:
 
 
 def _pairs(new: list[Any], old: list[EagerLayer]) -> list[tuple[Any, EagerLayer]]:
-    """Pair like layers in their order: first those in the same place, and then the rest.
+    """Pair like layers in their order: first by their models' places and settings, then the rest.
 
     Where their number has changed, any could be the new one, so none is paired.
     """
     pairs: list[tuple[Any, EagerLayer]] = []
-    for by_place in (True, False):
+    for known in (2, 1, 0):
         paired = {id(one) for pair in pairs for one in pair}
         groups: dict[Hashable, tuple[list[Any], list[Any]]] = {}
         sides = [(x, EagerLayer.of(x)) for x in new], [(x, x) for x in old]
         for side, found in enumerate(sides):
             for one, weights in (pair for pair in found if id(pair[0]) not in paired):
-                key = weights.likeness, weights.place * by_place
+                key = weights.likeness, *weights.place[:known]
                 groups.setdefault(key, ([], []))[side].append(one)
         pairs += (p for a, b in groups.values() if len(a) == len(b) for p in zip(a, b, strict=True))
     return pairs

@@ -89,7 +89,7 @@ class Slicer:
         # What training has left in a name is a trained value, which a refresh keeps.
         trained = _trained_names(statements, uses, values)
         trained = {k for k in trained & values.keys() if not self.is_a_graphs_model(k, entry)}
-        trained -= entry.run.models if entry.run else set()
+        trained -= {*entry.run.models, *entry.run.held_models} if entry.run else set()
         trained -= {
             k for one in statements if one.source in uses.setup for k in one.names.receivers
         }

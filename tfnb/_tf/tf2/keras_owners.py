@@ -103,7 +103,7 @@ def owners(building: CellContext) -> list[Owner]:
             name,
             target,
             tuple(sorted(around.get(id(owner), ()))),
-            _settings(owner),
+            settings_of(owner),
             list(_variables(building, owner)),
         )
         for owner, name, target in noted.values()
@@ -111,7 +111,7 @@ def owners(building: CellContext) -> list[Owner]:
     ]
 
 
-def _settings(owner: Any) -> str:
+def settings_of(owner: Any) -> str:
     """Give an owner's settings as text. `get_config` may be the user's code, or missing."""
     public = ((k, v) for k, v in vars(owner).items() if k[0] != "_" and k not in ("name", "built"))
     texts = {k: _callable_text(v) if callable(v) else v for k, v in public}
@@ -136,7 +136,7 @@ def _variables(building: CellContext, owner: Any) -> Iterator[OwnedVariable]:
     found = [variable for name in lists for variable in held.get(name, ())]
     found += (generator.state for generator in held.get("_seed_generators", ()))
     references = owner._trainable_variables if isinstance(owner, BaseOptimizer) else []
-    settings = _settings(owner) if isinstance(owner, BaseOptimizer) else ""
+    settings = settings_of(owner) if isinstance(owner, BaseOptimizer) else ""
     trained = {v.path.replace("/", "_"): v for v in references if hasattr(v, "path")}
     for variable in {id(variable): variable for variable in found}.values():
         inner = graph_proxies.tf_variable(variable)
