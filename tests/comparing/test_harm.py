@@ -248,6 +248,17 @@ def test_keras_own_int8_weights_count_as_the_numbers_that_they_stand_for():
     assert found.first.startswith("net/three/") and "e+0" not in str(found), str(found)
 
 
+def test_keras_own_int8_attention_raises_no_alarm():
+    keras.utils.set_random_seed(0)
+    x = keras.Input((4, 4))
+    h = layers.Flatten()(x + layers.MultiHeadAttention(2, 3)(x, x))
+    model = keras.Model(x, layers.Dense(2)(h))
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights()), copy.quantize("int8")
+    for found in (tfnb.compare(model, copy, X.reshape(-1, 4, 4)), tfnb.compare(model, copy)):
+        assert not found, str(found)
+
+
 def test_a_fixed_batch_size_is_no_obstacle(tmp_path):
     model = keras.Sequential([keras.Input((16,), batch_size=1), layers.Dense(3)])
     assert tfnb.compare(model, lite(model, tmp_path, X[:1]), X[:4]).agreement == 1

@@ -92,6 +92,8 @@ class ComparedModel:
         for name, steps in self.stored.items():
             if (scale := stored.get(f"{name}_scale")) is not None and steps.dtype == np.int8:
                 scale = scale[:, None] if name.endswith("embeddings") else scale
+                while np.ndim(scale) > steps.ndim and len(scale) == 1:  # it has the output's rank
+                    scale = scale[0]
                 if np.ndim(scale) <= steps.ndim and _broadcasts(scale, steps):
                     stored[name], step = (steps / scale).astype(np.float32), 1 / float(scale.min())
                     grids[Ref(name)] = Grid(step, -128 * step, 127 * step)

@@ -96,7 +96,7 @@ class NodeFinder:
         require(
             node.state != "stale",
             f"The cell {node.cell!r} is stale: something that it uses has changed since it ran. "
-            "Run it again, or run %tfnb refresh.",
+            "Run %tfnb refresh, which runs it and any stale cell that it needs.",
         )
 
     def _ancestors(self, node: Node) -> list[Node]:
