@@ -252,7 +252,7 @@ def test_keras_own_int8_attention_raises_no_alarm():
     keras.utils.set_random_seed(0)
     x = keras.Input((4, 4))
     h = layers.Flatten()(x + layers.MultiHeadAttention(2, 3)(x, x))
-    model = keras.Model(x, layers.Dense(2)(h))
+    model = keras.Model(x, layers.Dense(2, name="dense_1")(h))
     copy = keras.models.clone_model(model)
     copy.set_weights(model.get_weights()), copy.quantize("int8")
     for found in (tfnb.compare(model, copy, X.reshape(-1, 4, 4)), tfnb.compare(model, copy)):

@@ -72,6 +72,9 @@ class _Alike(Pairing):
         self._by_value()
         self.add_outputs()
         self._by_use()
+        paired = {ref.node for two in self.found for ref in two}
+        for name in (name for name in a.weights if name in b.weights and name not in paired):
+            self.add(self.measured(Ref(name), Ref(name)))  # other ops use it, as if quantized
         return list(self.found.values())
 
     def _by_value(self) -> None:
