@@ -342,3 +342,15 @@ def test_a_reopen_keeps_an_unseeded_split(run, tmp_path):
     rows = list(run.names["rows"])
     reopen(run, page, tmp_path / "s.tfnb"), page.run(1)
     assert list(run.names["rows"]) == rows
+
+
+def test_restoring_a_model_with_its_optimizer_takes_no_training_back(run):
+    compiled = "opt = keras.optimizers.Adam()\nmodel.compile(opt, 'mse')"
+    restore = """saved = tf.train.Checkpoint(model=model, opt=opt)
+manager = tf.train.CheckpointManager(saved, 'saved', 2)
+saved.restore(manager.latest_checkpoint)"""
+    page = Page(run, [DATA, NET, compiled, restore, f"{FIT}\nmanager.save()", FIT])
+    page.run_all()
+    trained = weights(run)
+    page.edit(1, "elu", "tanh"), page.press_button()
+    assert (weights(run), page.marks()) == (trained, [])

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import keras
+
 from tfnb.graph.order import postorder
 from tfnb.notebook.dependencies import Dependencies
 from tfnb.notebook.file_refs import is_file
 from tfnb.notebook.name_refs import RANDOM_STATE, TF_SEED, names_in
 from tfnb.notebook.namespace import Namespace
-from tfnb.notebook.scope import CellEntry, NameScope
+from tfnb.notebook.scope import CellEntry, FoundDef, NameScope
 from tfnb.notebook.statements import Statement, statements_in, unaffected
 
 _TRAINS = re.compile(r"\.(fit|train_on_batch|apply_gradients)\(")
@@ -67,6 +69,11 @@ class TrainedValues:
         cells = self._with_sources(entry)
         return any(self._reads_values(one) or _LOADS.search(one.text) for one in cells)
 
+    def _is_no_news(self, found: FoundDef) -> bool:
+        """Whether a changed value comes from training, or is what a checkpoint is loaded into."""
+        is_filled = issubclass(type(found.definition.value), keras.Optimizer | keras.Metric)
+        return is_filled or self._is_derived(found.entry)
+
     def is_behind(self, entry: CellEntry) -> bool:
         """Whether it computed from the weights before a cell above it trained again."""
         if not (entry.run and entry.run.can_rerun and self._reads_values(entry)):
@@ -87,7 +94,7 @@ class TrainedValues:
     def repeats(self, entry: CellEntry, old: str, new: str, changed: set[str]) -> Repeats:
         """Compare two runs of a cell. `changed` has the refs whose values differ between them."""
         makers = ((name, self._scope.find(name, entry)) for name in changed)
-        others = {k for k, found in makers if not (found and self._is_derived(found.entry))}
+        others = {k for k, found in makers if not (found and self._is_no_news(found))}
         reaches = entry.run.reaches if entry.run else {}
         loads = {one.source for one in statements_in(new) if _LOADS.search(one.source)}
         same = {one.source for one in unaffected(old, new, others, reaches, but_receivers=True)}
