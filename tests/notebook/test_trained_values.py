@@ -354,3 +354,17 @@ saved.restore(manager.latest_checkpoint)"""
     trained = weights(run)
     page.edit(1, "elu", "tanh"), page.press_button()
     assert (weights(run), page.marks()) == (trained, [])
+
+
+def test_a_reopen_thaws_a_loaded_base_and_lowers_the_rate_as_the_cells_do(run, tmp_path):
+    run(f"{DATA}\n{BASE}\nbase.save('b.keras')")
+    frozen = ["base = keras.models.load_model('b.keras')", "base.trainable = False", ON_BASE]
+    compiled = ["opt = keras.optimizers.SGD(0.01)", "model.compile(opt, 'mse')"]
+    thawed = ["base.trainable = True", *compiled, FIT, "opt.learning_rate = 0.125", FIT]
+    page = Page(run, [DATA, *frozen, *thawed])
+    page.run_all()
+    trained = weights(run)
+    reopen(run, page, tmp_path / "s.tfnb")
+    model = run.names["model"]
+    assert (len(model.trainable_weights), float(model.optimizer.learning_rate)) == (4, 0.125)
+    assert (weights(run), page.marks()) == (trained, [])

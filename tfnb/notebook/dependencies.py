@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import keras
+
 from tfnb.notebook.name_refs import GLOBAL_STATES, KERAS_SETTINGS, names_in
 from tfnb.notebook.namespace import Namespace
 from tfnb.notebook.open_run import is_tfnb
@@ -89,8 +91,9 @@ class Dependencies:
                 changed |= run.mutated_names if run.mutation.has_edited or is_set else set()
             if entry.pending is not None and entry.position < last:
                 changed |= names_in(entry.pending).stores
-            changed.update(*self._slicer.reshaped(entry).values())
+            changed |= (reshaped := set[str]().union(*self._slicer.reshaped(entry).values()))
             wanted = {name for name in changed if self._is_a_graphs_object(name, entry)}
+            wanted |= {name for name in reshaped if self._is_part_of_a_graphs_model(name, entry)}
             wanted |= self._plain_layers_set(entry)
             if wanted:  # such as a base from a plain cell, which is a part of that object
                 makers = ((name, scope.find(name, entry)) for name in changed)
@@ -136,6 +139,15 @@ class Dependencies:
         if not (found.entry.builds or (entry.is_restored and name in found.entry.run.models)):
             return False
         return self._namespace.version_of(found.definition) is found.definition.identity
+
+    def _is_part_of_a_graphs_model(self, name: str, entry: CellEntry) -> bool:
+        """Whether it is an eager layer or optimizer that a cell has built on, or compiled with."""
+        scope, found = self._scope, self._scope.find(name, entry)
+        if not (found and issubclass(type(found.definition.value), keras.Layer | keras.Optimizer)):
+            return False
+        runs = ((e, e.run) for e in scope.entries if e.run and name in e.run.refs)
+        users = (e for e, run in runs if e.builds or run.uses.setup or run.models)
+        return any(scope.find(name, user) == found for user in users)
 
     def _plain_layers_set(self, entry: CellEntry) -> set[str]:
         """The names by which the cell sets weights of plain cells' layers on the graph's."""
