@@ -96,7 +96,7 @@ class NodeFinder:
         require(
             node.state != "stale",
             f"The cell {node.cell!r} is stale: something that it uses has changed since it ran. "
-            "Run %tfnb refresh, which runs it and any stale cell that it needs.",
+            "Run it again. If a cell that it needs is stale too, run %tfnb refresh.",
         )
 
     def _ancestors(self, node: Node) -> list[Node]:
