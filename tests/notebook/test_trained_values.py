@@ -368,3 +368,12 @@ def test_a_reopen_thaws_a_loaded_base_and_lowers_the_rate_as_the_cells_do(run, t
     model = run.names["model"]
     assert (len(model.trainable_weights), float(model.optimizer.learning_rate)) == (4, 0.125)
     assert (weights(run), page.marks()) == (trained, [])
+
+
+def test_a_weight_whose_gradient_was_zero_stays_with_the_trained_ones(run):
+    lora = "model.layers[0].enable_lora(1)"  # its first step moves only one of the two factors
+    page = Page(run, [DATA, NET, lora, COMPILE, FIT])
+    page.run_all()
+    trained = weights(run)
+    page.run(1), page.refresh()
+    assert weights(run) == trained

@@ -32,6 +32,7 @@ class EagerSync:
         self._current: dict[Resource, Link] = {}  # the link whose eager value is the latest
         self._touched: dict[Link, None] = {}  # eager code may have changed these
         self._unjoined = weakref.WeakSet[Link]()  # touched while no cell had their proxies
+        self._fitted = weakref.WeakSet[Link]()  # trained, even if their gradients were 0
         self._constants: dict[Port, tuple[Any, set[Resource]]] = {}
         self._settings: dict[Any, Any] = {}  # scalars that originals were set to, by identity
         self._version = -1
@@ -97,6 +98,8 @@ class EagerSync:
         """Note that `fit` has ended, so that a `set_weights` after it is no step of its tape."""
         for link in self._touched:
             link.is_watched = False
+            if link.is_adopted and link.is_trainable:
+                self._fitted.add(link)
 
     def note_setup(self) -> None:
         if report := self._engine.on_setup:
@@ -178,6 +181,7 @@ class EagerSync:
             values = {resource: value for _, resource, value in news if value is not None}
             store = self._engine.runtime.store
             store.trained.update(values)
+            store.trained.update(r for link, r, _ in news if link in self._fitted)
             store.set_values(values)
             self._unjoined.update(link for link in touched if link.has_just_joined)
             for link, resource, value in news:
