@@ -36,3 +36,8 @@ def run():
     atexit.unregister(shell.ipython.atexit_operations)  # which would keep all of its objects
     shell.ipython.reset(new_session=False)
     InteractiveShell.clear_instance()
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -15,10 +15,7 @@ MODEL = "%%graph net\nmodel = keras.Sequential([keras.Input((1,)), keras.layers.
 USE = "%%graph use\ny = tf.constant(x)"
 ONES = "model.set_weights([np.ones((1, 1)), np.zeros(1)])"
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.mark.parametrize("is_one_cell", [True, False])

@@ -20,10 +20,7 @@ COMPILE = "model.compile(keras.optimizers.SGD(0.01), 'mse')"
 FIT = "model.fit(X, Y, verbose=0)"
 USE = "%%graph use\ny = tf.constant(value)"
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 BOTH = (False, True)

@@ -195,17 +195,12 @@ class Notebook:
         if not (earlier := cell.previous and cell.previous.source):
             return
         staleness, assigns = self.staleness, cell.assigns
-        repeats, has_new_data = (
-            staleness.repeats(entry, earlier, source),
-            staleness.has_new_data(entry),
-        )
+        repeats = staleness.repeats(entry, earlier, source)
+        has_new_data = staleness.has_new_data(entry)
         is_as_before = earlier == source and not has_new_data
         if replay:
             assigns.repeats_copies = not has_new_data
-            assigns.keeps_trained, assigns.may_vary = (
-                is_as_before,
-                repeats.is_derived or bool(repeats.varying),
-            )
+            assigns.keeps_trained, assigns.may_vary = is_as_before, repeats.may_vary
             assigns.keeps_training = repeats.is_trained_since and repeats.only_training_changed
             assigns.keeps_training_of_loaded = repeats.is_trained_since and bool(repeats.loads)
             assigns.keeps_rates = bool(staleness.trained.loads_of_own_checkpoints(entry, source))

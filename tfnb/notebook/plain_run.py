@@ -218,8 +218,7 @@ class PlainRun:
         layers, entry = self._notebook.plain_layers, self._entry
         layers.note(run, entry, self._plain.namespace.names)
         keeps = self._is_due and (self._replay or not run.uses.training)
-        repeats = self._repeats
-        varies = bool(repeats and (repeats.varying or repeats.is_derived))
+        varies = self._repeats is not None and self._repeats.may_vary
         for said in layers.carry(
             run, entry, self._layers, keeps=keeps, is_new=self._has_new_values, varies=varies
         ):

@@ -30,6 +30,11 @@ class Repeats(NamedTuple):
     only_training_changed: bool  # and neither its text nor its other data
     varying: list[Statement]  # the unchanged ones, if they may give other numbers each time
 
+    @property
+    def may_vary(self) -> bool:
+        """Whether the cell may give other values, though nothing in it has changed."""
+        return self.is_derived or bool(self.varying)
+
 
 class TrainedValues:
     """Relates a notebook's cells to the training above and below them."""
